@@ -1,0 +1,124 @@
+"""Benchmark cases: OpenAI chat requests with their expected answers, and the scoring of replies."""
+
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+from referencing import Registry
+
+from typedraft.decoding.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Case:
+    request: dict[str, Any]
+    expected: Any = None
+
+    @property
+    def schema(self) -> Any:
+        form = self.request.get("response_format") or {}
+        if form.get("type") == "json_object":
+            return {"type": "object"}
+        return form.get("json_schema", {}).get("schema")
+
+    def score(self, text: str) -> float | None:
+        """The share of expected fields that are right, or None if the reply is not valid."""
+        if self.schema is None:
+            return 1.0
+        try:
+            value = json.loads(text)
+            jsonschema.validate(value, self.schema, registry=Registry())
+        except (ValueError, jsonschema.ValidationError):
+            return None
+        if not (isinstance(self.expected, dict) and self.expected and isinstance(value, dict)):
+            return float(self.expected is None or _same(value, self.expected))
+        right = sum(_same(value.get(key), wanted) for key, wanted in self.expected.items())
+        return right / len(self.expected)
+
+
+def _same(got: Any, wanted: Any) -> bool:
+    if isinstance(got, str) and isinstance(wanted, str):
+        return got.strip().casefold() == wanted.strip().casefold()
+    return bool(got == wanted)
+
+
+def read_cases(path: Path) -> list[Case]:
+    """One JSON object a line: `request`, and optionally `expected`."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except (OSError, UnicodeDecodeError) as error:
+        raise ConfigError(f"Cannot read the dataset: {error}") from error
+    cases = []
+    for number, line in enumerate(text.split("\n"), 1):  # strings may hold other line separators
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except ValueError as error:
+            raise ConfigError(f"{path}, line {number}, is not JSON: {error}.") from error
+        match row:
+            case {"request": {"tools": [_, *_]}}:
+                raise ConfigError(f"{path}, line {number}, has tools, which are not supported.")
+            case {"request": {"messages": [_, *_]}}:
+                cases.append(Case(row["request"], row.get("expected")))
+            case _:
+                raise ConfigError(f'{path}, line {number}, has no "request" with "messages".')
+    if not cases:
+        raise ConfigError(f"{path} holds no requests.")
+    return cases
+
+
+_ORDER = {
+    "type": "object",
+    "properties": {
+        "customer": {"type": "string"},
+        "item": {"type": "string"},
+        "quantity": {"type": "integer"},
+        "city": {"type": "string"},
+        "shipping": {"enum": ["standard", "express", "freight"]},
+    },
+    "required": ["customer", "item", "quantity", "city", "shipping"],
+    "additionalProperties": False,
+}
+_VALUES: dict[str, list[Any]] = {
+    "customer": [
+        f"{name} {trade}"
+        for name in ("Harbour", "Juniper", "Redwood", "Old Mill", "Northgate", "Silver Birch")
+        for trade in ("Bakery", "Dental", "Cycles", "Library", "Studios")
+    ],
+    "item": ["desk lamps", "oak shelves", "paper towels", "label printers", "steel lockers"],
+    "quantity": [*range(2, 400)],
+    "city": ["Leeds", "Porto", "Gdansk", "Osaka", "Halifax", "Nairobi", "Valparaiso", "Tampere"],
+    "shipping": ["standard", "express", "freight"],
+}
+_TEXTS = [
+    "{customer} ordered {quantity} {item}, to go to {city} by {shipping} shipping.",
+    "Please send {quantity} {item} to {customer} in {city}. They paid for {shipping} delivery.",
+    "New {shipping} order for {city}: {item}, {quantity} of them. The buyer is {customer}.",
+]
+
+
+def made_up_cases(count: int) -> list[Case]:
+    """Order notes made from templates, the same ones every time."""
+    chance = random.Random(0)
+    system = f"Extract the order as JSON.\nSchema: {json.dumps(_ORDER['properties'])}"
+    cases = []
+    for _ in range(count):
+        order = {key: chance.choice(values) for key, values in _VALUES.items()}
+        request = {
+            "messages": [
+                {"role": "system", "content": system},
+                {"role": "user", "content": chance.choice(_TEXTS).format(**order)},
+            ],
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "order", "schema": _ORDER, "strict": True},
+            },
+            "max_tokens": 120,
+        }
+        cases.append(Case(request, order))
+    return cases

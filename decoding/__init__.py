@@ -1,0 +1,1 @@
+"""Sampling, verification, stop rules and the plain types that every layer shares."""

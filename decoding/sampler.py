@@ -1,0 +1,102 @@
+"""Picks one token from one row of masked logits, by Gumbel-max. Ties go to the lowest id."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedraft.decoding import noise
+from typedraft.decoding.errors import ModelError
+from typedraft.decoding.params import SamplingParams
+
+Logits: TypeAlias = NDArray[np.float32]
+
+# No noise can lift a token this far below the best, and its probability is under 1e-11.
+REACH = noise.HIGHEST - noise.LOWEST
+
+
+class TokenLogprob(NamedTuple):
+    """A token's log probability under the masked distribution at temperature 1."""
+
+    token_id: int
+    logprob: float
+    top: tuple[tuple[int, float], ...] = ()
+    """The likeliest tokens and their log probabilities, best first."""
+
+
+@dataclass(frozen=True)
+class Sampler:
+    params: SamplingParams
+    key: bytes
+    prompt_length: int
+    top_logprobs: int | None = None
+    """How many alternatives to report, or None to spare the log probability too."""
+
+    def pick(self, logits: Logits, tokens: Sequence[int], position: int) -> int:
+        """The token at `position`, after `tokens[:position]`."""
+        logits = self._adjusted(logits, tokens, position)
+        best = int(logits.argmax())
+        if not math.isfinite(peak := logits.item(best)):
+            raise ModelError(f"The model produced a logit of {peak}. Its weights may be damaged.")
+        temperature = self.params.temperature
+        if temperature < 1e-5:
+            return best
+        candidates = np.flatnonzero(logits >= np.float32(max(peak - REACH * temperature, -3e38)))
+        scores = (logits[candidates].astype(np.float64) - peak) / temperature
+        if (floor := self._floor(scores)) > -math.inf:
+            candidates, scores = candidates[scores >= floor], scores[scores >= floor]
+        scores += noise.gumbel(self.key, position - self.prompt_length, candidates)
+        return int(candidates[scores.argmax()])
+
+    def _adjusted(self, logits: Logits, tokens: Sequence[int], position: int) -> Logits:
+        params = self.params
+        counted = params.presence_penalty or params.frequency_penalty
+        if not (counted or params.logit_bias or params.repetition_penalty != 1):
+            return logits
+        logits = logits.copy()
+        if params.logit_bias:
+            logits[list(params.logit_bias)] += np.array([*params.logit_bias.values()], np.float32)
+        if (penalty := params.repetition_penalty) != 1:
+            seen = np.array(tokens[:position], np.intp)
+            values = logits[seen]
+            logits[seen] = np.where(values > 0, values / penalty, values * penalty)
+        if counted:
+            output = np.array(tokens[self.prompt_length : position], np.intp)
+            seen, counts = np.unique(output, return_counts=True)
+            logits[seen] -= params.presence_penalty + params.frequency_penalty * counts
+        return logits
+
+    def _floor(self, scores: NDArray[np.float64]) -> float:
+        """The lowest score that min-p, top-k and top-p keep, applied in that order."""
+        params = self.params
+        floor = math.log(params.min_p) if params.min_p else -math.inf
+        if 0 < params.top_k < len(scores):
+            floor = max(floor, float(np.partition(scores, -params.top_k)[-params.top_k]))
+        if params.top_p < 1:
+            kept = scores[scores >= floor]
+            total = np.exp(kept).sum()
+            # Tokens this unlikely cannot make up 1 - top_p together, so they need no sorting.
+            ranked = np.sort(kept[kept >= math.log((1 - params.top_p) / len(kept))])[::-1]
+            last = np.searchsorted(np.exp(ranked).cumsum(), params.top_p * total)
+            floor = float(ranked[min(last, len(ranked) - 1)])
+        return floor
+
+
+def logprob_of(token: int, logits: Logits, top: int = 0) -> TokenLogprob:
+    peak = float(logits.max())
+    weights = np.exp(logits[logits >= peak - REACH] - peak)
+    normaliser = peak + math.log(weights.sum(dtype=np.float64))
+    alternatives: list[int] = []
+    if top:
+        ids = np.flatnonzero(logits > -math.inf)
+        if top < len(ids):
+            ids = ids[logits[ids] >= np.partition(logits[ids], -top)[-top]]
+        alternatives = ids[np.argsort(-logits[ids], kind="stable")[:top]].tolist()
+    return TokenLogprob(
+        token,
+        logits.item(token) - normaliser,
+        tuple((other, logits.item(other) - normaliser) for other in alternatives),
+    )

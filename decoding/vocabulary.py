@@ -1,0 +1,72 @@
+"""A tokenizer as the engine and the grammars see it: bytes for each id."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+from typedraft.decoding import bitmask
+
+
+class Vocabulary:
+    """`pieces` has one entry for each logit, empty for special tokens and for padding.
+
+    `encode` tokenizes text that continues other text: it adds no prefix and finds no special token.
+    """
+
+    def __init__(
+        self,
+        pieces: Sequence[bytes],
+        special_ids: Iterable[int],
+        end_ids: Iterable[int],
+        encode: Callable[[str], list[int]],
+        *,
+        leading_space: bool = False,
+    ) -> None:
+        self.end_ids = frozenset(end_ids)
+        self.special_ids = frozenset(special_ids) | self.end_ids
+        self.pieces = [b"" if i in self.special_ids else piece for i, piece in enumerate(pieces)]
+        self.size = len(self.pieces)
+        self.leading_space = leading_space
+        """Whether the tokenizer puts a space before a text's first word."""
+        self._encode = encode
+        text_ids = [token for token, piece in enumerate(self.pieces) if piece]
+        self.ids = {self.pieces[token]: token for token in text_ids}
+        self.longest_piece = max(map(len, self.pieces))
+        self.text_mask = bitmask.from_ids(text_ids, self.size)
+        self.real_mask = bitmask.from_ids([*text_ids, *self.special_ids], self.size)
+
+    def decode(self, tokens: Iterable[int]) -> bytes:
+        return b"".join([self.pieces[token] for token in tokens])
+
+    def encode(self, data: bytes) -> list[int]:
+        """Tokens that spell `data`, as the tokenizer would choose them where it can.
+
+        They stop short at a byte that no token holds.
+        """
+        try:
+            text = data.decode()
+        except UnicodeDecodeError as error:
+            text = data[: error.start].decode()
+        tokens = self._encode(text) if text else []
+        done = len(spelled := self.decode(tokens))
+        if not data.startswith(spelled):  # the tokenizer normalised or dropped something
+            tokens, done = [], 0
+        while (token := self._longest_prefix(data[done : done + self.longest_piece])) is not None:
+            tokens.append(token)
+            done += len(self.pieces[token])
+        return tokens
+
+    def extensions(self, prefix: bytes) -> list[int]:
+        """The tokens that start with `prefix` and go on past it."""
+        pieces = self._sorted_pieces
+        start = bisect_left(pieces, prefix + b"\0")
+        end = bisect_left(pieces, prefix + b"\xff" * self.longest_piece)
+        return [self.ids[piece] for piece in pieces[start:end]]
+
+    def _longest_prefix(self, data: bytes) -> int | None:
+        prefixes = (data[:length] for length in range(len(data), 0, -1))
+        return next((self.ids[prefix] for prefix in prefixes if prefix in self.ids), None)
+
+    @cached_property
+    def _sorted_pieces(self) -> list[bytes]:
+        return sorted(self.ids)

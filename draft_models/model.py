@@ -1,0 +1,52 @@
+"""Guesses from a smaller model, which samples under the target's masks with the target's noise."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+from typedraft.decoding.errors import ModelError
+from typedraft.decoding.sampler import Logits, logprob_of
+from typedraft.decoding.spans import Verdict
+from typedraft.draft_models.walk import Drafter, Guess, Walk
+
+
+class DraftRunner(Protocol):
+    """A model with a KV cache of its own."""
+
+    def next_logits(self, walks: Sequence[Walk]) -> list[Logits | None]:
+        """Masked logits for each walk's last row, or None where the model has no room for it."""
+
+    def backlog(self, walk: Walk) -> int: ...
+
+    def rewind(self, request: int, length: int) -> None:
+        """Keeps at most `length` tokens of what it has computed."""
+
+    def release(self, request: int) -> None: ...
+
+
+class ModelDrafter(Drafter):
+    def __init__(self, runner: DraftRunner) -> None:
+        self._runner = runner
+
+    def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
+        return list(map(_sample, walks, self._runner.next_logits(walks)))
+
+    def backlog(self, walk: Walk) -> int:
+        return self._runner.backlog(walk)
+
+    def observe(self, walk: Walk, verdict: Verdict) -> None:
+        self._runner.rewind(walk.request, walk.rows[len(verdict.samples) - 1].position)
+
+    def forget(self, request: int) -> None:
+        self._runner.release(request)
+
+
+def _sample(walk: Walk, logits: Logits | None) -> Guess | None:
+    if logits is None:
+        return None
+    try:
+        token = walk.sampler.pick(logits, walk.tokens, len(walk.tokens))
+    except ModelError:  # the mask allows no token that the draft model has
+        return None
+    eighths = round(8 * math.exp(logprob_of(token, logits).logprob))
+    return Guess(token, "draft_model", (walk.constrained, eighths), 0.3 + 0.075 * eighths)

@@ -1,0 +1,44 @@
+"""Learns how often each kind of guess is right, and weighs guesses against each other."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+from typedraft.draft_models.walk import Guess
+
+LOG_LIMIT = 6.0
+
+
+class Odds:
+    """Each kind of guess has odds. A token's odds are the sum of those of its guesses, and the odds
+    that no guess is right are 1. They are fitted by gradient steps on the likelihood."""
+
+    def __init__(self) -> None:
+        self._log_odds: dict[Hashable, float] = {}
+        self._seen: dict[Hashable, int] = {}
+
+    def rank(self, guesses: list[Guess]) -> float:
+        """Moves the best guess to the front, and returns the chance that its token is right."""
+        if not guesses:
+            return 0.0
+        each = [self._odds(guess) for guess in guesses]
+        by_token: dict[int, float] = {}
+        for guess, odds in zip(guesses, each, strict=True):
+            by_token[guess.token] = by_token.get(guess.token, 0) + odds
+        best = max(range(len(each)), key=lambda i: (by_token[guesses[i].token], each[i]))
+        guesses.insert(0, guesses.pop(best))
+        return by_token[guesses[0].token] / (1 + sum(each))
+
+    def learn(self, guesses: Sequence[Guess], sampled: int) -> None:
+        each = [self._odds(guess) for guess in guesses]
+        right = sum(odds for g, odds in zip(guesses, each, strict=True) if g.token == sampled)
+        total = 1 + sum(each)
+        for guess, odds in zip(guesses, each, strict=True):
+            key = guess.source, guess.kind
+            seen = self._seen[key] = self._seen.get(key, 0) + 1
+            gradient = (odds / right if guess.token == sampled else 0) - odds / total
+            log_odds = math.log(odds) + max(0.15, 1.5 / math.sqrt(seen)) * gradient
+            self._log_odds[key] = min(max(log_odds, -LOG_LIMIT), LOG_LIMIT)
+
+    def _odds(self, guess: Guess) -> float:
+        log_odds = self._log_odds.get((guess.source, guess.kind))
+        return guess.prior / (1 - guess.prior) if log_odds is None else math.exp(log_odds)

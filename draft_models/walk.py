@@ -1,0 +1,90 @@
+"""A draft in the making, and the interface of those who guess for it."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from typedraft.decoding import bitmask
+from typedraft.decoding.sampler import Sampler
+from typedraft.decoding.spans import Row, Verdict
+from typedraft.grammars.cursor import Cursor
+
+
+class Guess(NamedTuple):
+    token: int
+    source: str
+    kind: Hashable
+    """Guesses of one source and kind are taken to be equally reliable."""
+    prior: float
+    """The chance of being right, until the kind's record says otherwise."""
+
+
+@dataclass(eq=False)
+class Walk:
+    """One request's path through the grammar, from its committed tokens on: a guess, the tokens
+    that it forces, the next guess."""
+
+    request: int
+    tokens: list[int]
+    """The committed tokens, then the draft."""
+    cursor: Cursor
+    sampler: Sampler
+    max_length: int
+    """Of the whole sequence."""
+    reserve: Callable[[int], bool]
+    """Asks for KV room for so many tokens in all."""
+    cached: int = 0
+    """Tokens that the request found in the prefix cache."""
+    rows: list[Row] = field(default_factory=list)
+    guesses: list[list[Guess]] = field(default_factory=list)
+    """For each row, all legal guesses, the one that was drafted first."""
+    reach: float = 1.0
+    """The chance that the whole draft is right."""
+
+    def __post_init__(self) -> None:
+        self.committed = len(self.tokens)
+        self._open_row()
+
+    @property
+    def constrained(self) -> bool:
+        return self.cursor.matcher is not None
+
+    def allows(self, token: int) -> bool:
+        return bitmask.allows(self.rows[-1].mask, token)
+
+    def extend(self, tokens: list[int], cursor: Cursor, chance: float) -> None:
+        cursor.mask()  # may fail, so it comes before any change
+        self.tokens += tokens
+        self.cursor = cursor
+        self.reach *= chance
+        self._open_row()
+
+    def _open_row(self) -> None:
+        self.rows.append(Row(len(self.tokens), self.cursor.mask()))
+        self.guesses.append([])
+
+
+class Learner:
+    def observe(self, walk: Walk, verdict: Verdict) -> None:
+        """Learns from what the model sampled."""
+
+    def forget(self, request: int) -> None:
+        """Drops what it kept for a request that has ended."""
+
+
+class Lookup(Learner):
+    """Guesses in microseconds, and so is always asked."""
+
+    def guess(self, walk: Walk) -> Iterable[Guess]:
+        raise NotImplementedError
+
+
+class Drafter(Learner):
+    """Guesses at a cost, for many walks at once, and so is asked only when that should pay."""
+
+    def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
+        raise NotImplementedError
+
+    def backlog(self, walk: Walk) -> int:
+        """How many tokens it must read before it can guess."""
+        return 1

@@ -1,0 +1,1 @@
+"""The step loop: scheduler, KV blocks, models and kernels."""

@@ -1,0 +1,134 @@
+"""KV blocks: who holds them, and which prefixes they still contain."""
+
+import hashlib
+from array import array
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass
+class BlockTable:
+    """One sequence's blocks."""
+
+    salt: str | None = None
+    blocks: list[int] = field(default_factory=list)
+    computed: int = 0
+    """Tokens whose keys and values are in the blocks."""
+    published: int = 0
+    """Leading blocks that have been offered to the prefix cache."""
+    hashes: list[bytes] = field(default_factory=list)
+    """Of the full blocks of committed tokens, each chained from the one before."""
+
+
+class BlockPool:
+    """A freed block keeps its content, and can be found by its hash, until it is reused.
+
+    Up to `idle_limit` such blocks are kept at the price of touching new memory. Past that, the
+    least recently freed one is reused first, so the pool is resident only as far as it is needed.
+    """
+
+    def __init__(
+        self, total: int, block_size: int, *, caching: bool = True, idle_limit: int | None = None
+    ) -> None:
+        self.total = total
+        self.block_size = block_size
+        self._caching = caching
+        self._idle_limit = total if idle_limit is None else idle_limit
+        self._holders: list[int] = []  # grows as blocks are first touched
+        self._empty: list[int] = []
+        self._idle: OrderedDict[int, None] = OrderedDict()
+        self._by_hash: dict[bytes, int] = {}
+        self._hash_of: dict[int, bytes] = {}
+
+    @property
+    def touched(self) -> int:
+        return len(self._holders)
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    @property
+    def free(self) -> int:
+        return self.total - self.touched + len(self._empty) + len(self._idle)
+
+    def admit(self, table: BlockTable, tokens: Sequence[int]) -> bool:
+        """Gives an empty table room for `tokens`, starting with the blocks that are cached."""
+        hits: list[int] = []
+        # The last token is always computed, since its logits are needed.
+        for digest in self._hashes(table, tokens, len(tokens) - 1):
+            if (block := self._by_hash.get(digest)) is None:
+                break
+            hits.append(block)
+        shared = sum(self._holders[block] > 0 for block in hits)
+        if self._blocks_for(len(tokens)) - shared > self.free:
+            return False
+        for block in hits:
+            self._holders[block] += 1
+            self._idle.pop(block, None)
+        table.blocks, table.published = hits, len(hits)
+        table.computed = len(hits) * self.block_size
+        return self.grow(table, len(tokens))
+
+    def grow(self, table: BlockTable, length: int) -> bool:
+        """Makes room for `length` tokens, or changes nothing."""
+        missing = self._blocks_for(length) - len(table.blocks)
+        if missing > self.free:
+            return False
+        table.blocks += [self._take() for _ in range(missing)]
+        return True
+
+    def shrink(self, table: BlockTable, length: int) -> None:
+        """Gives back the blocks past `length` tokens, the tail first: it is least worth keeping."""
+        while len(table.blocks) > self._blocks_for(length):
+            block = table.blocks.pop()
+            self._holders[block] -= 1
+            if self._holders[block]:
+                continue
+            if block in self._hash_of:
+                self._idle[block] = None
+            else:
+                self._empty.append(block)
+        table.computed = min(table.computed, length)
+        table.published = min(table.published, len(table.blocks))
+
+    def publish(self, table: BlockTable, tokens: Sequence[int], length: int) -> None:
+        """Lets others find the full blocks of `tokens[:length]`, which must all be committed."""
+        if length // self.block_size <= table.published:
+            return
+        for digest in self._hashes(table, tokens, length)[table.published :]:
+            block = table.blocks[table.published]
+            if self._by_hash.setdefault(digest, block) == block:
+                self._hash_of[block] = digest
+            table.published += 1
+
+    def forget_prefixes(self) -> None:
+        self._empty += self._idle
+        self._idle.clear()
+        self._by_hash.clear()
+        self._hash_of.clear()
+
+    def _blocks_for(self, length: int) -> int:
+        return -(-length // self.block_size)
+
+    def _hashes(self, table: BlockTable, tokens: Sequence[int], length: int) -> list[bytes]:
+        size, hashes = self.block_size, table.hashes
+        count = length // size if self._caching else 0
+        for index in range(len(hashes), count):
+            parent = hashes[-1] if hashes else hashlib.sha256(ascii(table.salt).encode()).digest()
+            content = array("i", tokens[index * size : (index + 1) * size])
+            hashes.append(hashlib.sha256(parent + content.tobytes()).digest())
+        return hashes[:count]
+
+    def _take(self) -> int:
+        if self._empty:
+            block = self._empty.pop()
+        elif self.touched < self.total and len(self._idle) <= self._idle_limit:
+            block = self.touched
+            self._holders.append(0)
+        else:
+            block, _ = self._idle.popitem(last=False)
+            del self._by_hash[self._hash_of.pop(block)]
+        self._holders[block] = 1
+        return block

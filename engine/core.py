@@ -1,0 +1,211 @@
+"""The engine's step: schedule, draft, forward, verify, commit. Not thread-safe: see loop.py."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from typedraft.decoding.errors import ModelError, RequestTimeoutError, TypedraftError
+from typedraft.decoding.spans import Span, Verdict
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.draft_models.speculator import Speculator
+from typedraft.draft_models.walk import Walk
+from typedraft.engine.executor import Executor
+from typedraft.engine.request import Acceptance, Request, Stats, Update
+from typedraft.engine.scheduler import Scheduler
+from typedraft.engine.sequence import Sequence
+
+COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")
+
+
+@dataclass
+class _Work:
+    """A sequence's part in the current step. It has a walk once its pending tokens all fit."""
+
+    sequence: Sequence
+    start: int
+    end: int
+    walk: Walk | None = None
+
+    def span(self) -> Span:
+        blocks, sampler, walk = self.sequence.table.blocks, self.sequence.sampler, self.walk
+        if walk is None:
+            return Span(self.sequence.tokens, self.start, self.end, blocks, sampler)
+        return Span(walk.tokens, self.start, len(walk.tokens), blocks, sampler, walk.rows)
+
+
+@dataclass
+class EngineCore:
+    scheduler: Scheduler[Sequence]
+    speculator: Speculator
+    executor: Executor
+    vocabulary: Vocabulary
+    max_length: int
+    """Of prompt and output together. It fits in the pool."""
+    by_priority: bool = False
+    block_bytes: int = 0
+    kernels: str = ""
+
+    def __post_init__(self) -> None:
+        self._sequences: dict[int, Sequence] = {}
+        self._timed: dict[int, float] = {}
+        self._arrivals = itertools.count()
+        self._updates: list[Update] = []
+        self._totals: Counter[str] = Counter()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._sequences)
+
+    def add(self, request: Request) -> None:
+        """The prompt must be shorter than `max_length`."""
+        rank = (request.params.priority * self.by_priority, next(self._arrivals))
+        sequence = Sequence(request, rank, self.vocabulary, self.max_length)
+        self._sequences[request.id] = sequence
+        self.scheduler.add(sequence)
+        if request.deadline is not None:
+            self._timed[request.id] = request.deadline
+        with _failing_alone(sequence):
+            sequence.commit()
+        self._report(sequence)
+
+    def abort(self, request: int, error: TypedraftError | None = None) -> None:
+        if sequence := self._sequences.get(request):
+            sequence.finish("error", error=error)
+            self._report(sequence)
+
+    def step(self) -> None:
+        started = time.perf_counter()
+        self._expire()
+        step = [self._begin(sequence, count) for sequence, count in self.scheduler.schedule()]
+        if not step:
+            return
+        load_of = self.speculator.load_of
+        self.speculator.draft(
+            [work.walk for work in step if work.walk],
+            load=sum(load_of(work.start, work.end) for work in step),
+            room=self.scheduler.token_budget - sum(work.end - work.start for work in step),
+        )
+        spans = [work.span() for work in step]
+        drafted = time.perf_counter()
+        verdicts = self.executor.execute(spans)
+        executed = time.perf_counter()
+        ends = list(map(self._commit, step, verdicts))
+        self._totals["steps"] += 1
+        self.speculator.clock(
+            load=sum(load_of(span.start, span.end) for span in spans),
+            kept=sum(load_of(span.start, end) for span, end in zip(spans, ends, strict=True)),
+            samples=sum(len(verdict.samples) for verdict in verdicts),
+            forward=executed - drafted,
+            total=time.perf_counter() - started,
+        )
+
+    def fail_running(self, error: TypedraftError) -> None:
+        """After a step that broke off. Its blocks may be published but not computed."""
+        for sequence in list(self.scheduler.running):
+            self.abort(sequence.request.id, type(error)(*error.args))
+        self.scheduler.pool.forget_prefixes()
+
+    def take_updates(self) -> list[Update]:
+        updates, self._updates = self._updates, []
+        return updates
+
+    def stats(self) -> Stats:
+        pool, speculator = self.scheduler.pool, self.speculator
+
+        def acceptance(axis: int, value: object) -> Acceptance:
+            keys = [key for key in speculator.drafted if key[axis] == value]
+            counters = (speculator.drafted, speculator.accepted)
+            return Acceptance(*(sum(counter[key] for key in keys) for counter in counters))
+
+        proposers = sorted({name for name, _ in speculator.drafted})
+        positions = sorted({position for _, position in speculator.drafted})
+        return Stats(
+            running=len(self.scheduler.running),
+            waiting=len(self.scheduler.waiting),
+            free_blocks=pool.free,
+            total_blocks=pool.total,
+            cached_blocks=pool.idle,
+            kv_cache_bytes=pool.touched * self.block_bytes,
+            preemptions=self.scheduler.preemptions,
+            steps=self._totals["steps"],
+            acceptance_by_proposer={name: acceptance(0, name) for name in proposers},
+            acceptance_by_position=[acceptance(1, position) for position in positions],
+            kernels=self.kernels,
+            **{f"{name}_tokens": self._totals[name] for name in COUNTED},
+        )
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        for request in [request for request, deadline in self._timed.items() if deadline <= now]:
+            timeout = self._sequences[request].request.params.timeout
+            message = f"The request took more than its timeout of {timeout:g} seconds."
+            self.abort(request, RequestTimeoutError(message))
+
+    def _begin(self, sequence: Sequence, count: int) -> _Work:
+        if not sequence.usage.steps:
+            sequence.usage.queue_seconds = sequence.age
+        sequence.usage.steps += 1
+        work = _Work(sequence, sequence.table.computed, sequence.table.computed + count)
+        if count == sequence.pending:
+            # If this fails the tokens are still computed, since others may share their blocks.
+            with _failing_alone(sequence):
+                work.walk = Walk(
+                    sequence.request.id,
+                    sequence.tokens.copy(),
+                    sequence.cursor,
+                    sequence.sampler,
+                    sequence.max_length,
+                    partial(self.scheduler.pool.grow, sequence.table),
+                    sequence.cached_tokens or 0,
+                )
+        return work
+
+    def _commit(self, work: _Work, verdict: Verdict) -> int:
+        """Returns how many of the sequence's tokens now have their keys and values."""
+        sequence, walk, computed = work.sequence, work.walk, work.end
+        if walk and verdict.samples:
+            usage = sequence.usage
+            usage.first_token_seconds = usage.first_token_seconds or sequence.age
+            usage.drafted_tokens += len(walk.rows) - 1
+            self.speculator.observe(walk, verdict)
+            with _failing_alone(sequence):
+                for row, sample in zip(walk.rows, verdict.samples, strict=False):
+                    if sequence.finished:
+                        break
+                    assert row.position == len(sequence.tokens), (
+                        "draft and commit forced differently"
+                    )
+                    usage.accepted_tokens += row.position > work.end
+                    computed = row.position
+                    sequence.commit(sample)
+        if verdict.error and not sequence.finished:
+            sequence.finish("error", error=verdict.error.with_traceback(None))
+        self.scheduler.advance(sequence, computed)
+        self._report(sequence)
+        return computed
+
+    def _report(self, sequence: Sequence) -> None:
+        if sequence.finished:
+            del self._sequences[sequence.request.id]
+            self._timed.pop(sequence.request.id, None)
+            self.scheduler.remove(sequence)
+            self.speculator.forget(sequence.request.id)
+            self._totals.update(
+                {name: getattr(sequence.usage, f"{name}_tokens") for name in COUNTED}
+            )
+        if update := sequence.take_update():
+            self._updates.append(update)
+
+
+@contextmanager
+def _failing_alone(sequence: Sequence) -> Iterator[None]:
+    try:
+        yield
+    except TypedraftError as error:
+        sequence.finish("error", error=error.with_traceback(None))  # its frames hold the engine
+    except BaseException as error:  # a Rust panic is no Exception
+        sequence.finish("error", error=ModelError(f"The engine failed on this request: {error!r}"))

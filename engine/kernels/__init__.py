@@ -1,0 +1,1 @@
+"""One kernel interface, on plain torch and on native CPU code."""

@@ -1,0 +1,150 @@
+// The vector operations that the kernels are written in. The compiler's flags pick the width.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+#if defined(__AVX512F__)
+constexpr int LANES = 16, REGISTERS = 32;
+#elif defined(__AVX2__)
+constexpr int LANES = 8, REGISTERS = 16;
+#elif defined(__aarch64__)
+constexpr int LANES = 4, REGISTERS = 32;
+#else
+constexpr int LANES = 4, REGISTERS = 16;
+#endif
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
+typedef int16_t NarrowShorts __attribute__((vector_size(2 * LANES)));
+typedef uint16_t NarrowBits __attribute__((vector_size(2 * LANES)));
+typedef int8_t NarrowBytes __attribute__((vector_size(2 * LANES)));
+
+template <class T = Floats>
+INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+INLINE Floats splat(float x) { return x - Floats{}; }
+INLINE Ints splat(int32_t x) { return x - Ints{}; }
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, sum);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, sum);
+#elif defined(__aarch64__)
+  return (Floats)vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b);
+#else
+  return a * b + sum;
+#endif
+}
+
+// Each lane holds two int16 values, and gains both products.
+INLINE Ints multiply_add(Ints a, Ints b, Ints sum) {
+#if defined(__AVX512VNNI__)
+  // With the intrinsic, GCC copies every accumulator to another register and back.
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#elif defined(__AVX512F__)
+  return sum + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(__AVXVNNI__)
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+#elif defined(__AVX2__)
+  return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#else
+  return sum + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+
+INLINE Floats widen_bfloat16(const void* from) {
+#if defined(__AVX512F__)
+  return (Floats)((Ints)_mm512_cvtepu16_epi32(load<__m256i>(from)) << 16);
+#elif defined(__AVX2__)
+  return (Floats)((Ints)_mm256_cvtepu16_epi32(load<__m128i>(from)) << 16);
+#else
+  return (Floats)(__builtin_convertvector(load<NarrowBits>(from), Ints) << 16);
+#endif
+}
+
+INLINE Floats widen_float16(const void* from) {
+#if defined(__AVX512F__)
+  return _mm512_cvtph_ps(load<__m256i>(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(load<__m128i>(from));
+#else
+  // The multiplication corrects the exponent's bias, for subnormal numbers too.
+  Ints bits = __builtin_convertvector(load<NarrowBits>(from), Ints);
+  Floats magnitude = (Floats)((bits & 0x7fff) << 13) * 0x1p112f;
+  return (Floats)((Ints)magnitude | (bits & 0x8000) << 16);
+#endif
+}
+
+INLINE Ints widen_int8(const void* from) {
+#if defined(__AVX512F__)
+  return (Ints)_mm512_cvtepi8_epi16(load<__m256i>(from));
+#elif defined(__AVX2__)
+  return (Ints)_mm256_cvtepi8_epi16(load<__m128i>(from));
+#else
+  return (Ints) __builtin_convertvector(load<NarrowBytes>(from), Shorts);
+#endif
+}
+
+// Folds the lanes pairwise, always in the same order.
+template <class Combine>
+INLINE float fold(Floats x, Combine combine) {
+  float lanes[LANES];
+  store(lanes, x);
+  UNROLL for (int half = LANES / 2; half; half /= 2)
+    for (int i = 0; i < half; i++) lanes[i] = combine(lanes[i], lanes[i + half]);
+  return lanes[0];
+}
+INLINE float lane_sum(Floats x) { return fold(x, [](float a, float b) { return a + b; }); }
+INLINE float lane_max(Floats x) { return fold(x, [](float a, float b) { return a > b ? a : b; }); }
+
+// To the nearest integer, for |x| < 2^22: the addition leaves it in the low mantissa bits.
+INLINE Ints round_to_ints(Floats x) { return (Ints)(x + 0x1.8p23f) - 0x4b400000; }
+
+// Good to two units in the last place. Gives 0 below -60, which keeps slow subnormals out.
+INLINE Floats exp(Floats x) {
+  Floats clamped = x > 80.f ? splat(80.f) : x;
+  Ints power = round_to_ints(clamped * 1.44269504f);
+  Floats rest = multiply_add(to_floats(power), splat(-0.693359375f), clamped);
+  rest = multiply_add(to_floats(power), splat(2.12194440e-4f), rest);
+  constexpr float TAYLOR[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
+  Floats series = splat(1.f / 5040);
+  UNROLL for (float term : TAYLOR) series = multiply_add(series, rest, splat(term));
+  return x < -60.f ? Floats{} : series * (Floats)((power + 127) << 23);
+}
+
+constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+
+// Calls `body` with `n` (1 to MAX) as a compile-time constant, so that tiles stay in registers.
+template <int MAX, class Body>
+INLINE void with_constant(int n, Body body) {
+  if constexpr (MAX > 1)
+    if (n < MAX) return with_constant<MAX - 1>(n, body);
+  body(std::integral_constant<int, MAX>{});
+}

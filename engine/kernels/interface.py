@@ -1,0 +1,112 @@
+"""What a model may ask of its kernels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from typedraft.decoding.bitmask import Bitmask
+
+Ints: TypeAlias = NDArray[np.int32]
+Precision: TypeAlias = Literal["exact", "fast", "int8"]
+"""float32 arithmetic on the weights as they are; 16-bit arithmetic where it is faster; int8."""
+
+Activations = TypeVar("Activations")
+Matrix = TypeVar("Matrix")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The spans of one step, flattened."""
+
+    token_ids: Ints
+    positions: Ints
+    slots: Ints
+    """Where each token's key and value go: block * block_size + offset."""
+    query_starts: Ints
+    """Span i is tokens query_starts[i] to query_starts[i + 1]."""
+    block_tables: Ints
+    logit_rows: Ints
+    """The tokens after which logits are wanted."""
+    masks: Bitmask
+    """For each logit row, the tokens that it allows."""
+
+
+@dataclass(frozen=True)
+class Norm:
+    """RMS normalisation, with a float32 weight."""
+
+    weight: Tensor
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Linear(Generic[Matrix]):
+    matrix: Matrix
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Attention:
+    heads: int
+    kv_heads: int
+    head_dim: int
+    window: int | None = None
+    query_norm: Norm | None = None
+    key_norm: Norm | None = None
+
+
+Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
+"""Returns a row of logits for each logit row, -inf where masked, valid until the next call."""
+
+
+class Kernels(Protocol[Matrix, Activations]):
+    """Operations on the current batch. They may be called only from a function given to `compile`."""
+
+    name: str
+
+    def pack(self, weight: Tensor, precision: Precision) -> Matrix:
+        """Takes an [outputs, inputs] weight into the kernels' own layout."""
+
+    def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Matrix: ...
+
+    def compile(self, model: Callable[[], Activations], max_tokens: int) -> Forward: ...
+
+    def embed(self, table: Matrix) -> Activations: ...
+
+    def rotary(self, frequencies: Tensor) -> Activations:
+        """The cosines, then the sines, of each token's position times `frequencies`."""
+
+    def linear(
+        self,
+        x: Activations,
+        layer: Linear[Matrix],
+        *,
+        norm: Norm | None = None,
+        residual: Activations | None = None,
+    ) -> Activations: ...
+
+    def gated(self, x: Activations, matrix: Matrix, norm: Norm) -> Activations:
+        """silu(gate(norm(x))) * up(norm(x))"""
+
+    def attention(
+        self, qkv: Activations, angles: Activations, cache: Tensor, spec: Attention
+    ) -> Activations:
+        """Applies RoPE, writes the keys and values of all spans, then attends.
+
+        `cache` is [blocks, kv_heads, 2, block_size * head_dim], with keys transposed.
+        """
+
+    def select(self, x: Activations) -> Activations:
+        """Keeps the logit rows."""
+
+    def head(self, x: Activations, matrix: Matrix, norm: Norm) -> Activations:
+        """Logits of selected rows, masked."""
+
+    def close(self) -> None: ...
+
+
+AnyKernels: TypeAlias = Kernels[Any, Any]

@@ -1,0 +1,54 @@
+"""The memory and cores that this process may really use, inside a container too."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+
+def _control_groups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's cgroup folders and their parents, whose limits apply as well."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2, version 1
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(path.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _read(*candidates: Path) -> str:
+    for path in candidates:
+        try:
+            return path.read_text().strip()
+        except OSError:
+            continue
+    return ""
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    free = psutil.virtual_memory().available
+    for group in _control_groups("memory", root):
+        limit = _read(group / "memory.max", group / "memory.limit_in_bytes")
+        used = _read(group / "memory.current", group / "memory.usage_in_bytes")
+        if limit.isdigit() and used.isdigit():
+            stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
+            # Usage counts the page cache, the checkpoint's included, which the kernel gives back.
+            cache = sum(
+                int(stat.get(f"total_{name}", stat.get(name, 0)))
+                for name in ("active_file", "inactive_file")
+            )
+            free = min(free, int(limit) - int(used) + cache)
+    return max(free, 0)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = cores or 1
+    for group in _control_groups("cpu", root):
+        quota, _, period = _read(group / "cpu.max", group / "cpu.cfs_quota_us").partition(" ")
+        period = period or _read(group / "cpu.cfs_period_us")
+        if quota.isdigit() and period.isdigit():
+            usable = min(usable, math.ceil(int(quota) / int(period)))
+    return usable

@@ -1,0 +1,129 @@
+"""Finds a model's files, on the hub or in a folder, and reads its tensors."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import snapshot_download
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from typedraft.decoding.errors import ModelError
+
+SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.json",
+    "merges.txt",
+    "model.safetensors.index.json",
+]
+FLOAT_TYPES = (torch.bfloat16, torch.float16, torch.float32)
+
+
+class Checkpoint:
+    """Weights are fetched only when first needed, so that an unusable model fails before that."""
+
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+        self.name = os.fspath(model)
+        self._revision = revision
+        self.folder = Path(model).expanduser()
+        self._local = self.folder.is_dir()
+        if not self._local:
+            self.folder = self._download(SMALL_FILES)
+        self.config = self.read_json("config.json")
+        if not self.config:
+            raise ModelError(f"{self.name!r} has no config.json, so it is no transformers model.")
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """The object in one of the model's files, or an empty one if the file is absent."""
+        try:
+            content = json.loads((self.folder / name).read_bytes())
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError) as error:
+            raise ModelError(f"Cannot read {self.folder / name}: {error}") from error
+        if not isinstance(content, dict):
+            raise ModelError(f"{self.folder / name} does not hold a JSON object.")
+        return content
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in set(self._files.values()))
+
+    def tensor(self, name: str, *shape: int) -> Tensor:
+        if name not in self._files:
+            raise ModelError(f"The weights of {self.name!r} lack {name}.")
+        # The file is mapped anew each time, so that its pages leave memory with the tensor.
+        with safe_open(self._files[name], "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        if tensor.shape != shape:
+            raise ModelError(
+                f"{name} in {self.name!r} has the shape {tuple(tensor.shape)}, "
+                f"but config.json implies {shape}."
+            )
+        if tensor.dtype not in FLOAT_TYPES:
+            raise ModelError(f"{name} is {tensor.dtype}. Use the model's unquantized checkpoint.")
+        return tensor
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        index = self.read_json("model.safetensors.index.json").get("weight_map", {})
+        shards = sorted(set(index.values())) or ["model.safetensors"]
+        if not self._local and not all((self.folder / shard).exists() for shard in shards):
+            self.folder = self._download([*SMALL_FILES, *shards])
+        files: dict[str, Path] = {}
+        for path in (self.folder / shard for shard in shards):
+            if not path.exists():
+                raise ModelError(f"{self.name!r} has no {path.name}. Weights must be safetensors.")
+            try:
+                with safe_open(path, "pt") as file:
+                    files |= dict.fromkeys(file.keys(), path)
+            except (OSError, SafetensorError) as error:
+                raise ModelError(f"{path} is damaged ({error}). Fetch it again.") from error
+        return files
+
+    def _download(self, patterns: list[str]) -> Path:
+        if patterns is SMALL_FILES and (cached := self._cached()):
+            return cached
+        try:
+            return Path(
+                snapshot_download(self.name, revision=self._revision, allow_patterns=patterns)
+            )
+        except Exception as error:
+            raise ModelError(f"Cannot load {self.name!r}: {_explain(error)}") from error
+
+    def _cached(self) -> Path | None:
+        """A complete earlier download, which needs no network and cannot change under a job."""
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            config = try_to_load_from_cache(self.name, "config.json", revision=self._revision)
+        except ValueError:
+            return None
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+        needed = ("model*.safetensors", "tokenizer.*", "tokenizer_config.json")
+        return folder if all(any(folder.glob(pattern)) for pattern in needed) else None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, hub_errors.GatedRepoError):
+        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+    if isinstance(error, hub_errors.RevisionNotFoundError):
+        return "it has no such revision."
+    if isinstance(error, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError):
+        return "it is neither a folder nor a model on the hub. Check the spelling, or log in."
+    reason = str(error.__cause__ or error).strip().partition("\n")[0]
+    return f"it is not a folder, is not cached, and the hub did not serve it ({reason})."

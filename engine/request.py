@@ -1,0 +1,99 @@
+"""What goes into the engine and what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from typedraft.decoding.errors import TypedraftError
+from typedraft.decoding.params import SamplingParams
+from typedraft.decoding.sampler import TokenLogprob
+from typedraft.grammars.matcher import Matcher
+
+FinishReason: TypeAlias = Literal["stop", "length", "closed", "error"]
+
+
+@dataclass(frozen=True)
+class Request:
+    id: int
+    prompt: list[int]
+    params: SamplingParams
+    noise_key: bytes = b""
+    matcher: Matcher | None = None
+    top_logprobs: int | None = None
+    deadline: float | None = None
+    """In the seconds of `time.monotonic`."""
+    stream: bool = False
+    starts_text: bool = True
+    """Whether the output begins a text of its own, and does not continue the prompt's."""
+
+
+@dataclass
+class Usage:
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """Prompt tokens that came from the prefix cache."""
+    output_tokens: int = 0
+    forced_tokens: int = 0
+    """Output tokens that the grammar dictated."""
+    drafted_tokens: int = 0
+    """Guesses that were sent to the model."""
+    accepted_tokens: int = 0
+    """Guesses that were right."""
+    steps: int = 0
+    """Forward passes that the request took part in."""
+    queue_seconds: float = 0.0
+    first_token_seconds: float = 0.0
+    """From arrival to the first sampled token."""
+    total_seconds: float = 0.0
+
+
+@dataclass
+class Output:
+    """A finished request."""
+
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+    finish_reason: FinishReason = "stop"
+    whole: bool = False
+    """Whether the grammar or an end token ended it, and not a limit or a stop string."""
+    error: TypedraftError | None = None
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
+class Update:
+    request: int
+    delta: str
+    """Text since the last update. Only a streaming request gets any before its end."""
+    output: Output | None = None
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    drafted: int
+    accepted: int
+
+
+@dataclass(frozen=True)
+class Stats:
+    running: int
+    waiting: int
+    free_blocks: int
+    total_blocks: int
+    cached_blocks: int
+    """Free blocks that still hold a reusable prefix."""
+    kv_cache_bytes: int
+    """The part of the pool that has been touched, and so is resident."""
+    preemptions: int
+    steps: int
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    forced_tokens: int
+    drafted_tokens: int
+    accepted_tokens: int
+    """The token counts are of finished requests."""
+    acceptance_by_proposer: dict[str, Acceptance]
+    acceptance_by_position: list[Acceptance]
+    kernels: str
+    """The instruction set of the native kernels, or "torch"."""

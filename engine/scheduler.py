@@ -1,0 +1,94 @@
+"""Decides which tokens each step computes. Plain Python over plain data: no torch, no model."""
+
+import bisect
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+from typedraft.engine.block_pool import BlockPool, BlockTable
+
+
+@dataclass(eq=False)
+class Scheduled:
+    """What the scheduler knows of a sequence."""
+
+    tokens: list[int]
+    """The prompt and the committed output. Only ever appended to."""
+    rank: tuple[int, int]
+    """Priority, then arrival. The lowest is served first and preempted last."""
+    table: BlockTable
+    cached_tokens: int | None = None
+    """Found in the prefix cache at the first admission."""
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - self.table.computed
+
+
+Item = TypeVar("Item", bound=Scheduled)
+_rank = attrgetter("rank")
+
+
+class Scheduler(Generic[Item]):
+    """Every sequence that is added must fit in the pool alone, at its full length."""
+
+    def __init__(self, pool: BlockPool, max_seqs: int, token_budget: int) -> None:
+        self.pool = pool
+        self.token_budget = token_budget
+        self._max_seqs = min(max_seqs, token_budget)
+        self.running: list[Item] = []
+        self.waiting: list[Item] = []
+        self.preemptions = 0
+
+    def add(self, sequence: Item) -> None:
+        bisect.insort(self.waiting, sequence, key=_rank)
+
+    def remove(self, sequence: Item) -> None:
+        (self.running if sequence.table.blocks else self.waiting).remove(sequence)
+        self.pool.shrink(sequence.table, 0)
+
+    def schedule(self) -> list[tuple[Item, int]]:
+        """The sequences of the next step, each with how many of its pending tokens to compute."""
+        preempted = self._make_room()
+        step: list[tuple[Item, int]] = []
+        budget = self.token_budget
+        for index, sequence in enumerate(self.running):
+            # A token is kept for each later one, so that a long prompt stalls no stream.
+            budget -= self._plan(step, sequence, budget - (len(self.running) - 1 - index))
+        while self.waiting and budget and not preempted and len(self.running) < self._max_seqs:
+            sequence = self.waiting[0]
+            if not self.pool.admit(sequence.table, sequence.tokens):
+                break
+            if sequence.cached_tokens is None:
+                sequence.cached_tokens = sequence.table.computed
+            bisect.insort(self.running, self.waiting.pop(0), key=_rank)
+            budget -= self._plan(step, sequence, budget)
+        return step
+
+    def advance(self, sequence: Item, computed: int) -> None:
+        """Records what a step computed and kept. Blocks that held a rejected draft go back."""
+        sequence.table.computed = computed
+        self.pool.publish(sequence.table, sequence.tokens, computed)
+        self.pool.shrink(sequence.table, len(sequence.tokens))
+
+    def _make_room(self) -> bool:
+        """Gives each running sequence blocks for its tokens, preempting from the back."""
+        before, index = self.preemptions, 0
+        while index < len(self.running):
+            sequence = self.running[index]
+            if self.pool.grow(sequence.table, len(sequence.tokens)):
+                index += 1
+                continue
+            victim = self.running[-1]
+            self.remove(victim)
+            self.add(victim)
+            self.preemptions += 1
+        return self.preemptions > before
+
+    def _plan(self, step: list[tuple[Item, int]], sequence: Item, budget: int) -> int:
+        count = min(sequence.pending, budget)
+        step.append((sequence, count))
+        # Published before they are computed, so that requests which arrive together compute a
+        # common prefix once: each layer writes all of a step's keys before it reads any.
+        self.pool.publish(sequence.table, sequence.tokens, sequence.table.computed + count)
+        return count

@@ -1,0 +1,97 @@
+"""A request in flight. Its output grows only here, one token at a time, under the stop rules."""
+
+import time
+
+from typedraft.decoding.errors import TypedraftError
+from typedraft.decoding.sampler import Sampler, TokenLogprob
+from typedraft.decoding.text import OutputText
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.engine.block_pool import BlockTable
+from typedraft.engine.request import FinishReason, Output, Request, Update, Usage
+from typedraft.engine.scheduler import Scheduled
+from typedraft.grammars.cursor import Cursor
+
+
+class Sequence(Scheduled):
+    def __init__(
+        self, request: Request, rank: tuple[int, int], vocabulary: Vocabulary, max_length: int
+    ) -> None:
+        params = request.params
+        super().__init__(list(request.prompt), rank, BlockTable(params.cache_salt))
+        self.request = request
+        self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
+        self.cursor = Cursor(vocabulary, request.matcher, params)
+        self.sampler = Sampler(params, request.noise_key, len(self.tokens), request.top_logprobs)
+        self.usage = Usage(prompt_tokens=len(self.tokens))
+        self.finished = False
+        self._output = Output(usage=self.usage)
+        self._pieces = vocabulary.pieces
+        opens_with_space = vocabulary.leading_space and request.starts_text and not request.matcher
+        self._text = OutputText(params.stop or (), drop_leading_space=opens_with_space)
+        self._deltas: list[str] = []
+        self._sent = 0
+        self._arrival = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._arrival
+
+    def commit(self, sample: TokenLogprob | None = None) -> None:
+        """Appends a sampled token and the tokens that it forces. With none, those that open it."""
+        if sample and self.cursor.is_end(sample.token_id):
+            self._append(sample, as_text=False)
+            self.finish("stop", whole=True)
+            return
+        forced = self.cursor.advance(sample and sample.token_id)
+        run = [TokenLogprob(token, 0.0, ((token, 0.0),)[: self._top]) for token in forced]
+        run = [sample, *run] if sample else run
+        for entry in run:
+            self.usage.forced_tokens += entry is not sample
+            if self._append(entry):
+                self.finish("stop")
+                return
+            if len(self.tokens) == self.max_length and entry is not run[-1]:
+                self.finish("length")
+                return
+        if self.cursor.is_done():
+            self.finish("stop", whole=True)
+        elif len(self.tokens) == self.max_length:
+            self.finish("length")
+
+    def finish(
+        self, reason: FinishReason, *, whole: bool = False, error: TypedraftError | None = None
+    ) -> None:
+        self.finished = True
+        self._deltas.append(self._text.flush())
+        output = self._output
+        output.text = "".join(self._deltas)
+        output.token_ids = self.tokens[self.usage.prompt_tokens :]
+        output.finish_reason, output.whole, output.error = reason, whole, error
+        self.usage.cached_tokens = min(self.cached_tokens or 0, self.usage.prompt_tokens)
+        self.usage.total_seconds = self.age
+
+    def take_update(self) -> Update | None:
+        if not (self.finished or self.request.stream):
+            return None
+        delta, self._sent = "".join(self._deltas[self._sent :]), len(self._deltas)
+        if self.finished:
+            return Update(self.request.id, delta, self._output)
+        return Update(self.request.id, delta) if delta else None
+
+    @property
+    def _top(self) -> int:
+        return self.request.top_logprobs or 0
+
+    def _append(self, entry: TokenLogprob, *, as_text: bool = True) -> bool:
+        """Says whether a stop string or stop token ends the output here."""
+        params, token = self.request.params, entry.token_id
+        self.tokens.append(token)
+        self.usage.output_tokens += 1
+        if self.request.top_logprobs is not None:
+            self._output.logprobs.append(entry)
+        may_stop = self.usage.output_tokens > params.min_tokens
+        if not as_text or (may_stop and token in (params.stop_token_ids or ())):
+            return True
+        delta, stopped = self._text.add(self._pieces[token], may_stop=may_stop)
+        self._deltas.append(delta)
+        return stopped

@@ -1,0 +1,1 @@
+"""From a schema, regex or grammar to token bitmasks, behind one interface."""

@@ -1,0 +1,1 @@
+"""The grammar engines. Each is imported only when it is first used."""

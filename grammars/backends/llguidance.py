@@ -1,0 +1,154 @@
+"""llguidance: an Earley parser over a lazily built lexer. It compiles in milliseconds."""
+
+import json
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, gbnf_to_lark
+
+from typedraft.decoding.bitmask import Bitmask
+from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars import expr as e
+from typedraft.grammars.expr import Abilities, Expr, Rules
+from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, Syntax
+from typedraft.grammars.pattern import to_regex
+
+# A compile cannot be cancelled, so these limits on its work stand in for the deadline.
+LIMITS = LLParserLimits(
+    max_items_in_row=20_000,
+    initial_lexer_fuel=10_000_000,
+    step_lexer_fuel=2_000_000,
+    step_max_items=500_000,
+    verbose_errors=False,
+)
+
+
+class LLGuidanceMatcher(Matcher):
+    def __init__(self, vocabulary: Vocabulary, inner: LLMatcher) -> None:
+        super().__init__(vocabulary)
+        self._inner = inner
+
+    def mask(self) -> Bitmask:
+        words = np.frombuffer(self._inner.compute_bitmask(), np.uint32)
+        if self._inner.is_error():
+            raise SchemaError(f"The grammar cannot be followed further: {self._problem()}")
+        return words[: len(self.vocabulary.text_mask)]
+
+    def consume(self, token: int) -> bool:
+        return self._inner.consume_token(token)
+
+    def is_accepting(self) -> bool:
+        return not self._inner.is_error() and self._inner.is_accepting()
+
+    def forced_bytes(self) -> bytes:
+        return self._inner.compute_ff_bytes()
+
+    def forced_tokens(self) -> list[int]:
+        # Its masks allow only the tokens that it would force, so it has to be the one to choose.
+        return self._inner.compute_ff_tokens()
+
+    def fork(self) -> Self:
+        return type(self)(self.vocabulary, self._inner.deep_copy())
+
+    def _problem(self) -> str:
+        return self._inner.get_error().partition("\n")[0][:300]
+
+
+@dataclass
+class _Tokenizer:
+    """In the form that `TokenizerWrapper` reads."""
+
+    vocabulary: Vocabulary
+    tokens: list[bytes]
+    special_token_ids: list[int]
+    eos_token_id: int
+    bos_token_id: None = None
+
+    def __call__(self, data: bytes) -> list[int]:
+        return self.vocabulary.encode(data)
+
+
+class LLGuidance(Backend):
+    name = "llguidance"
+    abilities = Abilities(
+        intersection=True, multiples=True, recursion=True, max_repeat=2048, max_distinct=64
+    )
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        source = _Tokenizer(
+            vocabulary,
+            [piece or b"<%d>" % token for token, piece in enumerate(vocabulary.pieces)],
+            [token for token, piece in enumerate(vocabulary.pieces) if not piece],
+            min(vocabulary.end_ids),
+        )
+        self._tokenizer = LLTokenizer(TokenizerWrapper(source), slices=LLTokenizer.json_slices())
+
+    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
+        return self.compile_source(_LarkPrinter().grammar(rules), "lark", deadline)
+
+    def compile_source(self, source: str, syntax: Syntax, deadline: float) -> MatcherFactory:
+        if syntax == "ebnf":
+            try:
+                source = gbnf_to_lark.gbnf_to_lark(source)
+            except Exception as error:
+                raise SchemaError(f"The grammar is invalid: {error}") from error
+        grammar = LLMatcher.grammar_from_lark(source)
+        inner = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LIMITS)
+        if inner.is_error():
+            raise SchemaError(f"llguidance cannot compile the grammar: {inner.get_error()[:400]}")
+        return LLGuidanceMatcher(self.vocabulary, inner).fork
+
+
+class _LarkPrinter:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.names: dict[str, str] = {}
+
+    def grammar(self, rules: Rules) -> str:
+        for name, body in rules.items():
+            self.lines.append(f"{name}: {self.expr(body)}")
+        return "\n".join(self.lines)
+
+    def named(self, prefix: str, body: str) -> str:
+        if body not in self.names:
+            self.names[body] = f"{prefix}{len(self.names)}"
+            self.lines.append(f"{self.names[body]}: {body}")
+        return self.names[body]
+
+    def expr(self, expr: Expr) -> str:
+        match expr:
+            case e.Ref(rule):
+                return rule
+            case e.Seq(items):
+                return " ".join([self.expr(item) for item in items]) or '""'
+            case e.Alt(items) if items:
+                return f"({' | '.join([self.expr(item) for item in items])})"
+            case e.Repeat(item, low, high):
+                return f"({self.expr(item)}){{{low},{'' if high is None else high}}}"
+            case e.Lexeme(e.Both(items, but_not)):
+                terms = [f"/{to_regex(item)}/" for item in items]
+                terms += [f"~/{to_regex(item)}/" for item in but_not]
+                return self.named("T", " & ".join(terms))
+            case e.NativeNumber(schema):
+                return self.named("number", f"%json {schema}")
+            case e.Distinct():
+                return self.distinct(expr)
+            case e.Lexeme(e.Lit(text)) | e.Lit(text):
+                return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+        return self.named("T", f"/{to_regex(expr) or '(?:)'}/")
+
+    def distinct(self, distinct: e.Distinct) -> str:
+        """A parametric rule, whose parameter has a bit for each item used so far."""
+        items = [self.expr(item) for item in distinct.items]
+        separator = self.expr(distinct.separator)
+        pick, more = f"pick{len(self.lines)}", f"more{len(self.lines)}"
+        picks = (f"{x} {more}::set_bit({i}) %if bit_clear({i})" for i, x in enumerate(items))
+        self.lines += [
+            f"{pick}::_ : " + "\n | ".join(picks),
+            f'{more}::_ : "" %if bit_count_ge(_, {distinct.low})\n'
+            f" | {separator} {pick}::_ %if bit_count_lt(_, {distinct.high})",
+        ]
+        return f"{pick}::0x0"

@@ -1,0 +1,109 @@
+"""xgrammar: a pushdown automaton with a cache of masks for each state."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import xgrammar
+
+from typedraft.decoding.bitmask import Bitmask
+from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars import expr as e
+from typedraft.grammars.expr import Abilities, Expr, Rules
+from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, Syntax
+
+
+class XGrammarMatcher(Matcher):
+    def __init__(self, vocabulary: Vocabulary, inner: Any) -> None:
+        super().__init__(vocabulary)
+        self._inner = inner
+
+    def mask(self) -> Bitmask:
+        words = np.empty((1, len(self.vocabulary.text_mask)), np.int32)
+        self._inner.fill_next_token_bitmask(words)
+        return words.reshape(-1).view(np.uint32)
+
+    def consume(self, token: int) -> bool:
+        return bool(self._inner.accept_token(token))
+
+    def is_accepting(self) -> bool:
+        return bool(self._inner.is_completed())
+
+    def forced_bytes(self) -> bytes:
+        return str(self._inner.find_jump_forward_string()).encode()
+
+    def fork(self) -> Self:
+        return type(self)(self.vocabulary, self._inner.fork())
+
+
+class XGrammar(Backend):
+    name = "xgrammar"
+    abilities = Abilities(
+        intersection=False, multiples=False, recursion=True, max_repeat=128, max_distinct=8
+    )
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        # Special tokens are blank in `pieces`, or xgrammar would take them for text.
+        tokens = xgrammar.TokenizerInfo(vocabulary.pieces, stop_token_ids=[*vocabulary.end_ids])
+        # Masks are built on first use. Building them all up front is what makes a compile slow.
+        self._compiler = xgrammar.GrammarCompiler(
+            tokens, max_threads=1, cache_limit_bytes=64 << 20, enable_dynamic_compilation=True
+        )
+
+    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
+        source = _EbnfPrinter(rules).grammar()
+        return self._factory(lambda: self._compiler.compile_grammar(source, root_rule_name=e.START))
+
+    def compile_source(self, source: str, syntax: Syntax, deadline: float) -> MatcherFactory:
+        build = self._compiler.compile_lark if syntax == "lark" else self._compiler.compile_grammar
+        return self._factory(lambda: build(source))
+
+    def _factory(self, build: Callable[[], Any]) -> MatcherFactory:
+        try:
+            compiled = build()
+        except Exception as error:
+            problem = re.sub(r"^\[.*?\] \S+:\d+: ", "", str(error)).strip()[:400]
+            raise SchemaError(f"xgrammar cannot compile the grammar: {problem}") from None
+        return lambda: XGrammarMatcher(self.vocabulary, xgrammar.GrammarMatcher(compiled))
+
+
+def _escape(code: int) -> str:
+    return chr(code) if code < 128 and chr(code).isalnum() else f"\\U{code:08x}"
+
+
+class _EbnfPrinter:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = dict(rules)
+        self.lexemes: dict[str, str] = {}
+
+    def grammar(self) -> str:
+        lines: dict[str, str] = {}
+        while todo := [name for name in self.rules if name not in lines]:
+            lines |= {name: self.expr(self.rules[name]) for name in todo}
+        lines |= {name: body for body, name in self.lexemes.items()}
+        return "\n".join(f"{name} ::= {body}" for name, body in lines.items())
+
+    def expr(self, expr: Expr) -> str:
+        match expr:
+            case e.Ref(rule):
+                return rule
+            case e.Lit(text) | e.Lexeme(e.Lit(text)):
+                return f'"{"".join(map(_escape, map(ord, text)))}"'
+            case e.Chars(ranges):
+                return f"[{''.join(f'{_escape(low)}-{_escape(high)}' for low, high in ranges)}]"
+            case e.Seq(items):
+                return " ".join([self.expr(item) for item in items]) or '""'
+            case e.Alt(items):
+                return f"({' | '.join([self.expr(item) for item in items]) or '[]'})"
+            case e.Repeat(item, low, high):
+                short = {(0, None): "*", (1, None): "+", (0, 1): "?"}.get((low, high))
+                return f"({self.expr(item)})" + (short or f"{{{low},{high or ''}}}")
+            case e.Lexeme(item):
+                body = self.expr(item)
+                return self.lexemes.setdefault(body, f"lexeme{len(self.lexemes)}")
+            case e.Distinct():
+                return e.expand_distinct(expr, self.rules).rule
+        raise AssertionError(expr)

@@ -1,0 +1,182 @@
+"""Routes a constraint to a backend and compiles it, once."""
+
+import importlib
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from typedraft.decoding.errors import OutputValidationError, SchemaError
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars import expr as e
+from typedraft.grammars.expr import Expr, Rules
+from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory
+from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
+from typedraft.grammars.schema.document import MAX_BYTES, Document
+from typedraft.grammars.schema.prepare import prepare
+from typedraft.grammars.schema.render import Layout, dumps, render
+from typedraft.grammars.schema.shapes import Constant, Node
+from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
+from typedraft.grammars.tags import read_tags, tags_grammar
+
+BACKENDS = {"llguidance": "LLGuidance", "xgrammar": "XGrammar", "outlines": "Outlines"}
+CACHE_SIZE = 128
+COMPILE_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class Compiled:
+    backend: str
+    new_matcher: MatcherFactory
+    parse: Callable[[str], Any]
+    """Checks whole output against the original constraint, and returns its value."""
+    checked_after: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    """Every possible output, if the constraint is a choice."""
+
+    def matcher_after(self, data: bytes) -> Matcher | None:
+        """None if no output starts with these bytes."""
+        matcher = self.new_matcher()
+        tokens = matcher.vocabulary.encode(data)
+        spelled = matcher.vocabulary.decode(tokens) == data
+        return matcher if spelled and all(map(matcher.consume, tokens)) else None
+
+    def accepts(self, text: str) -> bool:
+        matcher = self.matcher_after(text.encode(errors="surrogatepass"))
+        return matcher is not None and matcher.is_accepting()
+
+
+class Compiler:
+    """Safe to call from many threads. A slow compile holds up no other."""
+
+    def __init__(self, vocabulary: Vocabulary, backend: str = "auto") -> None:
+        self._vocabulary = vocabulary
+        self._choice = backend
+        self._backends: dict[str, Backend] = {}
+        self._cache: OrderedDict[tuple[Spec, Layout], Compiled] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def compile(self, spec: Spec, layout: Layout = "line") -> Compiled:
+        key = (spec, layout)
+        with self._lock:
+            if key in self._cache:
+                self._cache.move_to_end(key)
+                return self._cache[key]
+        try:
+            compiled = self._compile(spec, layout)
+        except RecursionError:
+            raise SchemaError("The constraint is nested too deeply, or refers to itself.") from None
+        except TimeoutError:
+            raise SchemaError("A pattern backtracks on the schema's own keys or values.") from None
+        except UnicodeEncodeError:
+            raise SchemaError("The constraint holds a lone surrogate, which is not text.") from None
+        with self._lock:
+            self._cache[key] = compiled
+            if len(self._cache) > CACHE_SIZE:
+                self._cache.popitem(last=False)
+        return compiled
+
+    def _backend(self, preferred: str) -> Backend:
+        name = preferred if self._choice == "auto" else self._choice
+        with self._lock:
+            if name not in self._backends:
+                module = importlib.import_module(f"{__package__}.backends.{name}")
+                self._backends[name] = getattr(module, BACKENDS[name])(self._vocabulary)
+            return self._backends[name]
+
+    def _compile(self, spec: Spec, layout: Layout) -> Compiled:
+        backend = self._backend(_preferred_backend(spec))
+        deadline = time.monotonic() + COMPILE_SECONDS
+        rules: Rules = {}
+        checked_after: list[str] = []
+        options: tuple[str, ...] = ()
+
+        def json_value(document: Document, label: str = "") -> tuple[Node, Expr]:
+            prepared = prepare(document, backend.abilities, deadline)
+            checked_after.extend(label + place for place in prepared.checked_after)
+            return prepared.root, render(prepared.root, layout, rules)
+
+        parse: Callable[[str], Any] = str
+        match spec:
+            case Grammar(source):
+                _check_size(source)
+                factory = backend.compile_source(source, spec.syntax, deadline)
+                return Compiled(backend.name, factory, parse)
+            case JsonSchema(text):
+                document = Document(text)
+                root, start = json_value(document)
+                parse, options = document.parse, _listed_outputs(root)
+            case Regex(source):
+                pattern = _pattern(source)
+                language, is_exact = pattern.language(backend.abilities.max_repeat, whole=True)
+                checked_after += [] if is_exact else ["pattern"]
+                start, parse = e.lexeme(language), lambda text: _matching(pattern, text)
+            case Choice(options):
+                _check_size("".join(options))
+                start = e.lexeme(e.alt(*map(e.Lit, options)))
+            case StructuralTags(tags):
+                documents = {tag.begin: Document(tag.schema.text) for tag in tags}
+                values = {begin: json_value(doc, begin)[1] for begin, doc in documents.items()}
+                start = tags_grammar(spec, values, backend.abilities, rules)
+                parse = lambda text: read_tags(text, spec, documents)  # noqa: E731
+        if start == e.NOTHING:
+            raise SchemaError("No text satisfies the constraint.")
+        factory = backend.compile({e.START: start, **rules}, deadline)
+        return Compiled(backend.name, factory, parse, tuple(checked_after), options)
+
+
+def _preferred_backend(spec: Spec) -> str:
+    """Decided by the constraint alone, so that an answer never depends on the clock."""
+    match spec:
+        case Regex(source) if _is_small(_pattern(source).tree):
+            return "outlines"
+        case Grammar() if spec.syntax == "ebnf":
+            return "xgrammar"
+        case StructuralTags():
+            return "xgrammar"
+    return "llguidance"
+
+
+def _is_small(tree: Expr) -> bool:
+    """Whether the automaton is sure to have few states, with few tokens leaving each."""
+    nodes = list(e.walk(tree))
+    classes = [node.ranges for node in nodes if isinstance(node, e.Chars)]
+    narrow = all(high < 128 for ranges in classes for _, high in ranges)
+    shortest, longest = e.length_range(tree)
+    # After a loop of unknown length, each further position can double the states.
+    loops = any(isinstance(node, e.Repeat) and node.low != node.high for node in nodes)
+    bounded = longest <= 12 if loops else longest <= 64 and shortest == longest
+    return narrow and bounded and len(nodes) <= 64
+
+
+def _listed_outputs(root: Node) -> tuple[str, ...]:
+    values = [shape.value for shape in root.shapes if isinstance(shape, Constant)]
+    if len(values) < len(root.shapes) or any(isinstance(v, list | dict) for v in values):
+        return ()
+    return tuple(dict.fromkeys(map(dumps, values)))
+
+
+def _check_size(source: str) -> None:
+    if len(source) > MAX_BYTES:
+        raise SchemaError(
+            f"The constraint has {len(source):,} characters; the limit is {MAX_BYTES:,}."
+        )
+
+
+def _pattern(source: str) -> Pattern:
+    _check_size(source)
+    try:
+        return parse_pattern(source)
+    except PatternError as error:
+        raise SchemaError(f"{source!r} is no valid pattern: {error}.") from None
+
+
+def _matching(pattern: Pattern, text: str) -> str:
+    try:
+        if pattern.matches(text, whole=True):
+            return text
+    except TimeoutError:
+        raise OutputValidationError(f"{pattern.source!r} backtracks on the output.") from None
+    raise OutputValidationError(f"The output does not match {pattern.source!r}.")

@@ -1,0 +1,102 @@
+"""Where a request stands in its constraint: which tokens may come next, and which are forced."""
+
+import copy
+import functools
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from typedraft.decoding import bitmask
+from typedraft.decoding.bitmask import Bitmask
+from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.params import SamplingParams
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars.matcher import Matcher
+
+
+@dataclass(frozen=True)
+class _Ends:
+    ids: frozenset[int]
+    mask: Bitmask
+    everything_else: Bitmask
+
+
+@functools.lru_cache(maxsize=32)
+def _ends(vocabulary: Vocabulary, ids: frozenset[int]) -> _Ends:
+    mask = bitmask.from_ids(ids, vocabulary.size)
+    return _Ends(ids, mask, vocabulary.real_mask & ~mask)
+
+
+class Cursor:
+    """Drafting and commit both move through `advance`, so they agree on what is forced.
+
+    With no matcher the text is free, and only padding ids and early end tokens are masked.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, matcher: Matcher | None, params: SamplingParams):
+        self.vocabulary = vocabulary
+        self.matcher = matcher
+        self._length = 0
+        self._min_length: float = params.min_tokens
+        self._mask: Bitmask | None = None
+        stops = frozenset(params.stop_token_ids or ())
+        if matcher is None:
+            ends = stops if params.ignore_eos else stops | vocabulary.end_ids
+        else:
+            ends = vocabulary.end_ids | (stops & vocabulary.special_ids)
+            self._min_length = math.inf if params.ignore_eos else params.min_tokens
+        self._ends = _ends(vocabulary, ends)
+
+    def is_end(self, token: int) -> bool:
+        """Whether the token ends the output whole. The mask admits one only where that is so."""
+        return token in self._ends.ids
+
+    def mask(self) -> Bitmask:
+        if self._mask is None:
+            self._mask = self._compute_mask()
+        return self._mask
+
+    def is_done(self) -> bool:
+        """Whether the grammar has ended, so that the model need not be asked for an end token."""
+        if self.matcher is None or not self.matcher.is_accepting():
+            return False
+        return not (self.mask() & self.vocabulary.text_mask).any()
+
+    def advance(self, token: int | None = None) -> list[int]:
+        """Consumes `token`, then the tokens that it forces, and returns those."""
+        if token is not None:
+            self._consume(token)
+        forced: list[int] = []
+        while self.matcher is not None and (run := self.matcher.forced_tokens()):
+            if not all(self.vocabulary.pieces[token] for token in run):
+                break
+            for token in run:
+                self._consume(token)
+            forced += run
+        return forced
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin.matcher = self.matcher and self.matcher.fork()
+        return twin
+
+    def _consume(self, token: int) -> None:
+        self._length += 1
+        self._mask = None
+        if self.matcher is not None and not self.matcher.consume(token):
+            raise SchemaError(f"The grammar is too complex to follow past token {self._length}.")
+
+    def _compute_mask(self) -> Bitmask:
+        may_end = self._length >= self._min_length
+        if self.matcher is None:
+            return self.vocabulary.real_mask if may_end else self._ends.everything_else
+        mask = self.matcher.mask() & self.vocabulary.text_mask
+        stuck = not mask.any()
+        if self.matcher.is_accepting():
+            return mask | self._ends.mask if may_end or stuck else mask
+        if stuck:
+            raise SchemaError(
+                "No token can continue the output: the constraint contradicts itself here, "
+                "or needs a character that the tokenizer lacks."
+            )
+        return mask

@@ -1,0 +1,78 @@
+"""The interface to a grammar backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, Literal, Self, TypeAlias
+
+from typedraft.decoding import bitmask
+from typedraft.decoding.bitmask import Bitmask
+from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars.expr import Abilities, Rules
+
+Syntax: TypeAlias = Literal["ebnf", "lark"]
+
+HOLD_BACK = 4
+"""How many of the last forced tokens might merge with what follows them."""
+
+
+class Matcher(ABC):
+    """A position in a grammar. It deals in text tokens only: end tokens are the cursor's business."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+
+    @abstractmethod
+    def mask(self) -> Bitmask:
+        """The tokens that may come next. Bits of special and padding tokens mean nothing."""
+
+    @abstractmethod
+    def consume(self, token: int) -> bool:
+        """False if the token is illegal, after which the matcher is of no further use."""
+
+    @abstractmethod
+    def is_accepting(self) -> bool: ...
+
+    @abstractmethod
+    def forced_bytes(self) -> bytes:
+        """Bytes that every continuation starts with."""
+
+    @abstractmethod
+    def fork(self) -> Self:
+        """An independent copy. Look-ahead always walks one, so nothing is ever rolled back."""
+
+    def forced_tokens(self) -> list[int]:
+        """The forced bytes as the tokenizer would split them, up to where a longer token could
+        reach past their end."""
+        tokens = self.vocabulary.encode(self.forced_bytes())
+        if not tokens:
+            return tokens
+        ahead = self.fork()
+        for index, token in enumerate(tokens):
+            if index >= len(tokens) - HOLD_BACK:
+                longer = self.vocabulary.extensions(self.vocabulary.decode(tokens[index:]))
+                if longer and bitmask.to_flags(ahead.mask())[longer].any():
+                    return tokens[:index]
+            ahead.consume(token)
+        return tokens
+
+
+MatcherFactory: TypeAlias = Callable[[], Matcher]
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    abilities: ClassVar[Abilities]
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+
+    @abstractmethod
+    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
+        """Raises `SchemaError`, by the `time.monotonic()` of `deadline` at the latest."""
+
+    def compile_source(self, source: str, syntax: Syntax, deadline: float) -> MatcherFactory:
+        raise SchemaError(
+            f"The {self.name} backend cannot follow a context-free grammar. "
+            'Use grammar_backend="auto".'
+        )

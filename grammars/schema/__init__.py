@@ -1,0 +1,1 @@
+"""JSON Schema: reading and validating it, and turning it into a grammar."""

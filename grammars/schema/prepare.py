@@ -1,0 +1,259 @@
+"""Reduces a schema to shapes: exactly where the backend allows, and otherwise only ever wider.
+
+Each keyword that the shapes do not enforce is recorded, so that nothing is dropped in silence.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+from typedraft.decoding.errors import SchemaError
+from typedraft.grammars.expr import Abilities
+from typedraft.grammars.pattern import parse_pattern
+from typedraft.grammars.schema import shapes
+from typedraft.grammars.schema.branches import MAX_COMBINATIONS, TYPES, Fork, Item, Unfolder
+from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.scalars import Scalars, having
+from typedraft.grammars.schema.shapes import Array, Constant, Node, Object, Shape, Text
+
+MAX_STEPS = 200_000
+FREE_FORM_DEPTH = 1
+"""Levels of containers in a value with no schema, for a backend that cannot recurse."""
+NEVER_MASKED = {
+    "array": ("contains", "unevaluatedItems"),
+    "object": ("unevaluatedProperties",),
+    "any": ("$dynamicRef", "$recursiveRef"),
+}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    root: Node
+    checked_after: list[str]
+
+
+def prepare(document: Document, abilities: Abilities, deadline: float) -> Prepared:
+    return _Preparer(document, abilities, deadline).run()
+
+
+class _Preparer:
+    def __init__(self, document: Document, abilities: Abilities, deadline: float) -> None:
+        self.document, self.abilities, self.deadline = document, abilities, deadline
+        self.relaxed: set[str] = set()
+        self.unfolder = Unfolder(document, self.relaxed.add)
+        self.scalars = Scalars(abilities, self.relaxed.add)
+        self.nodes: dict[object, Node] = {}
+        self.todo: deque[tuple[Node, list[Item]]] = deque()
+        self.later: list[Callable[[], None]] = []  # decisions that need every node's shapes
+        self.steps = 0
+
+    def run(self) -> Prepared:
+        root = self.node([self.document.root])
+        while self.todo:
+            node, items = self.todo.popleft()
+            node.shapes = self.alternatives(items, frozenset(), 1)
+        causes = shapes.prune(self.nodes.values())
+        if not root.shapes:
+            culprit, seen = root, set()
+            while culprit not in seen:
+                seen.add(culprit)
+                culprit = causes.get(culprit, culprit)
+            raise SchemaError(f"No value satisfies {culprit.place}, so none satisfies the schema.")
+        for decide in self.later:
+            decide()
+        return Prepared(root, sorted(self.relaxed))
+
+    def node(self, parts: list[Part]) -> Node:
+        """The node for values that satisfy all of `parts`. Its shapes are filled in later."""
+        items = [i for i in self.unfolder.flatten(parts) if getattr(i, "schema", None) is not True]
+        if not items:
+            return self.free_form(FREE_FORM_DEPTH)
+        if any(isinstance(item, Part) and item.schema is False for item in items):
+            return Node(parts[0].place)
+        if (key := tuple(items)) not in self.nodes:
+            self.nodes[key] = Node(parts[0].place)
+            self.todo.append((self.nodes[key], items))
+        return self.nodes[key]
+
+    def free_form(self, depth: int) -> Node:
+        if depth not in self.nodes:
+            node = self.nodes[depth] = Node("#")
+            node.shapes = [Text(), shapes.Number(False), *map(Constant, (True, False, None))]
+            if depth:
+                inner = node if self.abilities.recursion else self.free_form(depth - 1)
+                node.shapes += [Object({}, set(), [(Text(), inner)]), Array([], inner)]
+        return self.nodes[depth]
+
+    def alternatives(self, items: list[Item], taken: frozenset[Fork], width: int) -> list[Shape]:
+        self.steps += 1
+        if self.steps > MAX_STEPS or time.monotonic() > self.deadline:
+            raise SchemaError("The schema is too complex to compile. Simplify its combinators.")
+        fork = next((i for i in items if isinstance(i, Fork) and i not in taken), None)
+        if fork is None:
+            return [*self.shapes([item for item in items if isinstance(item, Part)])]
+        taken |= {fork}
+        if width > 1 and width * len(fork.branches) > max(width, MAX_COMBINATIONS):
+            self.relaxed.add(fork.place)
+            return self.alternatives(items, taken, width)
+        groups = [
+            self.alternatives(
+                self.unfolder.branch(items, fork, b), taken, width * len(fork.branches)
+            )
+            for b in fork.branches
+        ]
+        if fork.exclusive:
+            self.later.append(lambda: self.check_exclusive(fork, groups))
+        return [shape for group in groups for shape in group]
+
+    def check_exclusive(self, fork: Fork, groups: list[list[Shape]]) -> None:
+        if not all(shapes.disjoint(a, b) for a, b in combinations(groups, 2)):
+            self.relaxed.add(fork.place)
+
+    def shapes(self, parts: list[Part]) -> Iterator[Shape]:
+        if any(part.schema is False for part in parts):
+            return
+        parts = [part for part in parts if part.schema is not True]
+        self.relax_all(parts, "any")
+        listed = [[v] for _, v in having(parts, "const")] + [v for _, v in having(parts, "enum")]
+        types, integer = set(TYPES), False
+        for _, value in having(parts, "type"):
+            names = {value} if isinstance(value, str) else set(value)
+            integer |= "integer" in names and "number" not in names
+            types &= {"number" if name == "integer" else name for name in names}
+        # Where the values can be listed, the validator picks them, so every keyword is exact.
+        values = listed[0] if listed else [True, False, None]
+        if listed or types & {"boolean", "null"}:
+            kept = [Constant(v) for v in values if all(self.document.admits(p, v) for p in parts)]
+            yield from {constant.identity: constant for constant in kept}.values()
+        if listed:
+            return
+        for part, negated in having(parts, "not"):
+            if "pattern" in negated:  # only strings can fail to match
+                types &= {"string"}
+                continue
+            excluded = negated["enum"] if "enum" in negated else [negated["const"]]
+            if (types - {"string"}) & {shapes.json_type(Constant(v)) for v in excluded}:
+                self.relaxed.add(part.place)
+        built = (
+            self.scalars.text(parts) if "string" in types else None,
+            self.scalars.number(parts, integer) if "number" in types else None,
+            self.array(parts) if "array" in types else None,
+            self.object(parts) if "object" in types else None,
+        )
+        yield from filter(None, built)
+
+    def relax_all(self, parts: list[Part], kind: str) -> None:
+        for keyword in NEVER_MASKED[kind]:
+            self.relaxed.update(part.at(keyword) for part, _ in having(parts, keyword))
+
+    def array(self, parts: list[Part]) -> Array | None:
+        self.relax_all(parts, "array")
+        layouts: list[tuple[list[Part], list[Part]]] = []
+        for part in parts:
+            old_tuple = isinstance(part.schema.get("items"), list)
+            first, rest = ("items", "additionalItems") if old_tuple else ("prefixItems", "items")
+            count = len(part.schema.get(first, ()))
+            prefix = [self.document.child(part, first, index) for index in range(count)]
+            layouts.append((prefix, self.children([part], rest)))
+        low, high = self.scalars.counts(parts, "Items")
+        if high is not None and low > high:
+            return None
+        nodes = [
+            self.node([p for prefix, rest in layouts for p in prefix[index : index + 1] or rest])
+            for index in range(max((len(prefix) for prefix, _ in layouts), default=0) + 1)
+        ]
+        array = Array(nodes[:-1], nodes[-1], low, high)
+        if unique := [part.at("uniqueItems") for part, on in having(parts, "uniqueItems") if on]:
+            self.later.append(lambda: self.make_distinct(array, unique))
+        return array
+
+    def make_distinct(self, array: Array, places: list[str]) -> None:
+        options = array.rest.shapes
+        count = len({shape.identity for shape in options if isinstance(shape, Constant)})
+        listable = count == len(options) and max(array.low, 1) <= count
+        if listable and count <= self.abilities.max_distinct and not array.prefix:
+            array.distinct = True
+        elif array.high is None or array.high > 1:
+            self.relaxed.update(places)
+
+    def object(self, parts: list[Part]) -> Object | None:
+        self.relax_all(parts, "object")
+        # A key that only a condition mentions takes its place after those that are declared.
+        ordered = sorted(parts, key=lambda part: part.derived)
+        required = [key for _, keys in having(ordered, "required") for key in keys]
+        keys = [key for _, declared in having(ordered, "properties") for key in declared]
+        names = self.children(parts, "propertyNames")
+        members = {
+            key: self.member(parts, key)
+            if all(self.document.admits(name, key) for name in names)
+            else Node(names[0].place)
+            for key in dict.fromkeys(keys + required)
+        }
+        shape = Object(members, set(required), [*self.others(parts, list(members))])
+
+        low, high = self.scalars.counts(parts, "Properties")
+        fixed = len(shape.required)
+        if high is not None and max(low, fixed) > high:
+            return None
+        all_required = fixed == len(members)
+        shape.nonempty = low > 0
+        shape.low = max(0, low - len(members))
+        shape.high = None if high is None else high - fixed
+        # The count is not kept across optional members, and other keys might repeat.
+        if low > max(fixed, 1) and not (all_required and low == fixed + 1):
+            self.relaxed.update(p.at("minProperties") for p, _ in having(parts, "minProperties"))
+        if high is not None and not all_required and (shape.others or len(members) > high):
+            self.relaxed.update(p.at("maxProperties") for p, _ in having(parts, "maxProperties"))
+        return shape
+
+    def member(self, parts: list[Part], key: str) -> Node:
+        found: list[Part] = []
+        for part in parts:
+            patterns = part.schema.get("patternProperties", ())
+            paths = [("properties", key)] if key in part.schema.get("properties", ()) else []
+            paths += [("patternProperties", p) for p in patterns if parse_pattern(p).matches(key)]
+            own = [self.document.child(part, *path) for path in paths]
+            found += own or self.children([part], "additionalProperties")
+        return self.node(found)
+
+    def others(self, parts: list[Part], declared: list[str]) -> Iterator[tuple[Text, Node]]:
+        """Undeclared keys: those of each pattern, then the rest."""
+        patterns = [(part, p) for part, found in having(parts, "patternProperties") for p in found]
+        unpatterned = [part for part in parts if not part.schema.get("patternProperties")]
+        if len(patterns) > 1:  # a key may match several, and is held to one
+            for part, _ in patterns:
+                self.relaxed.add(part.at("patternProperties"))
+                if any(other is not part for other, _ in patterns):
+                    self.relaxed.update(
+                        c.place for c in self.children([part], "additionalProperties")
+                    )
+        names = self.key_rules(parts)
+        owner = next((part for part, _ in having(parts, "properties")), None)
+        declared_at = owner.at("properties") if owner else "#"
+        for part, pattern in [*patterns, (None, "")]:
+            if part is None:
+                values = self.children(parts, "additionalProperties")
+                like, unlike = [], patterns
+            else:
+                values = [self.document.child(part, "patternProperties", pattern)]
+                values += self.children(unpatterned, "additionalProperties")
+                like, unlike = [(part, pattern)], []
+            if any(value.schema is False for value in values):
+                continue
+            if key := self.scalars.key(names, like, unlike, declared, declared_at):
+                yield key, self.node(values)
+
+    def key_rules(self, parts: list[Part]) -> list[Part]:
+        rules = []
+        for name in self.children(parts, "propertyNames"):
+            for item in self.unfolder.flatten([name]):
+                if isinstance(item, Fork):
+                    self.relaxed.add(item.place)
+                else:
+                    rules.append(item)
+        return rules
+
+    def children(self, parts: list[Part], keyword: str) -> list[Part]:
+        return [self.document.child(part, keyword) for part, _ in having(parts, keyword)]

@@ -1,0 +1,145 @@
+"""A schema reduced to what a grammar can say: each value is one of a few plain shapes."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias
+
+from typedraft.grammars.expr import Expr
+
+
+@dataclass(eq=False)
+class Node:
+    """A union of shapes. Nodes refer to each other, in cycles too."""
+
+    place: str
+    shapes: list["Shape"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Constant:
+    value: Any
+
+    @property
+    def identity(self) -> str:
+        """Equal for values that JSON Schema holds equal, such as 1 and 1.0."""
+        plain = json.loads(json.dumps(self.value), parse_float=_int_if_whole)
+        return json.dumps(plain, sort_keys=True)
+
+
+def _int_if_whole(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+@dataclass(eq=False)
+class Text:
+    """A string whose characters match all of `like` and none of `unlike`."""
+
+    like: tuple[Expr, ...] = ()
+    unlike: tuple[Expr, ...] = ()
+
+
+class Bound(NamedTuple):
+    value: Fraction
+    exclusive: bool
+
+
+@dataclass(eq=False)
+class Number:
+    integer: bool
+    low: Bound | None = None
+    high: Bound | None = None
+    multiple: Fraction | None = None
+    """A whole number for an integer, and otherwise 1/n."""
+
+
+@dataclass(eq=False)
+class Array:
+    prefix: list[Node]
+    rest: Node
+    low: int = 0
+    high: int | None = None
+    distinct: bool = False
+    """Set only where `rest` is a few constants and there is no prefix."""
+
+
+@dataclass(eq=False)
+class Object:
+    """Declared members in order, then from `low` to `high` others."""
+
+    members: dict[str, Node]
+    required: set[str]
+    others: list[tuple[Text, Node]]
+    low: int = 0
+    high: int | None = None
+    nonempty: bool = False
+
+
+Shape: TypeAlias = Constant | Text | Number | Array | Object
+
+
+def json_type(shape: Shape) -> str:
+    if not isinstance(shape, Constant):
+        return {Text: "string", Number: "number", Array: "array", Object: "object"}[type(shape)]
+    names = {str: "string", int: "number", float: "number", list: "array", dict: "object"}
+    return names.get(type(shape.value), "literal")
+
+
+def needed_nodes(shape: Shape) -> list[Node]:
+    """The nodes that every value of this shape has a value of."""
+    if isinstance(shape, Array):
+        return [*shape.prefix, shape.rest][: shape.low]
+    if isinstance(shape, Object):
+        return [node for key, node in shape.members.items() if key in shape.required]
+    return []
+
+
+def prune(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """Drops the shapes that no finite value has. Maps each node left empty to the cause."""
+    alive: set[Node] = set()
+
+    def possible(shape: Shape) -> bool:
+        if isinstance(shape, Object) and (shape.low or shape.nonempty):
+            choices = [node for _, node in shape.others]
+            if alive.isdisjoint(choices if shape.low else [*choices, *shape.members.values()]):
+                return False
+        return alive.issuperset(needed_nodes(shape))
+
+    dead = list(nodes)[::-1]  # children tend to come after their parents
+    everything = list(dead)
+    while True:
+        for node in dead:
+            if any(map(possible, node.shapes)):
+                alive.add(node)
+        if alive.isdisjoint(dead):
+            break
+        dead = [node for node in dead if node not in alive]
+    causes = {
+        node: next((n for s in node.shapes for n in needed_nodes(s) if n not in alive), node)
+        for node in dead
+    }
+    for node in everything:
+        node.shapes = [*filter(possible, node.shapes)]
+    return causes
+
+
+def disjoint(left: list[Shape], right: list[Shape], depth: int = 3) -> bool:
+    """True only if no value can have a shape from both lists."""
+    return all(_disjoint(a, b, depth) for a, b in product(left, right))
+
+
+def _disjoint(a: Shape, b: Shape, depth: int) -> bool:
+    if json_type(a) != json_type(b):
+        return True
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return a.value != b.value
+    if not (depth and isinstance(a, Object) and isinstance(b, Object)):
+        return False
+
+    def values(shape: Object, key: str) -> list[Shape]:
+        nodes = [shape.members[key]] if key in shape.members else [n for _, n in shape.others]
+        return [option for node in nodes for option in node.shapes]
+
+    return any(disjoint(values(a, k), values(b, k), depth - 1) for k in a.required | b.required)

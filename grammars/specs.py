@@ -1,0 +1,116 @@
+"""The kinds of constraint that a caller can name, besides Python types and JSON Schema."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from typedraft.decoding.errors import SchemaError
+
+
+def _check_text(what: str, value: object) -> None:
+    if not isinstance(value, str) or not value:
+        raise SchemaError(f"{what} must be a non-empty string, not {value!r}.")
+
+
+def _strings(what: str, values: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise SchemaError(f"{what} must be a list of strings, not {values!r}.")
+    for value in (listed := tuple(values)):
+        _check_text(f"Each of {what}", value)
+    return tuple(dict.fromkeys(listed))
+
+
+@dataclass(frozen=True)
+class Regex:
+    """The whole output matches `pattern`, in JSON Schema's dialect: `\\d` and `\\w` are ASCII."""
+
+    pattern: str
+
+    def __post_init__(self) -> None:
+        _check_text("A Regex's pattern", self.pattern)
+
+
+@dataclass(frozen=True, init=False)
+class Choice:
+    """The output is one of `options`, as plain text."""
+
+    options: tuple[str, ...]
+
+    def __init__(self, options: Iterable[str]) -> None:
+        object.__setattr__(self, "options", _strings("a Choice's options", options))
+        if not self.options:
+            raise SchemaError("A Choice needs at least one option.")
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """The output follows a grammar in EBNF/GBNF (from `root ::=`) or in Lark (from `start:`)."""
+
+    source: str
+
+    def __post_init__(self) -> None:
+        _check_text("A Grammar's source", self.source)
+
+    @property
+    def syntax(self) -> Literal["ebnf", "lark"]:
+        return "ebnf" if re.search(r"^\s*[\w-]+\s*::=", self.source, re.MULTILINE) else "lark"
+
+
+@dataclass(frozen=True)
+class Tag:
+    """`begin`, then JSON that fits `schema` (a type or a JSON Schema), then `end`."""
+
+    begin: str
+    schema: Any
+    end: str
+
+    def __post_init__(self) -> None:
+        _check_text("A Tag's begin", self.begin)
+        _check_text("A Tag's end", self.end)
+
+
+class Tagged(NamedTuple):
+    """The validated value that the model wrote inside a tag."""
+
+    begin: str
+    value: Any
+
+
+@dataclass(frozen=True, init=False)
+class StructuralTags:
+    """Free text in which a trigger, once written, must go on to be a whole tag.
+
+    Each tag begins with a trigger. By default, the triggers are the tags' whole `begin` texts.
+    """
+
+    tags: tuple[Tag, ...]
+    triggers: tuple[str, ...]
+
+    def __init__(self, tags: Iterable[Tag], triggers: Iterable[str] = ()) -> None:
+        object.__setattr__(self, "tags", tuple(tags))
+        if not self.tags or not all(isinstance(tag, Tag) for tag in self.tags):
+            raise SchemaError(f"StructuralTags needs a list of Tag objects, not {self.tags!r}.")
+        begins = [tag.begin for tag in self.tags]
+        object.__setattr__(self, "triggers", _strings("triggers", triggers) or tuple(begins))
+        for index, begin in enumerate(begins):
+            if not begin.startswith(self.triggers):
+                raise SchemaError(f"The tag {begin!r} begins with none of the triggers.")
+            if any(other.startswith(begin) for other in begins[:index] + begins[index + 1 :]):
+                raise SchemaError(f"The tag {begin!r} is also the start of another tag.")
+        for trigger in self.triggers:
+            if not any(begin.startswith(trigger) for begin in begins):
+                raise SchemaError(f"No tag begins with the trigger {trigger!r}.")
+            if any(trigger in other for other in self.triggers if other != trigger):
+                raise SchemaError(f"The trigger {trigger!r} is part of another trigger.")
+
+
+@dataclass(frozen=True)
+class JsonSchema:
+    """A schema as JSON text, which keeps the order of its properties and can key a cache."""
+
+    text: str
+
+
+Spec = JsonSchema | Regex | Choice | Grammar | StructuralTags
+"""Inside a `StructuralTags` spec, each tag's schema is a `JsonSchema`."""

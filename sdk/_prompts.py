@@ -1,0 +1,122 @@
+"""Builds the messages of a request. What all requests share comes first, where it is cached."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from typedraft._constraint import Constraint
+from typedraft._describe import describe
+from typedraft._options import Message, Settings
+from typedraft.decoding.errors import ConfigError, OutputValidationError
+from typedraft.grammars.schema.render import dumps
+from typedraft.grammars.specs import JsonSchema
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+def as_batch(prompt: object) -> list[Any] | None:
+    """None for a single prompt: a string, or a list of chat messages."""
+    if isinstance(prompt, str):
+        return None
+    if isinstance(prompt, Mapping | bytes | set) or not isinstance(prompt, Iterable):
+        raise _not_a_prompt(prompt)
+    if isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping):
+        return None
+    return list(prompt)
+
+
+class Preamble:
+    """The instructions and examples of a call."""
+
+    def __init__(self, settings: Settings, constraint: Constraint[Any] | None) -> None:
+        self._system = settings.system
+        described = constraint if settings.describe_schema else None
+        self._description = described and describe(described._source.spec)
+        self._examples: list[Message] = []
+        for number, example in enumerate(settings.examples or (), 1):
+            match example:
+                case [str(text), value]:
+                    answer = _example_answer(number, value, constraint)
+                    self._examples += [_turn("user", text), _turn("assistant", answer)]
+                case _:
+                    raise ConfigError(f"Example {number} is not a (text, value) pair: {example!r}.")
+
+    def around(self, prompt: object) -> list[Message]:
+        if isinstance(prompt, str):
+            messages = [_turn("user", prompt)]
+        elif isinstance(prompt, Sequence) and not isinstance(prompt, bytes) and prompt:
+            messages = [*map(_checked, prompt)]
+        else:
+            raise _not_a_prompt(prompt)
+        additions = self._system or self._description or self._examples
+        if not additions:
+            return messages
+        own = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
+        system = "\n\n".join(filter(None, (self._system, own, self._description)))
+        return [*([_turn("system", system)] if system else []), *self._examples, *messages]
+
+
+def correction(answer: str, error: Exception) -> list[Message]:
+    """The turns that ask again after a failed validation."""
+    return [
+        _turn("assistant", answer),
+        _turn("user", f"{str(error)[:600]} Answer again, corrected."),
+    ]
+
+
+def _turn(role: str, content: str) -> Message:
+    return {"role": role, "content": content}
+
+
+def _not_a_prompt(prompt: object) -> ConfigError:
+    return ConfigError(f"A prompt is a string or a list of chat messages, not {prompt!r:.100}.")
+
+
+def _checked(message: object) -> Message:
+    if not isinstance(message, Mapping) or message.get("role") not in ROLES:
+        raise ConfigError(f"A chat message needs a role out of {ROLES}: {message!r:.100}.")
+    content = message.get("content")
+    if content is None and message.get("tool_calls"):
+        content = ""
+    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+        texts = [part.get("text") for part in content]
+        content = "\n".join(texts) if all(isinstance(text, str) for text in texts) else None
+    if not isinstance(content, str):
+        raise ConfigError(f"A chat message's content must be text: {message!r:.100}.")
+    role = "system" if message["role"] == "developer" else message["role"]
+    return {**message, "role": role, "content": content}
+
+
+def _example_answer(number: int, value: Any, constraint: Constraint[Any] | None) -> str:
+    if constraint is None or not isinstance(spec := constraint._source.spec, JsonSchema):
+        if not isinstance(value, str) or (constraint and not constraint.accepts(value)):
+            raise ConfigError(f"Example {number}: {value!r} is not text that the model may write.")
+        return value
+    try:
+        data = to_jsonable_python(value, by_alias=True)
+        schema = json.loads(spec.text)
+        answer = dumps(_in_order(data, schema, schema), constraint._layout)
+        constraint._parse(answer)
+    except (OutputValidationError, PydanticSerializationError) as error:
+        raise ConfigError(f"Example {number} does not fit the schema. {error}") from error
+    return answer
+
+
+def _in_order(data: Any, schema: Any, root: Any) -> Any:
+    """`data` with its keys in the order that the schema declares, as the model has to write them."""
+    parts, declared, items = [schema], dict[str, Any](), None
+    for part in parts:
+        if isinstance(part, dict) and len(parts) < 100:
+            declared = part.get("properties", {}) | declared
+            items = items or part.get("items")
+            parts += [s for k in ("allOf", "anyOf", "oneOf") for s in part.get(k, ())]
+            if len(path := part.get("$ref", "").split("/")) == 3:
+                parts.append(root.get(path[1], {}).get(path[2]))
+    if isinstance(data, list):
+        return [_in_order(item, items, root) for item in data]
+    if isinstance(data, dict):
+        keys = dict.fromkeys([*(key for key in declared if key in data), *data])
+        return {key: _in_order(data[key], declared.get(key), root) for key in keys}
+    return data

@@ -1,0 +1,61 @@
+"""What a request returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, cast
+
+from typedraft.decoding.errors import TypedraftError
+from typedraft.decoding.sampler import TokenLogprob
+from typedraft.engine.request import FinishReason, Usage
+
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True)
+class Result(Generic[T]):
+    """One output: a value or an error, and how it came about."""
+
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list, repr=False)
+    finish_reason: FinishReason = "error"
+    error: TypedraftError | None = None
+    usage: Usage = field(default_factory=Usage)
+    """Summed over all attempts."""
+    attempts: int = 0
+    reasoning: str | None = None
+    logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
+    confidence: dict[str, float] = field(default_factory=dict)
+    """By JSON pointer, the product of the probabilities of each field's tokens."""
+    probabilities: dict[Any, float] | None = None
+    """For a choice, the probability of each option."""
+    _value: T | None = field(default=None, repr=False)
+    _others: "list[Result[T]]" = field(default_factory=list, repr=False)
+
+    @property
+    def value(self) -> T:
+        """Raises `error`, if that is set."""
+        if self.error is not None:
+            raise self.error
+        return cast(T, self._value)
+
+    @property
+    def samples(self) -> "list[Result[T]]":
+        """All `n` samples, starting with this one."""
+        return [self, *self._others]
+
+    def uncertain(self, threshold: float = 0.9) -> dict[str, float]:
+        """The fields whose confidence is below `threshold`, the least certain first."""
+        ranked = sorted(self.confidence.items(), key=lambda item: item[1])
+        return {pointer: confidence for pointer, confidence in ranked if confidence < threshold}
+
+
+@dataclass(frozen=True)
+class Partial(Generic[T]):
+    """One piece of a stream."""
+
+    delta: str
+    text: str
+    """All text so far."""
+    data: Any = None
+    """The value so far, not validated."""
+    result: Result[T] | None = None
+    """On the last piece."""

@@ -1,0 +1,53 @@
+"""Builds the CPU kernels: one source, compiled once for each instruction set."""
+
+import platform
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCES = Path("engine/kernels/csrc")
+# Contraction is off because the compiler could fuse a multiply-add in one tile shape and not in
+# another, and a row's bits would then depend on its batch.
+FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
+if platform.machine().lower() in ("x86_64", "amd64"):
+    INSTRUCTION_SETS |= {
+        "avx2": AVX2,
+        "avx_vnni": [*AVX2, "-mavxvnni"],
+        "avx512": AVX512,
+        "avx512_vnni": [*AVX512, "-mavx512vnni"],
+    }
+
+
+class BuildKernels(build_ext):
+    """Gives each library its own object folder, since all come from the same source file."""
+
+    def build_extension(self, ext: Extension) -> None:
+        shared = self.build_temp
+        self.build_temp = str(Path(shared, ext.name))
+        try:
+            super().build_extension(ext)
+        finally:
+            self.build_temp = shared
+
+
+setup(
+    cmdclass={"build_ext": BuildKernels},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    ext_modules=[
+        Extension(
+            f"typedraft.engine.kernels._{name}",
+            sources=[str(SOURCES / "program.cpp")],
+            depends=sorted(map(str, SOURCES.glob("*.h"))),
+            extra_compile_args=[*FLAGS, *flags, "-pthread"],
+            extra_link_args=["-pthread"],
+            language="c++",
+            py_limited_api=True,
+            optional=True,  # without a compiler the package runs on plain torch
+        )
+        for name, flags in INSTRUCTION_SETS.items()
+    ],
+)

@@ -36,7 +36,7 @@ class Verdict:
     samples: list[TokenLogprob] = field(default_factory=list)
     """One for each row, up to and including the first that differs from the draft."""
     hints: list[int] = field(default_factory=list)
-    """The likeliest token of each later row. They follow a wrong token, so they only guide drafts."""
+    """The likeliest token of each later row. These follow a wrong token, so only guide drafts."""
     error: ModelError | None = None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 class OutputText:
-    """Takes each token's bytes, and releases only whole characters that no stop string can claim."""
+    """Takes each token's bytes, and releases whole characters that no stop string can claim."""
 
     def __init__(self, stops: Sequence[str] = (), *, drop_leading_space: bool = False) -> None:
         self._stops = stops

@@ -7,7 +7,7 @@ PRIOR_FREE_TOKENS = 12
 
 
 class StepCost:
-    """A pass takes the longer of reading the weights and multiplying its tokens, with a soft knee."""
+    """The longer of reading the weights and multiplying the tokens, with a soft knee between."""
 
     def __init__(self) -> None:
         self.floor = 0.0

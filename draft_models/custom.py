@@ -1,4 +1,4 @@
-"""Adapts a user's `Proposer`, which offers a run of tokens, to a walk, which takes one at a time."""
+"""Adapts a user's `Proposer`, which offers runs of tokens, to walks, which take one at a time."""
 
 import operator
 import warnings

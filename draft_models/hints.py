@@ -19,7 +19,7 @@ class GrammarLookup(Lookup):
 
 class RecycledLookup(Lookup):
     """A wrong guess at one field rarely changes what the model would write in the next. The rows
-    after the mismatch were computed anyway, and their best tokens become the next step's guesses."""
+    after the mismatch were computed anyway, so their best tokens are the next step's guesses."""
 
     def __init__(self) -> None:
         self._hints: dict[int, dict[tuple[int, ...], int]] = {}

@@ -130,7 +130,7 @@ class Speculator:
         return self._odds.rank(guesses)
 
     def _gain(self, walk: Walk, chance: float, tokens: int = 1) -> float:
-        """Seconds saved, on average, by drafting a guess that is `tokens` long with what it forces."""
+        """Expected seconds saved by drafting a guess that is `tokens` long with what it forces."""
         load = self.load_of(len(walk.tokens), len(walk.tokens) + tokens)
         added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
         kept = walk.reach * chance

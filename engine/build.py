@@ -67,8 +67,8 @@ class ModelSource:
         needed = self.checkpoint.size_bytes * (2 if kernels.name == "torch" else 1)
         if (needed := needed // (2 if quantization else 1)) > (free := free_memory()):
             raise ModelError(
-                f"{self.checkpoint.name!r} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
-                'are free. Use a smaller model or quantization="int8".'
+                f"{self.checkpoint.name!r} needs about {needed / 1e9:.1f} GB, and "
+                f'{free / 1e9:.1f} GB are free. Use a smaller model or quantization="int8".'
             )
         # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
         storage = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(dtype)
@@ -90,9 +90,9 @@ def build_engine(config: EngineConfig) -> Engine:
 
     kernels = choose_kernels()
     model = target.load(kernels, config.dtype, config.quantization)
-    draft_model = draft and draft.load(kernels, "auto", speculation.quantization)
+    draft_model = draft.load(kernels, "auto", speculation.quantization) if draft else None
     block_bytes = config.block_size * target.spec.kv_bytes_per_token
-    blocks = _block_count(config, context, block_bytes, draft and draft.spec)
+    blocks = _block_count(config, context, block_bytes, draft.spec if draft else None)
     budget = config.max_num_batched_tokens
 
     def paged(model: Llama[Any, Any]) -> tuple[LocalExecutor, BlockPool]:
@@ -102,7 +102,9 @@ def build_engine(config: EngineConfig) -> Engine:
         return LocalExecutor(model, blocks, config.block_size, budget), pool
 
     executor, pool = paged(model)
-    runner = draft_model and PagedDraftRunner(*paged(draft_model), draft_model.spec.context, budget)
+    runner = None
+    if draft_model:
+        runner = PagedDraftRunner(*paged(draft_model), draft_model.spec.context, budget)
     core = EngineCore(
         Scheduler(pool, config.max_num_seqs, budget),
         Speculator(speculation, vocabulary, target.spec.attention_parity, runner),

@@ -1,4 +1,4 @@
-"""The grammar language that constraints are written in. Each backend prints it in its own syntax."""
+"""The grammar language that constraints are written in. Each backend prints it its own way."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ HOLD_BACK = 4
 
 
 class Matcher(ABC):
-    """A position in a grammar. It deals in text tokens only: end tokens are the cursor's business."""
+    """A position in a grammar. It deals in text tokens only, and leaves ending to the cursor."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

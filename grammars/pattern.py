@@ -64,7 +64,7 @@ def parse_pattern(source: str) -> Pattern:
     try:
         return Pattern(source, tree, regex.compile(python))
     except regex.error as error:
-        raise PatternError(error.msg) from None
+        raise PatternError(str(error).partition(" at position")[0]) from None
 
 
 def to_regex(expr: Expr, other: Callable[[Expr], str] | None = None) -> str:

@@ -1,5 +1,8 @@
 """`generate`, on a model that is loaded at the first call and then kept."""
 
+# A str is also an iterable of prompts. The overloads take it for one prompt, as the code does.
+# mypy: disable-error-code="overload-overlap"
+
 import os
 import threading
 from collections.abc import Iterable

@@ -1,5 +1,8 @@
 """`LLM`: a model, and all the ways to ask it."""
 
+# A str is also an iterable of prompts. The overloads take it for one prompt, as the code does.
+# mypy: disable-error-code="overload-overlap"
+
 import asyncio
 import contextlib
 import os

@@ -33,7 +33,7 @@ class Preamble:
     def __init__(self, settings: Settings, constraint: Constraint[Any] | None) -> None:
         self._system = settings.system
         described = constraint if settings.describe_schema else None
-        self._description = described and describe(described._source.spec)
+        self._description = describe(described._source.spec) if described else None
         self._examples: list[Message] = []
         for number, example in enumerate(settings.examples or (), 1):
             match example:
@@ -105,7 +105,7 @@ def _example_answer(number: int, value: Any, constraint: Constraint[Any] | None)
 
 
 def _in_order(data: Any, schema: Any, root: Any) -> Any:
-    """`data` with its keys in the order that the schema declares, as the model has to write them."""
+    """`data` with its keys in the schema's order, as the model has to write them."""
     parts, declared, items = [schema], dict[str, Any](), None
     for part in parts:
         if isinstance(part, dict) and len(parts) < 100:

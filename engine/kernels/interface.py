@@ -64,7 +64,7 @@ Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
 
 
 class Kernels(Protocol[Matrix, Activations]):
-    """Operations on the current batch. They may be called only from a function given to `compile`."""
+    """Operations on the current batch. Only a function given to `compile` may call them."""
 
     name: str
 

@@ -72,12 +72,12 @@ class TorchKernels:
     def attention(self, qkv: Tensor, angles: Tensor, cache: Tensor, spec: Attention) -> Tensor:
         batch, dim = self._batch, spec.head_dim
         size = cache.shape[-1] // dim
-        heads = qkv.unflatten(-1, (-1, dim))
-        queries, keys, values = heads.split([spec.heads, spec.kv_heads, spec.kv_heads], 1)  # type: ignore[no-untyped-call]
+        heads = qkv.view(len(qkv), -1, dim)
+        queries, keys, values = torch.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads], 1)
         queries = _rotate(_normalise(queries, spec.query_norm), angles)
         # Both as [blocks, block_size, kv_heads, head_dim].
-        key_cache = cache[:, :, 0].unflatten(-1, (dim, size)).permute(0, 3, 1, 2)
-        value_cache = cache[:, :, 1].unflatten(-1, (size, dim)).permute(0, 2, 1, 3)
+        key_cache = torch.unflatten(cache[:, :, 0], -1, (dim, size)).permute(0, 3, 1, 2)
+        value_cache = torch.unflatten(cache[:, :, 1], -1, (size, dim)).permute(0, 2, 1, 3)
         slots = torch.from_numpy(batch.slots)
         key_cache[slots // size, slots % size] = _rotate(_normalise(keys, spec.key_norm), angles)
         value_cache[slots // size, slots % size] = values

@@ -134,7 +134,7 @@ class Document:
     def _check_parts(self, draft: Any) -> None:
         """Finds faults in all that the root can reach, so that none shows up during validation."""
         seen: dict[int, Part] = {}
-        targets, stack = [], [self.root]
+        targets, stack = list[Part](), [self.root]
         while stack or targets:
             if not stack:  # reached only by reference, so perhaps outside the meta-schema's view
                 stack.append(target := targets.pop())

@@ -232,14 +232,10 @@ class _Preparer:
         names = self.key_rules(parts)
         owner = next((part for part, _ in having(parts, "properties")), None)
         declared_at = owner.at("properties") if owner else "#"
-        for part, pattern in [*patterns, (None, "")]:
-            if part is None:
-                values = self.children(parts, "additionalProperties")
-                like, unlike = [], patterns
-            else:
-                values = [self.document.child(part, "patternProperties", pattern)]
-                values += self.children(unpatterned, "additionalProperties")
-                like, unlike = [(part, pattern)], []
+        for like in [*([pattern] for pattern in patterns), []]:
+            values = [self.document.child(part, "patternProperties", p) for part, p in like]
+            values += self.children(unpatterned if like else parts, "additionalProperties")
+            unlike = [] if like else patterns
             if any(value.schema is False for value in values):
                 continue
             if key := self.scalars.key(names, like, unlike, declared, declared_at):

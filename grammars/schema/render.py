@@ -166,8 +166,8 @@ class _Renderer:
             return e.NOTHING
         if array.distinct:
             options = tuple(self.shape(shape, depth + 1) for shape in array.rest.shapes)
-            high = min(array.high or len(options), len(options))
-            return e.Distinct(options, self.comma(depth), max(array.low, 1), high)
+            most = min(array.high or len(options), len(options))
+            return e.Distinct(options, self.comma(depth), max(array.low, 1), most)
         prefix = array.prefix[: array.high]
         high = None if array.high is None else array.high - len(prefix)
         tail = self.separated(

@@ -134,7 +134,7 @@ def _disjoint(a: Shape, b: Shape, depth: int) -> bool:
     if json_type(a) != json_type(b):
         return True
     if isinstance(a, Constant) and isinstance(b, Constant):
-        return a.value != b.value
+        return bool(a.value != b.value)
     if not (depth and isinstance(a, Object) and isinstance(b, Object)):
         return False
 

@@ -1,0 +1,66 @@
+import contextlib
+import json
+from pathlib import Path
+
+import pytest
+
+from typedraft import LLM
+from typedraft.engine import build
+from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.engine.tokenizer import Tokenizer
+
+import tiny
+from scripts import Script
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def draft_model(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("draft"), num_hidden_layers=1)
+
+
+@pytest.fixture(scope="session")
+def vocabulary(model):
+    return Tokenizer(Checkpoint(model)).vocabulary
+
+
+@pytest.fixture(scope="module")
+def llm(model):
+    with LLM(model) as opened:
+        yield opened
+
+
+@pytest.fixture
+def open_llm(model):
+    with contextlib.ExitStack() as stack:
+        yield lambda path=model, **options: stack.enter_context(LLM(path, **options))
+
+
+@pytest.fixture
+def scripted(open_llm, monkeypatch):
+    def open_scripted(likes, delay=0.0, **options):
+        script = Script(likes, delay)
+        with monkeypatch.context() as patch:
+            patch.setattr(build, "LocalExecutor", script.executor())
+            opened = open_llm(**options)
+        script.vocabulary, opened.script = opened._engine.tokenizer.vocabulary, script
+        return opened
+
+    return open_scripted
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reads a JSON Lines file of outside data, which lies beside the checkout if at all."""
+
+    def read(name):
+        path = Path(__file__).parents[2] / "shared" / name
+        if not path.exists():
+            pytest.skip(f"{name} is not beside the checkout")
+        return [json.loads(line) for line in path.read_text("utf-8").split("\n") if line]
+
+    return read

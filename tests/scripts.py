@@ -1,0 +1,77 @@
+"""Scripted models. A script maps the output so far to the logits of the tokens that it likes."""
+
+import time
+
+import numpy as np
+
+from typedraft.decoding import bitmask
+from typedraft.engine.executor import LocalExecutor
+
+from tiny import TURN_END
+
+
+class Script:
+    """Stands in for the forward pass. Masking, sampling and all else are the real ones."""
+
+    def __init__(self, likes, delay=0.0):
+        self.likes, self.delay = likes, delay
+        self.vocabulary = None
+        self.prompts = []
+
+    def executor(script):
+        class Scripted(LocalExecutor):
+            def logits(self, spans):
+                time.sleep(script.delay)
+                return [script.row(span, row) for span in spans for row in span.rows]
+
+        return Scripted
+
+    def row(self, span, row):
+        split, vocabulary = span.sampler.prompt_length, self.vocabulary
+        prompt = list(span.tokens[:split])
+        if prompt not in self.prompts:
+            self.prompts.append(prompt)
+        logits = np.zeros(vocabulary.size, np.float32)
+        text = vocabulary.decode(span.tokens[split : row.position])
+        for token, logit in self.likes(text, vocabulary, vocabulary.decode(prompt)).items():
+            logits[vocabulary.ids.get(token, token)] = logit
+        return np.where(bitmask.to_flags(row.mask)[: len(logits)], logits, np.float32("-inf"))
+
+
+def says(answer, *, bytewise=False):
+    """Writes `answer`, or what it returns for the prompt, and then ends."""
+
+    def likes(text, vocabulary, prompt):
+        whole = (answer(prompt.decode()) if callable(answer) else answer).encode()
+        rest = whole[len(text) :] if whole.startswith(text) else b""
+        pieces = [rest[:n] for n in range(1, 2 if bytewise else 20) if rest[:n] in vocabulary.ids]
+        return {piece: 30 + 10 * len(piece) for piece in pieces} or {TURN_END: 30}
+
+    return likes
+
+
+def prefers(logits):
+    return lambda *_: logits
+
+
+class Replay:
+    """A proposer that knows the answers."""
+
+    def __init__(self, answer, delay=0.0, length=8):
+        self.answer, self.delay, self.length = answer, delay, length
+        self.calls = 0
+
+    def propose(self, prompt, output):
+        self.calls += 1
+        time.sleep(self.delay)
+        tokens = self.answer(prompt) if callable(self.answer) else self.answer
+        return tokens[len(output) :][: self.length]
+
+
+def drafting(proposer, **options):
+    return {"method": "none", "proposer": proposer, "adaptive": False, **options}
+
+
+def assert_idle(llm):
+    stats = llm.stats()
+    assert (stats.running, stats.waiting, stats.free_blocks) == (0, 0, stats.total_blocks)

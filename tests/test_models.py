@@ -1,0 +1,198 @@
+"""Loading, and agreement with transformers."""
+
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+from typedraft import LLM, ConfigError, ModelError, Regex
+from typedraft.engine import build, limits
+from typedraft.engine.kernels import abi, choose
+
+import tiny
+from scripts import says
+
+PROMPT = "The quick brown fox jumps over the lazy dog. Ada lives in London, and so on and on."
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+def assert_logprobs_match(llm, folder, tolerance):
+    result = llm.complete(PROMPT, raw=True, max_tokens=24, logprobs=5, ignore_eos=True, seed=1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    prompt = tokenizer.encode(PROMPT)
+    logits = oracle(torch.tensor([prompt + result.token_ids])).logits[0, len(prompt) - 1 : -1]
+    wanted = logits[:, : len(tokenizer)].log_softmax(-1).tolist()
+    assert len(result.logprobs) == 24
+    for entry, row in zip(result.logprobs, wanted, strict=True):
+        assert entry.logprob == pytest.approx(max(row), abs=tolerance)
+        assert [p for _, p in entry.top] == pytest.approx(
+            [row[t] for t, _ in entry.top], abs=tolerance
+        )
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {"tie_word_embeddings": True}),
+        ("llama", {"shard": "40KB", "attention_bias": True, "dtype": torch.float32}),
+        ("llama", {"rope_parameters": LLAMA3_ROPE, "dtype": torch.float16}),
+        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 99.0}}),
+        ("mistral", {"sliding_window": 9}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+        ("qwen3", {"head_dim": 32}),
+    ],
+)
+def test_families_match_transformers(tmp_path, open_llm, family, options):
+    folder = tiny.save_model(tmp_path, family, **options)
+    dtype = "auto" if "dtype" in options else "float32"
+    assert_logprobs_match(open_llm(folder, dtype=dtype, max_num_batched_tokens=7), folder, 1e-4)
+
+
+@pytest.mark.parametrize("name", [*abi.usable_instruction_sets(), "torch"])
+def test_each_kernel_set_runs_the_whole_engine(model, open_llm, monkeypatch, name):
+    monkeypatch.setenv("TYPEDRAFT_KERNELS", name)
+    llm = open_llm(max_num_batched_tokens=7)
+    assert llm.stats().kernels == name
+    assert_logprobs_match(llm, model, 5e-3)
+
+
+def test_int8_stays_close(model, open_llm):
+    assert_logprobs_match(open_llm(quantization="int8"), model, 0.4)
+
+
+def test_without_a_compiler_it_warns_once_and_runs(open_llm, monkeypatch, recwarn):
+    monkeypatch.setattr(abi, "_path", lambda name: None)
+    choose._warn_once.cache_clear()
+    for _ in range(2):
+        assert isinstance(open_llm().generate("hi", schema=bool), bool)
+    assert sum("native kernels" in str(warning.message) for warning in recwarn) == 1
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+def test_a_sentencepiece_style_tokenizer(tmp_path, scripted, backend):
+    folder = tiny.save_model(tmp_path, tokenizer=tiny.sentencepiece_style())
+    llm = scripted(says(" Ada 山 lives"), path=folder, grammar_backend=backend)
+    assert llm.generate("hi") == "Ada 山 lives"
+    assert llm.generate("hi", raw=True) == " Ada 山 lives"
+    result = llm.complete("hi", schema=Regex("Ada 山 in London[.!]"))
+    assert result.value[:-1] == "Ada 山 in London"
+    assert result.usage.forced_tokens >= 4
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: edit_config(f, model_type="mamba"), "model_type is 'mamba'"),
+        (lambda f: edit_config(f, hidden_act="gelu"), "activation is 'gelu'"),
+        (lambda f: edit_config(f, quantization_config={"bits": 4}), "quantized"),
+        (lambda f: edit_config(f, rope_parameters={"rope_type": "yarn", "factor": 2.0}), "yarn"),
+        (lambda f: edit_config(f, intermediate_size=64), "config.json implies"),
+        (lambda f: edit_config(f, num_hidden_layers=3), "lack model.layers.2"),
+        (lambda f: (f / "config.json").unlink(), "no config.json"),
+        (lambda f: (f / "model.safetensors").unlink(), "no model.safetensors"),
+        (lambda f: (f / "tokenizer.json").unlink(), "tokenizer"),
+        (lambda f: cut(f / "config.json"), "Cannot read"),
+        (lambda f: cut(f / "model.safetensors"), "damaged"),
+    ],
+)
+def test_an_unusable_model_says_why(model, tmp_path, damage, message):
+    folder = shutil.copytree(model, tmp_path / "copy")
+    damage(folder)
+    with pytest.raises(ModelError, match=message):
+        LLM(folder)
+
+
+def test_a_missing_folder_is_a_model_error():
+    with pytest.raises(ModelError, match="neither a folder nor a model"):
+        LLM("./no/such/folder")
+
+
+def test_damaged_weights_are_an_error_and_not_output(model, tmp_path, open_llm):
+    folder = shutil.copytree(model, tmp_path / "copy")
+    weights = safetensors.torch.load_file(model / "model.safetensors")
+    weights["model.layers.0.mlp.up_proj.weight"][3, 5] = torch.nan
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    with pytest.raises(ModelError, match="nan"):
+        open_llm(folder).generate("hi", max_tokens=3)
+
+
+def test_a_base_model_works_without_a_chat_template(model, tmp_path, scripted):
+    folder = shutil.copytree(model, tmp_path / "copy")
+    (folder / "chat_template.jinja").unlink()
+    llm = scripted(says(lambda prompt: prompt), path=folder)
+    assert llm.generate("hi", system="Be brief.") == "System: Be brief.\n\nUser: hi\n\nAssistant:\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_model_len": 5000}, "limit is 1024"),
+        ({"kv_cache_memory_bytes": 10}, "One block takes"),
+        ({"max_num_seq": 2}, "Did you mean 'max_num_seqs'"),
+        ({"dtype": "int4"}, "dtype must be one of"),
+        ({"tensor_parallel_size": 2}, "must be 1"),
+        ({"speculative_config": {"method": "draft_model"}}, "needs `model`"),
+        ({"speculative_config": {"methods": "none"}}, "Did you mean 'method'"),
+    ],
+)
+def test_bad_engine_options(model, options, message):
+    with pytest.raises(ConfigError, match=message):
+        LLM(model, **options)
+
+
+def test_the_pool_follows_free_memory(open_llm, monkeypatch):
+    monkeypatch.setattr(build, "free_memory", lambda: 2_000_000)
+    llm = open_llm()
+    assert llm.stats().total_blocks == 1_000_000 // (16 * 2 * 2 * 2 * 12 * 4)
+    assert llm.stats().kv_cache_bytes == 0
+    monkeypatch.setattr(build, "free_memory", lambda: 1000)
+    with pytest.raises(ModelError, match="are free"):
+        open_llm()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/pod/job",
+            "sys/fs/cgroup/pod/job/memory.max": "max",
+            "sys/fs/cgroup/pod/memory.max": "9000",
+            "sys/fs/cgroup/pod/memory.current": "5000",
+            "sys/fs/cgroup/pod/memory.stat": "anon 4000\ninactive_file 1000",
+            "sys/fs/cgroup/pod/cpu.max": "50000 100000",
+        },
+        {
+            "proc/self/cgroup": "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": "9000",
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": "5000",
+            "sys/fs/cgroup/memory/memory.stat": "total_inactive_file 1000",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "100000",
+            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000",
+        },
+    ],
+)
+def test_container_limits(tmp_path, files):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    assert (limits.free_memory(tmp_path), limits.usable_cores(tmp_path)) == (5000, 1)

@@ -49,7 +49,7 @@ def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> di
     )
     weights = source.checkpoint.size_bytes / (2 if config.quantization else 1)
     report["weights_read_gb_per_second"] = round(weights / steps[1] / 1e9, 1)
-    memory = torch.ones(1 << 28)
+    memory = torch.rand(1 << 28)  # a hypervisor may merge pages that are all alike
     report["memory_gb_per_second"] = round(memory.nbytes / _median_seconds(memory.sum) / 1e9, 1)
     if text is not None:
         tokens = vocabulary.encode(text.read_bytes())

@@ -7,18 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from typedraft.decoding.errors import ModelError, RequestTimeoutError, TypedraftError
 from typedraft.decoding.spans import Span, Verdict
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
 from typedraft.draft_models.walk import Walk
-from typedraft.engine.executor import Executor
 from typedraft.engine.request import Acceptance, Request, Stats, Update
 from typedraft.engine.scheduler import Scheduler
 from typedraft.engine.sequence import Sequence
 
 COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")
+
+
+class Executor(Protocol):
+    def execute(self, spans: list[Span]) -> list[Verdict]: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass

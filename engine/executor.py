@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +13,6 @@ from typedraft.decoding.spans import Span, Verdict, verify
 from typedraft.engine.kernels.interface import Batch
 from typedraft.engine.memory import untouched_zeros
 from typedraft.engine.models.llama import Llama
-
-
-class Executor(Protocol):
-    def execute(self, spans: Sequence[Span]) -> list[Verdict]: ...
-
-    def close(self) -> None: ...
 
 
 class LocalExecutor:

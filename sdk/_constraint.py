@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from typedraft._python_types import adapt
+from typedraft._python_types import adapt, keep_digits
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError, SchemaError
 from typedraft.grammars.compiler import Compiled, Compiler
@@ -91,7 +91,7 @@ def compile_constraint(compiler: Compiler, schema: Any, layout: Layout | None) -
 
 def _typed(adapter: TypeAdapter[Any], text: str) -> Any:
     try:
-        return adapter.validate_json(text)
+        return adapter.validate_json(keep_digits(adapter, text))
     except ValidationError as error:
         problems = [
             f"{''.join(map(pointer_step, found['loc'])) or 'the top level'}: {found['msg']}"

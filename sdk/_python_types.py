@@ -1,5 +1,7 @@
 """The JSON Schema of a Python type, made to say what pydantic will really accept."""
 
+import re
+from decimal import Decimal
 from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
@@ -9,6 +11,7 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
 
 DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
+STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(-?\d+\.\d+(?:[eE][+-]?\d+)?)')
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 
 
@@ -73,3 +76,14 @@ def adapt(python_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
         raise SchemaError(
             f"{python_type!r} is neither a JSON Schema nor a type with a JSON form: {reason}"
         ) from error
+
+
+def keep_digits(adapter: TypeAdapter[Any], text: str) -> str:
+    """pydantic reads a Decimal by way of a float, so numbers that this would round get quotes."""
+
+    def quoted_if_rounded(match: re.Match[str]) -> str:
+        rounded = match[1] and Decimal(match[1]) != Decimal(repr(float(match[1])))
+        return f'"{match[0]}"' if rounded else match[0]
+
+    kept = STRING_OR_FLOAT.sub(quoted_if_rounded, text)
+    return kept if kept != text and "'type': 'decimal'" in repr(adapter.core_schema) else text

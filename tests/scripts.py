@@ -34,7 +34,8 @@ class Script:
         logits = np.zeros(vocabulary.size, np.float32)
         text = vocabulary.decode(span.tokens[split : row.position])
         for token, logit in self.likes(text, vocabulary, vocabulary.decode(prompt)).items():
-            logits[vocabulary.ids.get(token, token)] = logit
+            if isinstance(token, int) or token in vocabulary.ids:
+                logits[vocabulary.ids.get(token, token)] = logit
         return np.where(bitmask.to_flags(row.mask)[: len(logits)], logits, np.float32("-inf"))
 
 

@@ -12,7 +12,7 @@ INSTRUCTION_SETS = ("avx512_vnni", "avx512", "avx_vnni", "avx2", "portable")
 PANEL = 32
 MAX_HEAD_DIM = 256
 
-Format = IntEnum("Format", ["FLOAT32", "FLOAT16", "BFLOAT16", "FIXED16", "FIXED8"], start=0)
+Format = IntEnum("Format", ["FLOAT32", "FLOAT16", "BFLOAT16", "FIXED12", "FIXED8"], start=0)
 Kind = IntEnum(
     "Kind", ["EMBED", "ROTARY", "SELECT", "LINEAR", "GATED", "HEAD", "ATTENTION"], start=0
 )

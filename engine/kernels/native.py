@@ -128,7 +128,7 @@ class NativeKernels:
             return Format.FIXED8
         # The portable build has no int16 dot product, so floats are faster there.
         if precision == "fast" and dtype == torch.bfloat16 and self.name != "portable":
-            return Format.FIXED16
+            return Format.FIXED12
         return FLOAT_FORMATS[dtype]
 
     def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Packed:

@@ -87,7 +87,8 @@ class Outlines(Backend):
             if piece:
                 tokens.setdefault(piece, []).append(token)
         # Without the anchor, the automaton would stop at the first alternative that matches.
-        job = (rf"(?:{_inline(dict(rules))})\z", min(self.vocabulary.end_ids), tokens)
+        # With it, outlines refuses a regex that matches "", so a letter goes first and is skipped.
+        job = (rf"a(?:{_inline(dict(rules))})\z", min(self.vocabulary.end_ids), tokens)
         try:
             child = subprocess.run(
                 [sys.executable, "-P", "-c", BUILD_INDEX],
@@ -101,7 +102,9 @@ class Outlines(Backend):
             problem = child.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
             raise SchemaError(f"outlines cannot build the automaton ({problem}). {ADVICE}")
         automaton = Automaton(self.vocabulary, pickle.loads(child.stdout))
-        return OutlinesMatcher(automaton, automaton.index.get_initial_state()).fork
+        start = OutlinesMatcher(automaton, automaton.index.get_initial_state())
+        start.consume(self.vocabulary.ids[b"a"])
+        return start.fork
 
 
 def _inline(rules: Rules) -> str:

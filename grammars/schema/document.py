@@ -129,7 +129,9 @@ class Document:
             ) from cause
         if error is not None:
             where = "".join(map(pointer_step, error.absolute_path)) or "the top level"
-            raise OutputValidationError(f"The output is invalid at {where}: {error.message}.")
+            message = error.message  # it starts with the value, which may be long
+            message = message if len(message) < 300 else f"{message[:100]} ... {message[-200:]}"
+            raise OutputValidationError(f"The output is invalid at {where}: {message}.")
 
     def _check_parts(self, draft: Any) -> None:
         """Finds faults in all that the root can reach, so that none shows up during validation."""

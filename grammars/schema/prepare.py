@@ -230,8 +230,7 @@ class _Preparer:
                         c.place for c in self.children([part], "additionalProperties")
                     )
         names = self.key_rules(parts)
-        owner = next((part for part, _ in having(parts, "properties")), None)
-        declared_at = owner.at("properties") if owner else "#"
+        declared_at = tuple(part.at("properties") for part, _ in having(parts, "properties"))
         for like in [*([pattern] for pattern in patterns), []]:
             values = [self.document.child(part, "patternProperties", p) for part, p in like]
             values += self.children(unpatterned if like else parts, "additionalProperties")

@@ -60,7 +60,7 @@ class Scalars:
         like: list[tuple[Part, str]],
         unlike: list[tuple[Part, str]],
         declared: list[str],
-        declared_at: str,
+        declared_at: tuple[str, ...],
     ) -> Text | None:
         """An undeclared key that obeys `names` and matches the `like` patterns only."""
         if any(part.schema is False for part in names):
@@ -97,7 +97,7 @@ class Scalars:
                 rules += self._pattern(negated["pattern"], part.place, negated=True)
             else:
                 values = negated["enum"] if "enum" in negated else [negated["const"]]
-                rules += self._none_of([v for v in values if isinstance(v, str)], part.place)
+                rules += self._none_of([v for v in values if isinstance(v, str)], (part.place,))
         return rules
 
     def _pattern(
@@ -109,12 +109,12 @@ class Scalars:
         # The complement of a superset would block valid strings.
         return [_Rule(language, (place,), negated)] if is_exact or not negated else []
 
-    def _none_of(self, words: list[str], place: str) -> list[_Rule]:
+    def _none_of(self, words: list[str], places: tuple[str, ...]) -> list[_Rule]:
         if not words:
             return []
         if self._abilities.intersection or max(map(len, words)) > MAX_TRIE_DEPTH:
-            return [_Rule(_words(words), (place,), negated=True)]
-        return [_Rule(e.other_than(words), (place,))]
+            return [_Rule(_words(words), places, negated=True)]
+        return [_Rule(e.other_than(words), places)]
 
     def _combine(self, rules: list[_Rule]) -> Text | None:
         if any(rule.language == e.NOTHING and not rule.negated for rule in rules):

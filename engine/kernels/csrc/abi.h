@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-enum Format : int64_t { FLOAT32, FLOAT16, BFLOAT16, FIXED16, FIXED8 };
+enum Format : int64_t { FLOAT32, FLOAT16, BFLOAT16, FIXED12, FIXED8 };
 enum Kind : int64_t { EMBED, ROTARY, SELECT, LINEAR, GATED, HEAD, ATTENTION };
 
 struct Matrix {

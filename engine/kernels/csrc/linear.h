@@ -55,25 +55,39 @@ struct Staged {
 };
 
 // Adds one block's products to ROWS x TILE_COLUMNS sums. Meanwhile it prefetches its share of the
-// weights to come, so that memory and arithmetic overlap at every batch size.
-template <class L, int ROWS>
+// weights to come, so that memory and arithmetic overlap at every batch size. With EXPAND it reads
+// compressed weights, and leaves them in `expanded` for the tiles below it.
+template <class L, int ROWS, bool EXPAND>
 __attribute__((noinline)) void tile(const typename L::Activation* x, const float* x_scales,
-                                    const char* weights, int steps, const char* weight_scales,
-                                    const char* ahead, int ahead_stride, float* sums) {
+                                    const char* weights, char* expanded, int steps,
+                                    const char* weight_scales, const char* ahead, int ahead_stride,
+                                    float* sums) {
   using Vector = typename L::Vector;
   using Scalar = std::conditional_t<L::FIXED, int32_t, float>;
+  constexpr int STEPS = EXPAND ? 2 : 1;
   Vector left[ROWS], right[ROWS];
   UNROLL for (int row = 0; row < ROWS; row++) left[row] = right[row] = Vector{};
   do {
-    UNROLL for (int line = 0; line < L::STEP_BYTES; line += 64) __builtin_prefetch(ahead + line);
-    Vector w_left = L::widen(weights), w_right = L::widen(weights + LANES * L::LANE_BYTES);
-    UNROLL for (int row = 0; row < ROWS; row++) {
-      Vector value = splat(load<Scalar>(x + row * BLOCK));
-      left[row] = multiply_add(value, w_left, left[row]);
-      right[row] = multiply_add(value, w_right, right[row]);
+    UNROLL for (int step = 0; step < STEPS; step++) {
+      UNROLL for (int line = 0; line < L::STEP_BYTES; line += 64) __builtin_prefetch(ahead + line);
+      Vector w[2];
+      UNROLL for (int half = 0; half < 2; half++) {
+        if constexpr (EXPAND) {
+          w[half] = (Vector)expand(weights, 2 * step + half);
+          store(expanded + half * sizeof(Vector), w[half]);
+        } else {
+          w[half] = L::widen(weights + half * LANES * L::LANE_BYTES);
+        }
+      }
+      UNROLL for (int row = 0; row < ROWS; row++) {
+        Vector value = splat(load<Scalar>(x + row * BLOCK));
+        left[row] = multiply_add(value, w[0], left[row]);
+        right[row] = multiply_add(value, w[1], right[row]);
+      }
+      x += L::STEP, expanded += L::STEP_BYTES, ahead += ahead_stride;
     }
-    x += L::STEP, weights += L::STEP_BYTES, ahead += ahead_stride;
-  } while (--steps);
+    weights += EXPAND ? 2 * L::STORED_STEP_BYTES : L::STEP_BYTES;
+  } while (steps -= STEPS);
 
   UNROLL for (int row = 0; row < ROWS; row++) {
     UNROLL for (int half = 0; half < 2; half++) {
@@ -96,23 +110,30 @@ void multiply_panel(const Matrix& matrix, int panel, const Staged<L>& x, int fir
   const char* block = matrix.data + panel * L::panel_bytes(matrix.inputs);
   int tiles = ceil_div(rows, TILE_ROWS), passes = tiles * (PANEL / TILE_COLUMNS);
   int short_height = rows / tiles, tall_tiles = rows % tiles;
-  int ahead_stride = ceil_div(L::STEP_BYTES, passes);
+  int share = ceil_div(L::STORED_STEP_BYTES, passes);
+  alignas(64) char expanded[L::EXPANDED_BYTES];
   for (int index = 0; index * BLOCK < matrix.inputs; index++, block += L::BLOCK_BYTES) {
-    int steps = L::steps(matrix.inputs, index);
-    int ahead_share = steps * L::STEP_BYTES / passes;
-    const char* scales = block + steps * L::STEP_BYTES;
-    const char* ahead = block + PREFETCH_BYTES;
+    int steps = L::steps(std::min<int>(BLOCK, matrix.inputs - index * BLOCK));
+    const char *scales = block + steps * L::STORED_STEP_BYTES, *ahead = block + PREFETCH_BYTES;
     for (int line = 0; line < L::SCALE_BYTES; line += 64)
       __builtin_prefetch(scales + PREFETCH_BYTES + line);
     for (int t = 0, row = 0; t < tiles; t++) {
-      int height = short_height + (t < tall_tiles);
+      int height = short_height + (t >= tiles - tall_tiles);
       int64_t at = int64_t{index} * x.rows + first_row + row;
-      for (int column = 0; column < PANEL; column += TILE_COLUMNS, ahead += ahead_share)
-        with_constant<TILE_ROWS>(height, [&](auto constant) {
-          tile<L, constant()>(x.values + at * BLOCK, x.scales + at, block + column * L::LANE_BYTES,
-                              steps, scales + column * sizeof(float), ahead, ahead_stride,
-                              sums + row * PANEL + column);
-        });
+      for (int column = 0; column < PANEL; column += TILE_COLUMNS, ahead += steps * share) {
+        char* plain = expanded + column * L::LANE_BYTES;
+        auto run = [&](auto expands, const char* weights) {
+          with_constant<TILE_ROWS>(height, [&](auto constant) {
+            tile<L, constant(), decltype(expands)::value>(
+                x.values + at * BLOCK, x.scales + at, weights, plain, steps,
+                scales + column * sizeof(float), ahead, share, sums + row * PANEL + column);
+          });
+        };
+        if (L::COMPRESSED && t == 0)
+          run(std::bool_constant<L::COMPRESSED>{}, block + column / TILE_COLUMNS * QUAD_BYTES);
+        else
+          run(std::false_type{}, L::COMPRESSED ? plain : block + column * L::LANE_BYTES);
+      }
       row += height;
     }
   }

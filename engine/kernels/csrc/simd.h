@@ -111,6 +111,17 @@ INLINE Ints widen_int8(const void* from) {
 #endif
 }
 
+// Each count is from 0 to 7.
+INLINE Shorts shift_left(Shorts x, Shorts counts) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // No such shift exists, so look up the power of two. An index with its top bit set gives 0.
+  __m256i powers = _mm256_set1_epi64x(0x8040201008040201);
+  return x * (Shorts)_mm256_shuffle_epi8(powers, (__m256i)(counts | INT16_MIN));
+#else
+  return x << counts;
+#endif
+}
+
 // Folds the lanes pairwise, always in the same order.
 template <class Combine>
 INLINE float fold(Floats x, Combine combine) {

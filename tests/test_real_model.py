@@ -1,0 +1,70 @@
+"""A few runs on SmolLM2-135M-Instruct, which is downloaded on first use."""
+
+import pytest
+import torch
+import transformers
+from pydantic import BaseModel
+
+from typedraft import LLM
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPTS = [
+    "Why is the sky blue?",
+    "Write a Python function that reverses a list.",
+    "Translate into French: the library opens at nine.",
+    "List three uses of copper.",
+    "What is 17 times 23? Explain.",
+    "Write a short poem about a lighthouse.",
+    "Summarise the plot of Hamlet.",
+    "How do I boil an egg?",
+    "Explain what 山 and 🦉 mean.",
+    "Draft a polite note that cancels a meeting.",
+]
+NEAR_TIE = 0.005
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+    city: str
+
+
+@pytest.fixture(scope="module")
+def llm():
+    with LLM(MODEL) as opened:
+        yield opened
+
+
+def test_greedy_output_equals_transformers_in_float32(llm):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    results = llm.complete(PROMPTS, max_tokens=32, ignore_eos=True, logprobs=0)
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        messages = [{"role": "user", "content": prompt}]
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        assert (result.usage.prompt_tokens, len(result.token_ids)) == (len(ids), 32)
+        with torch.no_grad():
+            logits = oracle(torch.tensor([ids + result.token_ids])).logits[0, len(ids) - 1 : -1]
+        for entry, row in zip(result.logprobs, logits.log_softmax(-1), strict=True):
+            assert row.max() - row[entry.token_id] < NEAR_TIE, (prompt, entry, row.topk(2))
+            assert entry.logprob == pytest.approx(row[entry.token_id].item(), abs=0.02)
+
+
+def test_a_typed_record(llm):
+    examples = [("Bo, 7, lives in Oslo.", Person(name="Bo", age=7, city="Oslo"))]
+    result = llm.complete("Ada, 36, lives in London.", schema=Person, examples=examples)
+    assert result.value == Person(name="Ada", age=36, city="London")
+    assert result.usage.steps < result.usage.output_tokens / 2
+
+
+def test_speculation_and_batching_change_no_token(llm):
+    texts = ["Ada, 36, lives in London.", "Bob Marsh of Leeds turned 51.", "Ada is 37 and in Rome."]
+    sampled = {"temperature": 0.8, "top_p": 0.9, "repetition_penalty": 1.1, "seed": 7}
+    runs = [{"schema": s, "max_tokens": 32, **p} for s in (Person, None) for p in ({}, sampled)]
+    with LLM(MODEL, speculative_config={"method": "none"}, enable_prefix_caching=False) as plain:
+        wanted = [[plain.complete(text, **run).token_ids for text in texts] for run in runs]
+    draft = {"model": MODEL, "quantization": "int8", "adaptive": False}
+    with LLM(MODEL, speculative_config=draft) as drafting:
+        for fast in (llm, drafting):
+            assert [[r.token_ids for r in fast.complete(texts, **run)] for run in runs] == wanted
+        assert drafting.stats().acceptance_by_proposer["draft_model"].accepted > 20

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,25 +35,26 @@ class Case:
         except (ValueError, jsonschema.ValidationError):
             return None
         if not (isinstance(self.expected, dict) and self.expected and isinstance(value, dict)):
-            return float(self.expected is None or _same(value, self.expected))
-        right = sum(_same(value.get(key), wanted) for key, wanted in self.expected.items())
+            return float(self.expected is None or same_value(value, self.expected))
+        right = sum(same_value(value.get(key), wanted) for key, wanted in self.expected.items())
         return right / len(self.expected)
 
 
-def _same(got: Any, wanted: Any) -> bool:
+def same_value(got: Any, wanted: Any) -> bool:
     if isinstance(got, str) and isinstance(wanted, str):
         return got.strip().casefold() == wanted.strip().casefold()
     return bool(got == wanted)
 
 
-def read_cases(path: Path) -> list[Case]:
-    """One JSON object a line: `request`, and optionally `expected`."""
+def read_rows(path: Path, key: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of a JSON Lines file, which must all have `key`, with their line numbers."""
     try:
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data))
     except (OSError, UnicodeDecodeError) as error:
         raise ConfigError(f"Cannot read the dataset: {error}") from error
-    cases = []
+    if not text.strip():
+        raise ConfigError(f"{path} is empty.")
     for number, line in enumerate(text.split("\n"), 1):  # strings may hold other line separators
         if not line.strip():
             continue
@@ -60,15 +62,21 @@ def read_cases(path: Path) -> list[Case]:
             row = json.loads(line)
         except ValueError as error:
             raise ConfigError(f"{path}, line {number}, is not JSON: {error}.") from error
-        match row:
-            case {"request": {"tools": [_, *_]}}:
+        if not isinstance(row, dict) or key not in row:
+            raise ConfigError(f'{path}, line {number}, has no "{key}".')
+        yield number, row
+
+
+def read_cases(path: Path) -> list[Case]:
+    cases = []
+    for number, row in read_rows(path, "request"):
+        match row["request"]:
+            case {"tools": [_, *_]}:
                 raise ConfigError(f"{path}, line {number}, has tools, which are not supported.")
-            case {"request": {"messages": [_, *_]}}:
+            case {"messages": [_, *_]}:
                 cases.append(Case(row["request"], row.get("expected")))
             case _:
-                raise ConfigError(f'{path}, line {number}, has no "request" with "messages".')
-    if not cases:
-        raise ConfigError(f"{path} holds no requests.")
+                raise ConfigError(f'{path}, line {number}, has a request with no "messages".')
     return cases
 
 

@@ -26,8 +26,6 @@ from typedraft.draft_models.walk import Drafter, Lookup, Walk
 
 MAX_GUESSES = {True: 48, False: 8}
 """By `adaptive`, where `num_speculative_tokens` is not given."""
-HINT_VALUE = 0.15
-"""What a constrained row is worth even after a mismatch, as a share of a right guess."""
 PROBE_SHARE = 0.015
 """Of all time, what may go to asking a drafter that does not seem to pay."""
 HORIZON = 48
@@ -68,7 +66,6 @@ class Speculator:
         self._adaptive = config.adaptive
         limit = config.num_speculative_tokens
         self._max_guesses = MAX_GUESSES[config.adaptive] if limit is None else limit
-        self._hint_value = HINT_VALUE if config.method == "auto" else 0
         self._attention_parity = attention_parity
         self._odds = Odds()
         self._cost = StepCost()
@@ -134,8 +131,7 @@ class Speculator:
         load = self.load_of(len(walk.tokens), len(walk.tokens) + tokens)
         added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
         kept = walk.reach * chance
-        hint = self._hint_value * (1 - kept) * walk.constrained
-        return self._worth * (kept + hint) + kept * load * self._cost.per_token - added
+        return kept * (self._worth + load * self._cost.per_token) - added
 
     def _consult(self, account: _Account, chances: dict[Walk, float]) -> None:
         drafter = account.drafter

@@ -27,6 +27,11 @@ def _ends(vocabulary: Vocabulary, ids: frozenset[int]) -> _Ends:
     return _Ends(ids, mask, vocabulary.real_mask & ~mask)
 
 
+@functools.lru_cache(maxsize=8)
+def _no_longer_quotes(vocabulary: Vocabulary) -> Bitmask:
+    return ~bitmask.from_ids(vocabulary.extensions(b'"'), vocabulary.size)
+
+
 class Cursor:
     """Drafting and commit both move through `advance`, so they agree on what is forced.
 
@@ -37,6 +42,7 @@ class Cursor:
         self.vocabulary = vocabulary
         self.matcher = matcher
         self._length = 0
+        self._last = b""
         self._min_length: float = params.min_tokens
         self._mask: Bitmask | None = None
         stops = frozenset(params.stop_token_ids or ())
@@ -82,6 +88,7 @@ class Cursor:
 
     def _consume(self, token: int) -> None:
         self._length += 1
+        self._last = self.vocabulary.pieces[token]
         self._mask = None
         if self.matcher is not None and not self.matcher.consume(token):
             raise SchemaError(f"The grammar is too complex to follow past token {self._length}.")
@@ -91,6 +98,8 @@ class Cursor:
         if self.matcher is None:
             return self.vocabulary.real_mask if may_end else self._ends.everything_else
         mask = self.matcher.mask() & self.vocabulary.text_mask
+        if self._last.endswith((b"{", b"[", b" ")):
+            mask = self._with_bare_quote(mask)
         stuck = not mask.any()
         if self.matcher.is_accepting():
             return mask | self._ends.mask if may_end or stuck else mask
@@ -100,3 +109,14 @@ class Cursor:
                 "or needs a character that the tokenizer lacks."
             )
         return mask
+
+    def _with_bare_quote(self, mask: Bitmask) -> Bitmask:
+        """A model that picks `[` over `["` means to break the line. If a string must follow instead,
+        it has never seen such a split, and would take junk like `"./` for the opening quote.
+        Allowing only the bare quote there leaves every text possible."""
+        ids = self.vocabulary.ids
+        if self._last + b'"' not in ids or bitmask.allows(mask, ids.get(b"a", -1)):
+            return mask
+        return (
+            mask & _no_longer_quotes(self.vocabulary) if bitmask.allows(mask, ids[b'"']) else mask
+        )

@@ -1,28 +1,101 @@
-"""Tells the model what the output must look like. Masks enforce the form, but not the meaning."""
+"""Tells the model what the output must look like. Masks enforce the form, but not the meaning.
+
+The wording was chosen by measurement: see "Describing the schema" in docs/accuracy.md.
+"""
 
 import json
 from functools import lru_cache
+from typing import Any, NamedTuple
 
+from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
+
+NOISE = {"title", "required", "$schema", "$id"}
+NAMED = {"properties", "patternProperties", "$defs", "definitions"}
+DATA = {"enum", "const", "default", "examples"}
+
+
+class Description(NamedTuple):
+    instruction: str
+    lead: str = ""
+    """Text that opens the model's turn, before the value."""
 
 
 @lru_cache(maxsize=256)
-def describe(spec: Spec) -> str:
+def describe(spec: Spec) -> Description:
     match spec:
         case JsonSchema(text):
-            return f"Answer in JSON that follows this schema:\n{_schema(text)}"
+            return _describe_json(json.loads(text))
         case Regex(pattern):
-            return f"Answer with nothing but text that matches this regular expression: {pattern}"
+            return Description(f"Answer with only text that matches this regex: {pattern}")
         case Choice(options):
-            return f"Answer with exactly one of: {', '.join(options)}"
+            return Description(f"Answer with only one of these: {', '.join(options)}")
         case Grammar(source):
-            return f"Answer with nothing but text that follows this grammar:\n{source.strip()}"
-        case StructuralTags(tags):
-            forms = (
-                f"{t.begin}JSON{t.end}, with the schema {_schema(t.schema.text)}" for t in tags
+            return Description(
+                f"Answer with only text that follows this grammar:\n{source.strip()}"
             )
-            return "\n".join(["Your answer may include these tags:", *forms])
+        case StructuralTags(tags):
+            schemas = (_shown(json.loads(tag.schema.text)) for tag in tags)
+            forms = (
+                f"{t.begin}JSON{t.end}, where JSON is {s}"
+                for t, s in zip(tags, schemas, strict=True)
+            )
+            return Description("\n".join(["Your answer may include these tags:", *forms]))
 
 
-def _schema(text: str) -> str:
-    return json.dumps(json.loads(text), ensure_ascii=False)
+def _describe_json(schema: Any) -> Description:
+    shown = _shown(schema)
+    slim = json.loads(shown)
+    kinds = slim.get("type", []) if isinstance(slim, dict) else []
+    kinds = {kinds} if isinstance(kinds, str) else {*kinds} - {"null"}
+    if kinds and kinds <= {"integer", "number"}:
+        # A model never opens its turn with a bare number, so the first digit would be noise.
+        what = "a number" if "number" in kinds else "an integer"
+        rules = f" It follows this schema: {shown}" if len(slim) > 1 else ""
+        return Description(f"Answer with only {what}, and no other words.{rules}", "Answer: ")
+    return Description(f"Answer in JSON that follows this schema:\n{shown}")
+
+
+def _shown(schema: Any) -> str:
+    """The schema without what only distracts, and without definitions that nothing uses then."""
+    definitions = schema.get("$defs", {}) if isinstance(schema, dict) else {}
+    slim = _slim(schema, {f"#/$defs/{name}": body for name, body in definitions.items()})
+    if definitions:
+        text = dumps(slim)
+        slim["$defs"] = {name: body for name, body in slim["$defs"].items() if f"/{name}" in text}
+    return dumps(slim)
+
+
+def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
+    if isinstance(schema, list):
+        return [_slim(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    slim: dict[str, Any] = {}
+    for key, value in _plain_if_nullable(schema, definitions).items():
+        if key in NAMED and isinstance(value, dict):
+            slim[key] = {name: _slim(inner, definitions) for name, inner in value.items()}
+        elif key not in NOISE and (key, value) != ("additionalProperties", False):
+            slim[key] = value if key in DATA else _slim(value, definitions)
+    return slim
+
+
+def _plain_if_nullable(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Null goes first, and an optional field's choices are left to the masks: a small model that
+    sees them picks one even where the text says nothing."""
+    match schema:
+        case {"anyOf": [dict(inner), {"type": "null"}], **rest}:
+            target = definitions.get(inner.get("$ref", ""))
+            schema = {
+                **(target if isinstance(target, dict) and "enum" in target else inner),
+                **rest,
+            }
+            if not isinstance(kind := schema.pop("type", None), str):
+                return {"anyOf": [{"type": "null"}, inner], **rest}
+        case {"enum": list(values)} if None in values:
+            schema, kind = {k: v for k, v in schema.items() if k != "type"}, "string"
+            if not all(isinstance(value, str | None) for value in values):
+                return schema
+        case _:
+            return schema
+    return {"type": ["null", kind], **{k: v for k, v in schema.items() if k != "enum"}}

@@ -94,7 +94,9 @@ class Task:
             retryable = isinstance(result.error and result.error.__cause__, ValueError | None)
             if not (isinstance(result.error, OutputValidationError) and retryable):
                 break
-            corrections = correction(self._value_text(output.text), result.error)
+            corrections = correction(
+                self._preamble.lead + self._value_text(output.text), result.error
+            )
         return result
 
     def _encode(self, prompt: Any, corrections: list[Message]) -> list[int]:
@@ -103,6 +105,7 @@ class Task:
             messages = self._preamble.around(prompt) + corrections
             template_options = self.settings.chat_template_kwargs or {}
             tokens = tokenizer.encode_chat(messages, limit, template_options)
+            tokens += self._vocabulary.encode(self._preamble.lead.encode())
         elif not isinstance(prompt, str):
             raise ConfigError(f"With raw=True a prompt is a string, not {prompt!r:.100}.")
         elif not (tokens := tokenizer.encode_raw(prompt, limit)):

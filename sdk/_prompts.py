@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from typedraft._constraint import Constraint
-from typedraft._describe import describe
+from typedraft._describe import Description, describe
 from typedraft._options import Message, Settings
 from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.grammars.schema.render import dumps
@@ -33,12 +33,14 @@ class Preamble:
     def __init__(self, settings: Settings, constraint: Constraint[Any] | None) -> None:
         self._system = settings.system
         described = constraint if settings.describe_schema else None
-        self._description = describe(described._source.spec) if described else None
+        description = describe(described._source.spec) if described else Description("")
+        self._description = description.instruction
+        self.lead = "" if settings.reasoning_tokens else description.lead
         self._examples: list[Message] = []
         for number, example in enumerate(settings.examples or (), 1):
             match example:
                 case [str(text), value]:
-                    answer = _example_answer(number, value, constraint)
+                    answer = self.lead + _example_answer(number, value, constraint)
                     self._examples += [_turn("user", text), _turn("assistant", answer)]
                 case _:
                     raise ConfigError(f"Example {number} is not a (text, value) pair: {example!r}.")

@@ -70,7 +70,16 @@ def _parser() -> argparse.ArgumentParser:
     kernels = command(kinds, "kernels", _kernels)
     kernels.add_argument("--context", type=_positive, default=64, help="tokens before each step")
     kernels.add_argument("--perplexity", type=Path, metavar="FILE", help="also score this text")
-    for benchmark in (throughput, kernels):
+    accuracy = command(kinds, "accuracy", _accuracy)
+    accuracy.add_argument("--dataset", type=Path, required=True)
+    accuracy.add_argument("-n", "--count", type=_positive, default=100, help="cases to score")
+    accuracy.add_argument("--examples", type=int, choices=range(33), default=4, metavar="N")
+    schemas = command(kinds, "schemas", _schemas)
+    schemas.add_argument("--dataset", type=Path, required=True)
+    schemas.add_argument("-n", "--count", type=_positive, help="schemas to try; by default, all")
+    schemas.add_argument("--model", help="whose tokenizer to use")
+    schemas.add_argument("--grammar-backend", choices=BACKENDS, default="auto")
+    for benchmark in (throughput, kernels, accuracy):
         benchmark.add_argument("--model", help="a name on the hub, or a folder")
         for name, convert in ENGINE_FLAGS.items():
             flag = "--" + name.replace("_", "-")
@@ -152,3 +161,27 @@ def _kernels(arguments: argparse.Namespace) -> dict[str, Any]:
 
     config = EngineConfig(model=arguments.model or default_model(), **_engine_options(arguments))
     return measure_kernels(config, arguments.context, arguments.perplexity)
+
+
+def _accuracy(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Score extraction with the SDK's own prompt and a few examples, by confidence."""
+    from typedraft._llm import LLM
+    from typedraft.bench.accuracy import measure_accuracy
+    from typedraft.bench.workload import read_cases
+
+    cases = read_cases(arguments.dataset)
+    with LLM(arguments.model, **_engine_options(arguments)) as llm:
+        return measure_accuracy(llm, cases, arguments.count, arguments.examples)
+
+
+def _schemas(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Try the masks on schemas with valid and invalid instances, with no weights loaded."""
+    from typedraft._llm import default_model
+    from typedraft.bench.schemas import measure_schemas
+    from typedraft.bench.workload import read_rows
+    from typedraft.engine.models.checkpoint import Checkpoint
+    from typedraft.engine.tokenizer import Tokenizer
+
+    rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
+    vocabulary = Tokenizer(Checkpoint(arguments.model or default_model())).vocabulary
+    return measure_schemas(rows, vocabulary, arguments.grammar_backend)

@@ -87,3 +87,23 @@ def test_kernels(run, model, tmp_path):
     (tmp_path / "text").write_text("The quick brown fox. " * 9)
     _, report = run("bench", "kernels", "--model", model, "--perplexity", tmp_path / "text")
     assert report["step_of_8_ms"] > 0 and report["perplexity"] > 100
+
+
+def test_schemas(run, model, tmp_path):
+    rows = [
+        {"schema": {"type": "integer"}, "valid": [1], "invalid": ["a"]},
+        {"schema": {"uniqueItems": True}, "valid": [[1]], "invalid": [[1, 1]]},
+        {"schema": False},
+    ]
+    (path := tmp_path / "schemas.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    _, report = run("bench", "schemas", "--model", model, "--dataset", path)
+    assert list(report.values())[:7] == [3, 1, 1, 0, 1, 0, 0]
+
+
+def test_accuracy(run, model, tmp_path):
+    form = {"type": "json_schema", "json_schema": {"schema": {"const": {"a": 1}}}}
+    request = {"messages": [{"role": "user", "content": "x"}], "response_format": form}
+    rows = [json.dumps({"request": request, "expected": {"a": a}}) for a in (1, 2, 1)]
+    (path := tmp_path / "cases.jsonl").write_text("\n".join(rows))
+    _, report = run("bench", "accuracy", "--model", model, "--dataset", path, "--examples", 1)
+    assert (report["cases"], report["accuracy"]) == (2, 0.5)

@@ -185,6 +185,25 @@ def test_the_prompt_holds_instructions_schema_and_examples(scripted):
     assert untouched == "system\nOwn.\nuser\nText.\nassistant\n"
 
 
+def test_how_schemas_are_described(scripted):
+    class Book(BaseModel):
+        title: str = Field(description="As printed.")
+        shelf: Literal["a", "b"]
+        cover: Colour | None
+
+    llm = scripted(says("7"))
+    llm.complete("hi", schema=Book, max_tokens=30)
+    assert llm.generate("hi", schema=int, examples=[("x", 3)]) == 7
+    record, number = prompts_seen(llm)
+    assert json.loads(record.split("\n")[2])["properties"] == {
+        "title": {"description": "As printed.", "type": "string"},
+        "shelf": {"enum": ["a", "b"], "type": "string"},
+        "cover": {"type": ["null", "string"]},
+    }
+    assert "green" not in record
+    assert number.endswith("assistant\nAnswer: 3\nuser\nhi\nassistant\nAnswer: ")
+
+
 def test_examples_are_put_in_order_and_checked(scripted):
     llm = scripted(says(f"[{ADA}]"))
     llm.generate("hi", schema=list[Person], examples=[("x", [{"age": 3, "name": "Bo"}])])
@@ -303,7 +322,7 @@ def test_a_choice_has_the_probability_of_each_option(scripted):
     }
 
     def likes(text, _, prompt):  # an option that was not chosen is scored as part of a prompt
-        chances = table.get((prompt + text).rpartition(b"\n")[2], {})
+        chances = table.get((prompt + text).rpartition(b" ")[2].rpartition(b"\n")[2], {})
         return {token: 50 + math.log(chance) for token, chance in chances.items()}
 
     llm = scripted(likes)

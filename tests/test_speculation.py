@@ -190,6 +190,7 @@ def test_a_wrong_or_slow_drafter_costs_under_5_percent(
 
 def test_a_drafter_that_improves_is_used_again(vocabulary, monkeypatch):
     machine = Machine(vocabulary, monkeypatch, accuracy=0, propose_seconds=0.002)
+    machine.run(1)
     assert machine.run(1)[1] < 0.3
     machine.accuracy = 0.95
     machine.run(1)

@@ -14,6 +14,8 @@ from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Rules
 from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, Syntax
 
+MAX_UNROLLED = 100_000
+
 
 class XGrammarMatcher(Matcher):
     def __init__(self, vocabulary: Vocabulary, inner: Any) -> None:
@@ -99,11 +101,18 @@ class _EbnfPrinter:
             case e.Alt(items):
                 return f"({' | '.join([self.expr(item) for item in items]) or '[]'})"
             case e.Repeat(item, low, high):
-                short = {(0, None): "*", (1, None): "+", (0, 1): "?"}.get((low, high))
-                return f"({self.expr(item)})" + (short or f"{{{low},{high or ''}}}")
+                return self.repeated(f"({self.expr(item)})", low, high)
             case e.Lexeme(item):
                 body = self.expr(item)
                 return self.lexemes.setdefault(body, f"lexeme{len(self.lexemes)}")
             case e.Distinct():
                 return e.expand_distinct(expr, self.rules).rule
         raise AssertionError(expr)
+
+    def repeated(self, item: str, low: int, high: int | None) -> str:
+        """Written out where that is short enough: across a counted repeat xgrammar caches no masks,
+        and each then takes tens of milliseconds."""
+        if len(item) * (high or low) > MAX_UNROLLED:
+            return f"{item}{{{low},{high or ''}}}"
+        more = f"{item}*" if high is None else f"({item} " * (high - low) + ")?" * (high - low)
+        return f"{item} " * low + more

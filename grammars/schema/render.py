@@ -17,10 +17,11 @@ MAX_INDENT_LEVELS = 16
 FREE_SPACE = e.repeat(e.one_of(" \t\n\r"), 0, 24)
 
 ESCAPED = [*map(chr, range(32)), '"', "\\"]
-# Models spell non-ASCII text with \u too. A surrogate must come with its pair.
+# Models spell non-ASCII text with \u too. A surrogate must come with its pair. The alternatives
+# are not nested, since xgrammar caches no masks across a nested one.
 ANY_SPELLING = parse_pattern(
-    r'[^"\\\x00-\x1f]|\\(["\\/bfnrt]|u([0-9a-cefA-CEF][0-9a-fA-F]{3}|[dD][0-7][0-9a-fA-F]{2}'
-    r"|[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}))"
+    r'[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-cefA-CEF]HHH|\\u[dD][0-7]HH'
+    r"|\\u[dD][89abAB]HH\\u[dD][c-fC-F]HH".replace("H", "[0-9a-fA-F]")
 ).tree
 
 

@@ -6,14 +6,14 @@ BIN := .venv/bin
 VIEW := build/view
 FOLDERS := bench decoding draft_models engine grammars server
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test lint view gpu-check clean
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml setup.py $(wildcard engine/kernels/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,server,ray,parquet,plot]'
 	touch $@
 
 demo: install
@@ -22,11 +22,19 @@ demo: install
 test: install
 	$(BIN)/python -m pytest
 
-lint: install
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+view:
 	rm -rf $(VIEW) && mkdir -p $(VIEW)/typedraft
 	for path in sdk/*.py sdk/py.typed $(FOLDERS); do ln -s ../../../$$path $(VIEW)/typedraft/; done
+
+# Installs nothing and needs no network. $(PYTHON) must have the dependencies, pytest and CUDA.
+gpu-check: view
+	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
+	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -m pytest tests/test_gpu.py
+	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'from typedraft.server.cli import main; exit(main(["bench", "gpu"]))'
+
+lint: install view
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	MYPYPATH=$(VIEW) $(BIN)/mypy -p typedraft
 	MYPYPATH=$(VIEW) $(BIN)/mypy examples tests/typing_cases.py
 	PYTHONPATH=$(VIEW) $(BIN)/lint-imports

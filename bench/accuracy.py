@@ -11,7 +11,7 @@ THRESHOLDS = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def measure_accuracy(llm: LLM, cases: list[Case], count: int, shots: int) -> dict[str, Any]:
-    """The model gets each case's last message, the schema, and the last `shots` cases as examples."""
+    """The model gets each case's last message, the schema, and as examples the last cases."""
     schema = cases[0].schema
     if len(cases) <= shots or not all(
         c.schema == schema and isinstance(c.expected, dict) for c in cases

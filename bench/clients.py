@@ -1,16 +1,21 @@
 """The things that a workload can be run against."""
 
+import contextlib
 import json
+import os
+import re
+import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from typedraft._batch import Batch
 from typedraft._llm import LLM
+from typedraft._options import Options
 from typedraft.bench.workload import Case
 from typedraft.decoding.errors import ConfigError, SchemaError
-from typedraft.decoding.params import SamplingParams
 
 
 @dataclass(frozen=True)
@@ -19,63 +24,107 @@ class Reply:
     """None if the request failed."""
     tokens: int = 0
     steps: int | None = None
-    decode_seconds: float | None = None
-    """From the first token to the last."""
+    first_token_seconds: float | None = None
+    calls: Sequence[tuple[str, str]] = ()
+    """Each call's name, and its arguments as JSON."""
 
 
 Client: TypeAlias = Callable[[Case], Reply]
 
 
-def in_process(llm: LLM) -> Client:
+def options_of(case: Case) -> Any:
     """Sends each prompt as it is, and once, as a server would."""
-    known = {field.name for field in fields(SamplingParams)}
+    known = Options.__annotations__.keys() - {"logprobs", "prediction"}
+    options = {key: value for key, value in case.request.items() if key in known}
+    return {"retries": 0, "describe_schema": False, **options}
 
+
+def in_process(llm: LLM) -> Client:
     def ask(case: Case) -> Reply:
-        options = {key: value for key, value in case.request.items() if key in known}
-        params = SamplingParams(**{"retries": 0, **options})
         try:
-            result = llm.complete(
-                case.request["messages"], params, schema=case.schema, describe_schema=False
-            )
+            result = llm.complete(case.request["messages"], schema=case.schema, **options_of(case))
         except SchemaError:
             return Reply(None)
-        usage = result.usage
-        decode_seconds = usage.total_seconds - usage.first_token_seconds
-        text = None if result.error else result.text
-        return Reply(text, usage.output_tokens, usage.steps, decode_seconds)
+        usage, text = result.usage, None if result.error else result.text
+        calls = [(call.name, json.dumps(call.arguments)) for call in result.tool_calls]
+        return Reply(text, usage.output_tokens, usage.steps, usage.first_token_seconds, calls)
 
     return ask
 
 
-def over_http(base_url: str, model: str | None) -> Client:
+def without_masks(llm: LLM) -> Client:
+    """The same prompt with no grammar. Calls are read leniently, wherever they are in the text."""
+
+    def ask(case: Case) -> Reply:
+        task = llm._task("complete", "", None, case.schema, options_of(case))
+        task.constraint = None
+        result = Batch(task, case.request["messages"]).run().results()
+        calls = []
+        for start in re.finditer(r'\{\s*"name"', result.text):
+            with contextlib.suppress(ValueError, KeyError):
+                call, _ = json.JSONDecoder().raw_decode(result.text, start.start())
+                arguments = call["arguments" if "arguments" in call else "parameters"]
+                calls.append((call["name"], json.dumps(arguments)))
+        usage = result.usage
+        return Reply(
+            result.text, usage.output_tokens, usage.steps, usage.first_token_seconds, calls
+        )
+
+    return ask
+
+
+def over_http(base_url: str, model: str | None, *, stream: bool = False) -> Client:
+    """Only a `stream` shows the time to the first token. The key is `TYPEDRAFT_API_KEY`."""
     base = base_url.rstrip("/").removesuffix("/v1")
     if not base.startswith(("http://", "https://")):
         raise ConfigError(f"--base-url must start with http:// or https://, not {base_url!r}.")
+    headers = {"Content-Type": "application/json"}
+    if key := os.environ.get("TYPEDRAFT_API_KEY"):
+        headers["Authorization"] = f"Bearer {key}"
 
     def call(path: str, body: Any = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(
-            f"{base}/v1/{path}", data, {"Content-Type": "application/json"}
-        )
-        with urllib.request.urlopen(request, timeout=1800) as response:
-            return json.load(response)
+        request = urllib.request.Request(f"{base}/v1/{path}", data, headers)
+        return urllib.request.urlopen(request, timeout=1800)
 
     try:
-        name = model or call("models")["data"][0]["id"]
+        with call("models") as response:
+            name = model or json.load(response)["data"][0]["id"]
     except (OSError, ValueError, LookupError) as error:
         raise ConfigError(f"No OpenAI-compatible server answers at {base}/v1: {error}") from error
+    fixed: dict[str, Any] = {"model": name, "temperature": 0}
+    fixed |= {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
 
     def ask(case: Case) -> Reply:
+        started = time.perf_counter()
         try:
-            reply = call("chat/completions", {"model": name, "temperature": 0, **case.request})
-            tokens = reply.get("usage", {}).get("completion_tokens", 0)
-            return Reply(reply["choices"][0]["message"]["content"], tokens)
+            with call("chat/completions", fixed | case.request) as response:
+                if not stream:
+                    return _joined([json.load(response)], "message", None)
+                lines = (line[5:] for line in response if line.startswith(b"data:"))
+                return _joined((json.loads(x) for x in lines if b"{" in x), "delta", started)
         except (urllib.error.HTTPError, ValueError, LookupError):
             return Reply(None)
         except OSError as error:
             raise ConfigError(f"The server at {base} does not answer: {error}") from error
 
     return ask
+
+
+def _joined(chunks: Iterable[Any], part: str, started: float | None) -> Reply:
+    text, tokens, first = "", 0, None
+    calls: dict[int, tuple[str, str]] = {}
+    for chunk in chunks:
+        tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
+        for message in (choice[part] for choice in chunk["choices"][:1]):
+            text += message.get("content") or ""
+            for position, call in enumerate(message.get("tool_calls") or ()):
+                name, arguments = calls.get(index := call.get("index", position), ("", ""))
+                more = call["function"]
+                calls[index] = name or more["name"], arguments + (more.get("arguments") or "")
+        if started and first is None and (text or calls):
+            first = time.perf_counter() - started
+    return Reply(text, tokens, None, first, list(calls.values()))
 
 
 def with_transformers(name: str) -> Client:

@@ -13,11 +13,10 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Logits, Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
-from typedraft.engine.build import ModelSource
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.executor import LocalExecutor
-from typedraft.engine.kernels.choose import choose_kernels
-from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.engine.kernels.choose import choose_device
+from typedraft.engine.loading import ModelSource, open_executor
+from typedraft.engine.tokenizer import Tokenizer
 
 STEP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 PREFILL = 256
@@ -26,11 +25,11 @@ CHUNK = 512
 
 def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> dict[str, Any]:
     """Each step verifies that many tokens of one sequence, after `context` others."""
-    source = ModelSource.open(Checkpoint(config.model, config.revision))
-    kernels, vocabulary = choose_kernels(), source.tokenizer.vocabulary
+    source = ModelSource.of(config)
+    vocabulary = Tokenizer(source.checkpoint).vocabulary
     blocks = range(math.ceil((context + CHUNK) / config.block_size))
-    model = source.load(kernels, config.dtype, config.quantization)
-    executor = LocalExecutor(model, len(blocks), config.block_size, CHUNK)
+    model = source.load(choose_device(config.device), config.dtype, config.quantization)
+    executor = open_executor(model, len(blocks), config.block_size, CHUNK)
     sampler = Sampler(SamplingParams(), b"", 0)
 
     def run(tokens: Sequence[int], start: int, end: int, rows: int) -> list[Logits]:
@@ -41,14 +40,13 @@ def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> di
     for start in range(0, context + 1, CHUNK):
         run(filler, start, start + CHUNK, 0)
     steps = {n: _median_seconds(run, filler, context, context + n, n) for n in STEP_SIZES}
-    report: dict[str, Any] = {"kernels": kernels.name}
+    report: dict[str, Any] = {"kernels": model.kernels.name}
     report |= {f"step_of_{n}_ms": round(1e3 * seconds, 2) for n, seconds in steps.items()}
     report["decode_tokens_per_second"] = round(1 / steps[1], 1)
     report["prefill_tokens_per_second"] = round(
         PREFILL / _median_seconds(run, filler, 0, PREFILL, 1), 1
     )
-    weights = source.checkpoint.size_bytes / (2 if config.quantization else 1)
-    report["weights_read_gb_per_second"] = round(weights / steps[1] / 1e9, 1)
+    report["checkpoint_gb_per_second"] = round(source.checkpoint.size_bytes / steps[1] / 1e9, 1)
     memory = torch.rand(1 << 28)  # a hypervisor may merge pages that are all alike
     report["memory_gb_per_second"] = round(memory.nbytes / _median_seconds(memory.sum) / 1e9, 1)
     if text is not None:

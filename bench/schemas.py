@@ -70,7 +70,7 @@ def _validates(compiled: Compiled, text: str) -> bool:
 def _mask_seconds(compiled: Compiled, vocabulary: Vocabulary, text: str) -> list[float]:
     """For each sampled token of `text`: its mask, and finding the tokens that it forces."""
     cursor = Cursor(vocabulary, compiled.new_matcher(), SamplingParams())
-    data, times = text.encode(), []
+    data, times = text.encode(), list[float]()
     done = len(vocabulary.decode(cursor.advance()))
     while done < len(data) and len(times) < 200:
         token = vocabulary.encode(data[done : done + 40])[0]

@@ -2,7 +2,8 @@
 
 import json
 import random
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from typedraft.decoding.errors import ConfigError
 class Case:
     request: dict[str, Any]
     expected: Any = None
+    """The answer's value, or for a request with tools, its calls."""
+    category: str = ""
 
     @property
     def schema(self) -> Any:
@@ -24,6 +27,27 @@ class Case:
         if form.get("type") == "json_object":
             return {"type": "object"}
         return form.get("json_schema", {}).get("schema")
+
+    def score_calls(self, calls: Sequence[tuple[str, str]]) -> float | None:
+        """1 if they are exactly the expected calls, or None if they are not valid."""
+        tools = {tool["function"]["name"]: tool["function"] for tool in self.request["tools"]}
+        if not calls and self.request.get("tool_choice") == "required":
+            return None
+        try:
+            made = [(name, json.loads(arguments)) for name, arguments in calls]
+            for name, arguments in made:
+                jsonschema.validate(
+                    arguments, tools[name].get("parameters", {}), registry=Registry()
+                )
+        except (KeyError, ValueError, jsonschema.ValidationError):
+            return None
+        if self.expected is None:
+            return 1.0
+        found = [
+            any(name == wanted["name"] and _fits(got, wanted["arguments"]) for name, got in made)
+            for wanted in self.expected
+        ]
+        return float(len(made) == len(found) and all(found))
 
     def score(self, text: str) -> float | None:
         """The share of expected fields that are right, or None if the reply is not valid."""
@@ -44,6 +68,16 @@ def same_value(got: Any, wanted: Any) -> bool:
     if isinstance(got, str) and isinstance(wanted, str):
         return got.strip().casefold() == wanted.strip().casefold()
     return bool(got == wanted)
+
+
+def _fits(got: Any, wanted: Any) -> bool:
+    """An object lists the right values of each key, with "" among them if it may be left out."""
+    if not (isinstance(got, dict) and isinstance(wanted, dict)):
+        return same_value(got, wanted)
+    choices = {key: value if isinstance(value, list) else [value] for key, value in wanted.items()}
+    return not got.keys() - choices.keys() and all(
+        any(_fits(got.get(key, ""), value) for value in values) for key, values in choices.items()
+    )
 
 
 def read_rows(path: Path, key: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -71,10 +105,11 @@ def read_cases(path: Path) -> list[Case]:
     cases = []
     for number, row in read_rows(path, "request"):
         match row["request"]:
-            case {"tools": [_, *_]}:
-                raise ConfigError(f"{path}, line {number}, has tools, which are not supported.")
-            case {"messages": [_, *_]}:
-                cases.append(Case(row["request"], row.get("expected")))
+            case {"messages": [_, *_]} as request:
+                expected = row.get("expected_calls" if request.get("tools") else "expected")
+                cases.append(
+                    Case(request, expected, re.sub(r"[-_]?\d+$", "", str(row.get("id", ""))))
+                )
             case _:
                 raise ConfigError(f'{path}, line {number}, has a request with no "messages".')
     return cases

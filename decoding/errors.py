@@ -43,4 +43,8 @@ class RequestTimeoutError(TypedraftError, TimeoutError):
 
 
 class EngineClosedError(TypedraftError, RuntimeError):
-    """The `LLM` was closed before the request finished."""
+    """The `LLM` was closed, or lost its processes or its server, before the request finished."""
+
+
+class ToolError(TypedraftError):
+    """For a tool to raise: the message goes back to the model, and the run goes on."""

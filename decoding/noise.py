@@ -14,11 +14,15 @@ def noise_key(seed: int, sample: int, attempt: int) -> bytes:
     return f"{seed}/{sample}/{attempt}".encode()
 
 
-def gumbel(key: bytes, position: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
+def position_key(key: bytes, position: int) -> NDArray[np.uint32]:
     digest = hashlib.blake2b(b"%s/%d" % (key, position), digest_size=8).digest()
+    return np.frombuffer(digest, "<u4")
+
+
+def gumbel(key: bytes, position: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
     bits = tokens.astype(np.uint32)
-    # Two keyed rounds of MurmurHash3's finaliser.
-    for word in np.frombuffer(digest, "<u4"):
+    # Two keyed rounds of MurmurHash3's finaliser. The Triton sampler does the same.
+    for word in position_key(key, position):
         bits ^= word
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
             bits ^= bits >> shift

@@ -40,6 +40,8 @@ class SamplingParams:
     on_limit: Literal["raise", "close"] = "raise"
     cache_salt: str | None = None
     """Requests share cached prefixes and drafts only if their salts are equal."""
+    prediction: str | None = None
+    """Text that the output is likely to repeat. It feeds the drafts, and changes no token."""
 
     def __post_init__(self) -> None:
         check_number("temperature", self.temperature, 0)
@@ -64,8 +66,9 @@ class SamplingParams:
             raise ConfigError(
                 f"min_tokens ({self.min_tokens}) is above max_tokens ({self.max_tokens})."
             )
-        if not isinstance(self.cache_salt, str | None):
-            raise ConfigError(f"cache_salt must be a string, not {self.cache_salt!r}.")
+        for name in ("cache_salt", "prediction"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise ConfigError(f"{name} must be a string, not {value!r}.")
         self._copy_collections()
 
     def _copy_collections(self) -> None:

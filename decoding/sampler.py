@@ -16,6 +16,8 @@ Logits: TypeAlias = NDArray[np.float32]
 
 # No noise can lift a token this far below the best, and its probability is under 1e-11.
 REACH = noise.HIGHEST - noise.LOWEST
+GREEDY = 1e-5
+"""A temperature below this counts as 0."""
 
 
 class TokenLogprob(NamedTuple):
@@ -35,14 +37,27 @@ class Sampler:
     top_logprobs: int | None = None
     """How many alternatives to report, or None to spare the log probability too."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a token depends on nothing but the logits, the temperature and the noise."""
+        params = self.params
+        cuts = params.top_k > 0 or params.top_p < 1 or params.min_p
+        return not (self._adjusts or self.top_logprobs or (cuts and params.temperature >= GREEDY))
+
+    @property
+    def _adjusts(self) -> bool:
+        params = self.params
+        counted = params.presence_penalty or params.frequency_penalty
+        return bool(counted or params.logit_bias or params.repetition_penalty != 1)
+
     def pick(self, logits: Logits, tokens: Sequence[int], position: int) -> int:
         """The token at `position`, after `tokens[:position]`."""
         logits = self._adjusted(logits, tokens, position)
         best = int(logits.argmax())
         if not math.isfinite(peak := logits.item(best)):
-            raise ModelError(f"The model produced a logit of {peak}. Its weights may be damaged.")
+            raise bad_logit(peak)
         temperature = self.params.temperature
-        if temperature < 1e-5:
+        if temperature < GREEDY:
             return best
         candidates = np.flatnonzero(logits >= np.float32(max(peak - REACH * temperature, -3e38)))
         scores = (logits[candidates].astype(np.float64) - peak) / temperature
@@ -53,8 +68,7 @@ class Sampler:
 
     def _adjusted(self, logits: Logits, tokens: Sequence[int], position: int) -> Logits:
         params = self.params
-        counted = params.presence_penalty or params.frequency_penalty
-        if not (counted or params.logit_bias or params.repetition_penalty != 1):
+        if not self._adjusts:
             return logits
         logits = logits.copy()
         if params.logit_bias:
@@ -63,7 +77,7 @@ class Sampler:
             seen = np.array(tokens[:position], np.intp)
             values = logits[seen]
             logits[seen] = np.where(values > 0, values / penalty, values * penalty)
-        if counted:
+        if params.presence_penalty or params.frequency_penalty:
             output = np.array(tokens[self.prompt_length : position], np.intp)
             seen, counts = np.unique(output, return_counts=True)
             logits[seen] -= params.presence_penalty + params.frequency_penalty * counts
@@ -83,6 +97,10 @@ class Sampler:
             last = np.searchsorted(np.exp(ranked).cumsum(), params.top_p * total)
             floor = float(ranked[min(last, len(ranked) - 1)])
         return floor
+
+
+def bad_logit(value: float) -> ModelError:
+    return ModelError(f"The model produced a logit of {value}. Its weights may be damaged.")
 
 
 def logprob_of(token: int, logits: Logits, top: int = 0) -> TokenLogprob:

@@ -1,11 +1,13 @@
 """What a step asks of the model and what comes back. Only these cross to an executor."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import ModelError
-from typedraft.decoding.sampler import Logits, Sampler, TokenLogprob, logprob_of
+from typedraft.decoding.sampler import Logits, Sampler, TokenLogprob, bad_logit, logprob_of
 
 
 @dataclass(slots=True)
@@ -40,20 +42,35 @@ class Verdict:
     error: ModelError | None = None
 
 
-def verify(span: Span, logits: Sequence[Logits]) -> Verdict:
+class Drawn(NamedTuple):
+    """A row that a device has sampled, so that its logits need not leave it."""
+
+    sample: TokenLogprob
+    likeliest: int
+
+
+def verify(span: Span, rows: Sequence[Logits | Drawn]) -> Verdict:
     """Samples row after row for as long as the samples equal the draft."""
-    verdict, sampler = Verdict(), span.sampler
-    for index, (row, row_logits) in enumerate(zip(span.rows, logits, strict=True)):
+    verdict = Verdict()
+    for index, (row, content) in enumerate(zip(span.rows, rows, strict=True)):
         try:
-            token = sampler.pick(row_logits, span.tokens, row.position)
+            verdict.samples.append(sample := _sample(span, row, content))
         except ModelError as error:
             verdict.error = error
             break
-        if sampler.top_logprobs is None:
-            verdict.samples.append(TokenLogprob(token, 0.0))
-        else:
-            verdict.samples.append(logprob_of(token, row_logits, sampler.top_logprobs))
-        if row.position < span.end and token != span.tokens[row.position]:
-            verdict.hints = [int(later.argmax()) for later in logits[index + 1 :]]
+        if row.position < span.end and sample.token_id != span.tokens[row.position]:
+            verdict.hints = [
+                later.likeliest if isinstance(later, Drawn) else int(later.argmax())
+                for later in rows[index + 1 :]
+            ]
             break
     return verdict
+
+
+def _sample(span: Span, row: Row, content: Logits | Drawn) -> TokenLogprob:
+    if isinstance(content, Drawn):
+        if not math.isfinite(content.sample.logprob):
+            raise bad_logit(content.sample.logprob)
+        return content.sample
+    token, top = span.sampler.pick(content, span.tokens, row.position), span.sampler.top_logprobs
+    return TokenLogprob(token, 0.0) if top is None else logprob_of(token, content, top)

@@ -1,7 +1,8 @@
 """A tokenizer as the engine and the grammars see it: bytes for each id."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from typedraft.decoding import bitmask
@@ -70,3 +71,25 @@ class Vocabulary:
     @cached_property
     def _sorted_pieces(self) -> list[bytes]:
         return sorted(self.ids)
+
+
+def text_encoder(tokenizer_json: str, spelled: Mapping[str, int]) -> Callable[[str], list[int]]:
+    """Finds no special token but those that are `spelled`."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(tokenizer_json)
+    tokenizer.encode_special_tokens = True
+    split = re.compile(f"({'|'.join(map(re.escape, spelled)) or '(?!)'})").split
+
+    def encode(part: str) -> list[int]:
+        return (
+            [spelled[part]] if part in spelled else tokenizer.encode(part, None, False, False).ids
+        )
+
+    return lambda text: [token for part in split(text) if part for token in encode(part)]
+
+
+def byte_vocabulary() -> Vocabulary:
+    """A token for each byte, and an end token: for grammars where no model is at hand."""
+    pieces = [*(bytes([byte]) for byte in range(256)), b""]
+    return Vocabulary(pieces, [], [256], lambda text: list(text.encode()))

@@ -24,21 +24,30 @@ STRING_ENDINGS = (b'",', b'"}', b'"},', b'"],', b'"]', b'"')
 class _Context:
     """A request's committed text."""
 
-    def __init__(self) -> None:
+    def __init__(self, walk: Walk, vocabulary: Vocabulary) -> None:
+        self._pieces = vocabulary.pieces
         self.text = bytearray()
         self.token_at: dict[int, int] = {}
-        self.tokens = 0
-        self.last_message = b""
+        self.tokens = walk.sampler.prompt_length
+        prompt = walk.tokens[: self.tokens]
+        self._append(prompt)
+        turns = bytes(self.text[-WINDOW:]).lower().split(CONTROL)
+        self.last_message = next((t for t in reversed(turns) if len(t.split()) > 1), b"")
+        if prediction := walk.sampler.params.prediction:
+            # As if the model had given this answer once already.
+            predicted = vocabulary.encode(prediction.encode(errors="replace")[: WINDOW // 2])
+            self._append(predicted + prompt[-8:])
 
-    def extend(self, tokens: list[int], vocabulary: Vocabulary) -> None:
-        pieces = [vocabulary.pieces[token] or CONTROL for token in tokens]
+    def catch_up(self, walk: Walk) -> None:
+        if self.tokens < walk.committed:
+            self._append(walk.tokens[self.tokens : walk.committed])
+            self.tokens = walk.committed
+
+    def _append(self, tokens: list[int]) -> None:
+        pieces = [self._pieces[token] or CONTROL for token in tokens]
         offsets = accumulate(map(len, pieces), initial=len(self.text))
         self.token_at.update(zip(offsets, tokens, strict=False))
         self.text += b"".join(pieces)
-        if not self.tokens:
-            turns = bytes(self.text[-WINDOW:]).lower().split(CONTROL)
-            self.last_message = next((t for t in reversed(turns) if len(t.split()) > 1), b"")
-        self.tokens += len(tokens)
 
 
 class NgramLookup(Lookup):
@@ -52,10 +61,9 @@ class NgramLookup(Lookup):
         self._contexts.pop(request, None)
 
     def guess(self, walk: Walk) -> Iterator[Guess]:
-        context = self._contexts.get(walk.request) or _Context()
+        context = self._contexts.get(walk.request) or _Context(walk, self._vocabulary)
         self._contexts[walk.request] = context
-        if context.tokens < walk.committed:
-            context.extend(walk.tokens[context.tokens : walk.committed], self._vocabulary)
+        context.catch_up(walk)
         narrow = walk.constrained and np.bitwise_count(walk.rows[-1].mask).sum() <= NARROW_MASK
         if narrow:
             yield from self._mentioned(walk, context)

@@ -1,140 +1,83 @@
-"""Assembles an engine from its options."""
+"""Assembles one engine, with its loop in this process."""
 
-from dataclasses import dataclass
-from typing import Any
+import contextlib
 
-import torch
-
-from typedraft.decoding.errors import ConfigError, ContextLengthError, ModelError
+from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
 from typedraft.engine.block_pool import BlockPool
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.core import EngineCore
+from typedraft.engine.core import EngineCore, Executor
 from typedraft.engine.draft_runner import PagedDraftRunner
-from typedraft.engine.executor import LocalExecutor
-from typedraft.engine.kernels.choose import choose_kernels
-from typedraft.engine.kernels.interface import AnyKernels, Precision
-from typedraft.engine.limits import free_memory
+from typedraft.engine.handle import Engine, Facts
+from typedraft.engine.kernels.choose import choose_device
+from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.loop import EngineLoop
-from typedraft.engine.models.checkpoint import Checkpoint
-from typedraft.engine.models.llama import Llama, load_llama
-from typedraft.engine.models.spec import ModelSpec, read_spec
+from typedraft.engine.scale.ranks import RankExecutor
+from typedraft.engine.scale.workers import ALONE, Place
 from typedraft.engine.scheduler import Scheduler
 from typedraft.engine.tokenizer import Tokenizer
+from typedraft.grammars.compiler import Compiler
 
-KV_SHARE = 0.5
-"""Of the memory that is free once the weights are loaded."""
 IDLE_CACHE_TOKENS = 8192
-"""Cached prefixes that a pool of the default size keeps even if that touches new memory."""
+"""Cached prefixes that a pool of the default size keeps even if that touches new main memory."""
 
 
-@dataclass(frozen=True)
-class Engine:
-    loop: EngineLoop
-    tokenizer: Tokenizer
-    context: int
-    pool_tokens: int
-
-    def check_prompt(self, length: int) -> None:
-        if length >= self.context:
-            raise ContextLengthError(
-                f"The prompt has {length:,} tokens, and the context holds {self.context:,}, "
-                "the output included. Shorten or split the prompt."
-            )
-        if length >= self.pool_tokens:
-            raise ContextLengthError(
-                f"The prompt has {length:,} tokens, and the KV cache holds {self.pool_tokens:,}, "
-                "the output included. Shorten the prompt or raise kv_cache_memory_bytes."
-            )
-
-
-@dataclass(frozen=True)
-class ModelSource:
-    """All of a model but its weights."""
-
-    checkpoint: Checkpoint
-    spec: ModelSpec
-    tokenizer: Tokenizer
-
-    @classmethod
-    def open(cls, checkpoint: Checkpoint) -> "ModelSource":
-        spec = read_spec(checkpoint.name, checkpoint.config)
-        return cls(checkpoint, spec, Tokenizer(checkpoint))
-
-    def load(self, kernels: AnyKernels, dtype: str, quantization: str | None) -> Llama[Any, Any]:
-        precision: Precision = "int8" if quantization else "exact" if dtype == "float32" else "fast"
-        needed = self.checkpoint.size_bytes * (2 if kernels.name == "torch" else 1)
-        if (needed := needed // (2 if quantization else 1)) > (free := free_memory()):
-            raise ModelError(
-                f"{self.checkpoint.name!r} needs about {needed / 1e9:.1f} GB, and "
-                f'{free / 1e9:.1f} GB are free. Use a smaller model or quantization="int8".'
-            )
-        # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
-        storage = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(dtype)
-        return load_llama(self.checkpoint, self.spec, kernels, storage, precision)
-
-
-def build_engine(config: EngineConfig) -> Engine:
-    speculation = config.speculative_config
-    target = ModelSource.open(Checkpoint(config.model, config.revision))
-    vocabulary = target.tokenizer.vocabulary
+def build_engine(config: EngineConfig, place: Place = ALONE) -> Engine:
+    speculation, size = config.speculative_config, config.block_size
+    budget, device = config.max_num_batched_tokens, choose_device(config.device, place.card)
+    target = ModelSource.of(config)
+    tokenizer = Tokenizer(target.checkpoint)
     context = config.max_model_len or target.spec.context
     if context > target.spec.context:
         raise ConfigError(
             f"max_model_len is {context}; the model's limit is {target.spec.context}."
         )
-    draft = ModelSource.open(Checkpoint(speculation.model)) if speculation.model else None
-    if draft:
-        _check_same_tokens(vocabulary, draft.tokenizer.vocabulary)
+    draft = None
+    if speculation.model:
+        source = ModelSource.open(speculation.model, None, config.trust_remote_code)
+        _check_same_tokens(tokenizer.vocabulary, Tokenizer(source.checkpoint).vocabulary)
+        draft = source.load(device, "auto", speculation.quantization, place.siblings)
+    identity = f"{target.checkpoint.fingerprint} {config.dtype} {config.quantization}"
 
-    kernels = choose_kernels()
-    model = target.load(kernels, config.dtype, config.quantization)
-    draft_model = draft.load(kernels, "auto", speculation.quantization) if draft else None
-    block_bytes = config.block_size * target.spec.kv_bytes_per_token
-    blocks = _block_count(config, context, block_bytes, draft.spec if draft else None)
-    budget = config.max_num_batched_tokens
+    def useful(blocks: int) -> int:
+        most = -(-(config.max_num_seqs * context + IDLE_CACHE_TOKENS) // size)
+        return blocks if config.kv_cache_memory_bytes else min(blocks, most)
 
-    def paged(model: Llama[Any, Any]) -> tuple[LocalExecutor, BlockPool]:
-        idle = None if config.kv_cache_memory_bytes else IDLE_CACHE_TOKENS // config.block_size
-        caching = config.enable_prefix_caching
-        pool = BlockPool(blocks, config.block_size, caching=caching, idle_limit=idle)
-        return LocalExecutor(model, blocks, config.block_size, budget), pool
+    def pool() -> BlockPool:
+        keeps_all = config.kv_cache_memory_bytes or device.type == "cuda"
+        idle = None if keeps_all else IDLE_CACHE_TOKENS // size
+        return BlockPool(blocks, size, caching=config.enable_prefix_caching, idle_limit=idle)
 
-    executor, pool = paged(model)
-    runner = None
-    if draft_model:
-        runner = PagedDraftRunner(*paged(draft_model), draft_model.spec.context, budget)
+    with contextlib.ExitStack() as on_failure:
+        executor: Executor
+        if config.ranks > 1:
+            executor = ranks = RankExecutor(config, target.spec, place)
+            on_failure.callback(ranks.close)
+            blocks, bytes_per_block, kernels = ranks.allocate(useful)
+        else:
+            model = target.load(device, config.dtype, config.quantization, place.siblings)
+            blocks = useful(affordable_blocks(model, draft, config, place.siblings))
+            executor = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
+            bytes_per_block, kernels = block_bytes(model, size), model.kernels.name
+        runner = None
+        if draft:
+            drafting = open_executor(draft, blocks, size, budget, eager=config.enforce_eager)
+            runner = PagedDraftRunner(drafting, pool(), draft.spec.context, budget)
+        on_failure.pop_all()
     core = EngineCore(
-        Scheduler(pool, config.max_num_seqs, budget),
-        Speculator(speculation, vocabulary, target.spec.attention_parity, runner),
+        Scheduler(pool(), config.max_num_seqs, budget),
+        Speculator(speculation, tokenizer.vocabulary, target.spec.attention_parity, runner),
         executor,
-        vocabulary,
-        max_length=min(context, blocks * config.block_size),
+        tokenizer.vocabulary,
+        max_length=min(context, blocks * size),
         by_priority=config.scheduling_policy == "priority",
-        block_bytes=block_bytes,
-        kernels=kernels.name,
+        block_bytes=bytes_per_block,
+        kernels=kernels,
     )
-    return Engine(EngineLoop(core), target.tokenizer, context, blocks * config.block_size)
-
-
-def _block_count(
-    config: EngineConfig, context: int, block_bytes: int, draft: ModelSpec | None
-) -> int:
-    """A draft model gets as many blocks as the target, on top of `kv_cache_memory_bytes`."""
-    free = free_memory()
-    if (asked := config.kv_cache_memory_bytes) is not None:
-        if not block_bytes <= asked <= free:
-            raise ConfigError(
-                f"kv_cache_memory_bytes is {asked:,}. One block takes {block_bytes:,} bytes, "
-                f"and {free:,} are free."
-            )
-        return asked // block_bytes
-    both = block_bytes + (config.block_size * draft.kv_bytes_per_token if draft else 0)
-    useful = -(-(config.max_num_seqs * context + IDLE_CACHE_TOKENS) // config.block_size)
-    if not (affordable := int(free * KV_SHARE) // both):
-        raise ModelError("No memory is left for the KV cache. Use a smaller model.")
-    return min(affordable, useful)
+    compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
+    facts = Facts(identity, context, blocks * size, config.max_num_seqs)
+    return Engine(EngineLoop(core, compiler), tokenizer, compiler, facts)
 
 
 def _check_same_tokens(target: Vocabulary, draft: Vocabulary) -> None:

@@ -17,6 +17,7 @@ from typedraft.draft_models.walk import Walk
 from typedraft.engine.request import Acceptance, Request, Stats, Update
 from typedraft.engine.scheduler import Scheduler
 from typedraft.engine.sequence import Sequence
+from typedraft.grammars.matcher import Matcher
 
 COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")
 
@@ -66,14 +67,14 @@ class EngineCore:
     def busy(self) -> bool:
         return bool(self._sequences)
 
-    def add(self, request: Request) -> None:
+    def add(self, request: Request, matcher: Matcher | None) -> None:
         """The prompt must be shorter than `max_length`."""
         rank = (request.params.priority * self.by_priority, next(self._arrivals))
-        sequence = Sequence(request, rank, self.vocabulary, self.max_length)
+        sequence = Sequence(request, matcher, rank, self.vocabulary, self.max_length)
         self._sequences[request.id] = sequence
         self.scheduler.add(sequence)
-        if request.deadline is not None:
-            self._timed[request.id] = request.deadline
+        if request.seconds_left is not None:
+            self._timed[request.id] = time.monotonic() + request.seconds_left
         with _failing_alone(sequence):
             sequence.commit()
         self._report(sequence)

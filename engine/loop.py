@@ -8,18 +8,21 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeAlias
+from typing import TypeVar
 
 from typedraft.decoding.errors import EngineClosedError, ModelError
 from typedraft.engine.core import EngineCore
-from typedraft.engine.request import Request, Stats, Update
+from typedraft.engine.handle import Sink
+from typedraft.engine.request import Request, Stats
+from typedraft.grammars.compiler import Compiler
 
-Sink: TypeAlias = Callable[[Update], object]
-"""Called on the engine's thread, so it should only pass the update on."""
+T = TypeVar("T")
 
 
 class EngineLoop:
-    def __init__(self, core: EngineCore) -> None:
+    def __init__(self, core: EngineCore, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._failure = ""
         self._inbox: queue.SimpleQueue[Callable[[EngineCore], object] | None] = queue.SimpleQueue()
         self._sinks: dict[int, Sink] = {}
         self._closed = False
@@ -38,12 +41,15 @@ class EngineLoop:
                 "This LLM belongs to the parent process. Open one after the fork."
             )
         if self._closed:
-            raise EngineClosedError("This LLM is closed. Open a new one.")
+            raise EngineClosedError(self._failure or "This LLM is closed. Open a new one.")
 
     def submit(self, request: Request, sink: Sink) -> None:
+        """The grammar compiles on the caller's thread, if it is not in the cache."""
+        matcher = request.grammar.matcher(self._compiler) if request.grammar else None
+
         def add(core: EngineCore) -> None:
             self._sinks[request.id] = sink
-            core.add(request)
+            core.add(request, matcher)
 
         self._post(add)
 
@@ -51,23 +57,36 @@ class EngineLoop:
         self._inbox.put(lambda core: core.abort(request))
 
     def stats(self) -> Stats:
-        """Taken between two steps, after all that was submitted or aborted before."""
-        answer: Future[Stats] = Future()
         try:
-            self._post(lambda core: answer.set_result(core.stats()))
+            return self.between_steps(EngineCore.stats)
         except EngineClosedError:
             return self._last_stats
+
+    def between_steps(self, work: Callable[[EngineCore], T]) -> T:
+        """Runs on the engine's thread, after all that was submitted or aborted before."""
+        answer: Future[T] = Future()
+
+        def command(core: EngineCore) -> None:
+            try:
+                answer.set_result(work(core))
+            except Exception as error:
+                answer.set_exception(error)
+
+        self._post(command)
         return answer.result()
 
     def close(self) -> None:
         if os.getpid() != self._process:
             return
-        with self._lock:
-            self._closed = True
-            self._inbox.put(None)
+        self._refuse_more()
         if threading.current_thread() is not self._thread:
             self._thread.join()
         atexit.unregister(self.close)
+
+    def _refuse_more(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._inbox.put(None)
 
     def _post(self, command: Callable[[EngineCore], object]) -> None:
         self.check_open()
@@ -79,12 +98,16 @@ class EngineLoop:
         while self._take_commands(core):
             try:
                 core.step()
+            except EngineClosedError as error:  # the executor has lost one of its processes
+                self._failure = str(error)
+                self._refuse_more()
             except BaseException as error:  # a native library may raise outside Exception
                 details = "".join(traceback.format_exception(error, limit=-3))
                 core.fail_running(ModelError(f"The engine failed during a step.\n{details}"))
             self._deliver(core)
         for request in list(self._sinks):
-            core.abort(request, EngineClosedError("The LLM was closed during the request."))
+            reason = self._failure or "The LLM was closed during the request."
+            core.abort(request, EngineClosedError(reason))
         self._deliver(core)
         self._last_stats = core.stats()
         core.executor.close()

@@ -1,14 +1,19 @@
 """What goes into the engine and what comes out."""
 
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+import itertools
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, TypeAlias
 
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import TokenLogprob
-from typedraft.grammars.matcher import Matcher
+from typedraft.grammars.recipe import Recipe
 
-FinishReason: TypeAlias = Literal["stop", "length", "closed", "error"]
+FinishReason: TypeAlias = Literal["stop", "length", "closed", "tool_calls", "error"]
+
+request_ids = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -17,13 +22,18 @@ class Request:
     prompt: list[int]
     params: SamplingParams
     noise_key: bytes = b""
-    matcher: Matcher | None = None
+    grammar: Recipe | None = None
     top_logprobs: int | None = None
-    deadline: float | None = None
-    """In the seconds of `time.monotonic`."""
+    seconds_left: float | None = None
     stream: bool = False
     starts_text: bool = True
     """Whether the output begins a text of its own, and does not continue the prompt's."""
+
+    def aged(self, since: float) -> "Request":
+        """With less time left, after waiting since that `time.monotonic()`."""
+        if self.seconds_left is None:
+            return self
+        return replace(self, seconds_left=self.seconds_left - (time.monotonic() - since))
 
 
 @dataclass
@@ -66,6 +76,12 @@ class Update:
     delta: str
     """Text since the last update. Only a streaming request gets any before its end."""
     output: Output | None = None
+    logprobs: tuple[TokenLogprob, ...] = ()
+    """Of a streaming request's tokens since the last update."""
+
+    @classmethod
+    def failure(cls, request: int, error: TypedraftError) -> "Update":
+        return cls(request, "", Output(finish_reason="error", error=error))
 
 
 @dataclass(frozen=True)
@@ -96,4 +112,27 @@ class Stats:
     acceptance_by_proposer: dict[str, Acceptance]
     acceptance_by_position: list[Acceptance]
     kernels: str
-    """The instruction set of the native kernels, or "torch"."""
+    """The instruction set of the native kernels, or "torch" or "triton"."""
+    transferred_tokens: int = 0
+    failed_transfers: int = 0
+    """Both of disaggregated prefill."""
+
+    @classmethod
+    def total(cls, each: "list[Stats]") -> "Stats":
+        def added(parts: Iterable[Acceptance | None]) -> Acceptance:
+            found = [part for part in parts if part]
+            return Acceptance(sum(p.drafted for p in found), sum(p.accepted for p in found))
+
+        counters = [field.name for field in fields(cls) if field.type is int]
+        sums: dict[str, Any] = {name: sum(getattr(s, name) for s in each) for name in counters}
+        proposers = sorted({name for stats in each for name in stats.acceptance_by_proposer})
+        positions = itertools.zip_longest(*(stats.acceptance_by_position for stats in each))
+        return cls(
+            acceptance_by_proposer={
+                name: added(stats.acceptance_by_proposer.get(name) for stats in each)
+                for name in proposers
+            },
+            acceptance_by_position=[*map(added, positions)],
+            kernels=", ".join(sorted({stats.kernels for stats in each})),
+            **sums,
+        )

@@ -10,26 +10,32 @@ from typedraft.engine.block_pool import BlockTable
 from typedraft.engine.request import FinishReason, Output, Request, Update, Usage
 from typedraft.engine.scheduler import Scheduled
 from typedraft.grammars.cursor import Cursor
+from typedraft.grammars.matcher import Matcher
 
 
 class Sequence(Scheduled):
     def __init__(
-        self, request: Request, rank: tuple[int, int], vocabulary: Vocabulary, max_length: int
+        self,
+        request: Request,
+        matcher: Matcher | None,
+        rank: tuple[int, int],
+        vocabulary: Vocabulary,
+        max_length: int,
     ) -> None:
         params = request.params
         super().__init__(list(request.prompt), rank, BlockTable(params.cache_salt))
         self.request = request
         self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
-        self.cursor = Cursor(vocabulary, request.matcher, params)
+        self.cursor = Cursor(vocabulary, matcher, params)
         self.sampler = Sampler(params, request.noise_key, len(self.tokens), request.top_logprobs)
         self.usage = Usage(prompt_tokens=len(self.tokens))
         self.finished = False
         self._output = Output(usage=self.usage)
         self._pieces = vocabulary.pieces
-        opens_with_space = vocabulary.leading_space and request.starts_text and not request.matcher
+        opens_with_space = vocabulary.leading_space and request.starts_text and not matcher
         self._text = OutputText(params.stop or (), drop_leading_space=opens_with_space)
         self._deltas: list[str] = []
-        self._sent = 0
+        self._sent = self._sent_logprobs = 0
         self._arrival = time.monotonic()
 
     @property
@@ -74,9 +80,12 @@ class Sequence(Scheduled):
         if not (self.finished or self.request.stream):
             return None
         delta, self._sent = "".join(self._deltas[self._sent :]), len(self._deltas)
-        if self.finished:
-            return Update(self.request.id, delta, self._output)
-        return Update(self.request.id, delta) if delta else None
+        if not (delta or self.finished):
+            return None
+        logprobs = self._output.logprobs[self._sent_logprobs :] if self.request.stream else []
+        self._sent_logprobs += len(logprobs)
+        output = self._output if self.finished else None
+        return Update(self.request.id, delta, output, tuple(logprobs))
 
     @property
     def _top(self) -> int:

@@ -4,14 +4,18 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jinja2
-import tokenizers
 
 from typedraft.decoding.errors import ConfigError, ContextLengthError, ModelError
-from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.decoding.vocabulary import Vocabulary, text_encoder
 from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.grammars.tool_formats import FALLBACK, FORMATS
+
+RESERVED = {"chat_template", "tokenize", "add_generation_prompt", "continue_final_message"}
+"""Arguments of `apply_chat_template` itself. The first would let a client run its own."""
 
 
 class Tokenizer:
@@ -19,7 +23,9 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         try:
-            self._chat = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            self._chat = AutoTokenizer.from_pretrained(
+                checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code
+            )
             self._prompts = self._chat.backend_tokenizer
         except Exception as error:
             raise ModelError(
@@ -31,13 +37,15 @@ class Tokenizer:
         self._special = {t["content"]: t["id"] for t in description["added_tokens"] if t["special"]}
         longest_first = sorted(self._special, key=len, reverse=True)
         self._special_text = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        added = (token["content"] for token in description["added_tokens"] if not token["special"])
+        self.markers = [text for text in added if re.fullmatch(r"<.+>|\[.+\]", text)]
         self.vocabulary = self._read_vocabulary(checkpoint, description)
 
     def _read_vocabulary(self, checkpoint: Checkpoint, description: dict[str, Any]) -> Vocabulary:
         ids = self._prompts.get_vocab()
         if len(ids) <= len(self._special):
             raise ModelError(f"{checkpoint.name!r} has no tokenizer files.")
-        size = checkpoint.config.get("vocab_size") or len(ids)
+        size = checkpoint.model_config.get_text_config().vocab_size
         if beyond := [t for t, i in ids.items() if i >= size and t not in self._special]:
             raise ModelError(
                 f"The tokenizer of {checkpoint.name!r} has tokens, such as {beyond[0]!r}, "
@@ -51,8 +59,12 @@ class Tokenizer:
                 pieces[token] = text.encode() if text in added else to_bytes(text)
 
         leading_space = _drop_prefix_space(description)
-        continuations = tokenizers.Tokenizer.from_str(json.dumps(description))
-        continuations.encode_special_tokens = True
+        self.continuations = json.dumps(description)
+        """The tokenizer of text that continues other text, in the `tokenizers` library's format."""
+        self._encode_text = text_encoder(self.continuations, {})
+        # Mistral opens its calls with a special token, which the grammar must be able to ask for.
+        triggers = {form.trigger for form in FORMATS.values()}
+        self.spelled = {text: token for text, token in self._special.items() if text in triggers}
         ends = [self._chat.eos_token_id]
         for config in (checkpoint.config, checkpoint.read_json("generation_config.json")):
             listed = config.get("eos_token_id")
@@ -61,11 +73,33 @@ class Tokenizer:
             raise ModelError(f"{checkpoint.name!r} names no end token (eos_token_id).")
         return Vocabulary(
             pieces,
-            (token for token in self._special.values() if token < size),
+            (t for text, t in self._special.items() if t < size and text not in self.spelled),
             end_ids,
-            lambda text: continuations.encode(text, add_special_tokens=False).ids,
+            text_encoder(self.continuations, self.spelled) if self.spelled else self._encode_text,
             leading_space=leading_space,
         )
+
+    @cached_property
+    def tool_format(self) -> str:
+        """The format that the chat template writes a call in, if it also shows the tools."""
+        call = {"name": "probe", "arguments": {}}
+        messages: list[dict[str, Any]] = [
+            {"role": "user", "content": "?"},
+            {
+                "role": "assistant",
+                "content": "",
+                "tool_calls": [{"id": "a" * 9, "type": "function", "function": call}],
+            },
+            {"role": "tool", "content": "!", "tool_call_id": "a" * 9},
+        ]
+        parameters = {"type": "object", "properties": {}}
+        tool = {"name": "probe", "description": "is it shown", "parameters": parameters}
+        try:
+            text = self._render(messages, {"tools": [{"type": "function", "function": tool}]})
+        except ConfigError:
+            return FALLBACK
+        own = (name for name, form in FORMATS.items() if form.opening + form.head("probe") in text)
+        return next(own, FALLBACK) if "is it shown" in text else FALLBACK
 
     def encode_raw(self, text: str, limit: int) -> list[int]:
         """Text that the caller has formatted, so control tokens in it are control tokens."""
@@ -96,18 +130,22 @@ class Tokenizer:
         controls = [self._special[text] for text in self._special_text.findall(rendered)]
         for index, between in enumerate(self._special_text.split(rendered)):
             text = re.sub(f"{mark}(.*?){mark}", lambda m: bytes.fromhex(m[1]).decode(), between)
-            ids += self.vocabulary.encode(text.encode()) + controls[index : index + 1]
+            ids += self._encode_text(text) + controls[index : index + 1]
         return ids
 
     def _render(self, messages: list[dict[str, Any]], options: dict[str, Any]) -> str:
         if not self._chat.chat_template:  # a base model
-            turns = "".join(f"{m['role'].title()}: {m['content']}\n\n" for m in messages)
+            turns = "".join(
+                f"{str(m.get('role')).title()}: {m.get('content')}\n\n" for m in messages
+            )
             return f"{self._chat.bos_token or ''}{turns}Assistant:\n"
+        if reserved := options.keys() & RESERVED:
+            raise ConfigError(f"chat_template_kwargs cannot set {min(reserved)}.")
         try:
             rendered: str = self._chat.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, **options
             )
-        except (jinja2.TemplateError, TypeError) as error:
+        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
             raise ConfigError(f"The model's chat template refused the messages: {error}") from error
         return rendered
 

@@ -47,15 +47,15 @@ def main() -> None:
             usage = result.usage
             print(f"\n{message}\n  {result.value!r}")
             print(
-                f"  {usage.output_tokens} tokens in {usage.steps} steps, {usage.total_seconds:.2f} s"
+                f"  {usage.output_tokens} tokens, {usage.steps} steps, {usage.total_seconds:.2f} s"
             )
             for field, confidence in result.uncertain(0.7).items():
                 print(f"  unsure of {field}: {confidence:.2f}")
             tokens, steps = tokens + usage.output_tokens, steps + usage.steps
         seconds = time.perf_counter() - started
         print(
-            f"\n{60 * len(MESSAGES) / seconds:.0f} records a minute, {tokens / seconds:.0f} tokens a "
-            f"second, {tokens / steps:.1f} tokens a step, on the {llm.stats().kernels} kernels"
+            f"\n{60 * len(MESSAGES) / seconds:.0f} records a minute, {tokens / seconds:.0f} "
+            f"tokens a second, {tokens / steps:.1f} tokens a step ({llm.stats().kernels} kernels)"
         )
 
 

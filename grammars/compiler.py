@@ -6,20 +6,31 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError, SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars import expr as e
-from typedraft.grammars.expr import Expr, Rules
+from typedraft.grammars.expr import Abilities, Expr, Rules
 from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
 from typedraft.grammars.schema.document import MAX_BYTES, Document
 from typedraft.grammars.schema.prepare import prepare
 from typedraft.grammars.schema.render import Layout, dumps, render
 from typedraft.grammars.schema.shapes import Constant, Node
-from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
+from typedraft.grammars.specs import (
+    Choice,
+    Grammar,
+    JsonSchema,
+    Regex,
+    Spec,
+    StructuralTags,
+    ToolTurn,
+)
 from typedraft.grammars.tags import read_tags, tags_grammar
+from typedraft.grammars.tool_turns import parse_turn, turn_grammar
 
 BACKENDS = {"llguidance": "LLGuidance", "xgrammar": "XGrammar", "outlines": "Outlines"}
 CACHE_SIZE = 128
@@ -55,17 +66,19 @@ class Compiler:
         self._vocabulary = vocabulary
         self._choice = backend
         self._backends: dict[str, Backend] = {}
-        self._cache: OrderedDict[tuple[Spec, Layout], Compiled] = OrderedDict()
+        self._cache: OrderedDict[tuple[Spec, Layout, str], Compiled] = OrderedDict()
         self._lock = threading.Lock()
 
-    def compile(self, spec: Spec, layout: Layout = "line") -> Compiled:
-        key = (spec, layout)
+    def compile(self, spec: Spec, layout: Layout = "line", backend: str | None = None) -> Compiled:
+        if backend is None:
+            backend = _preferred_backend(spec) if self._choice == "auto" else self._choice
+        key = (spec, layout, backend)
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key]
         try:
-            compiled = self._compile(spec, layout)
+            compiled = _compile(spec, layout, self._backend(backend))
         except RecursionError:
             raise SchemaError("The constraint is nested too deeply, or refers to itself.") from None
         except TimeoutError:
@@ -78,53 +91,86 @@ class Compiler:
                 self._cache.popitem(last=False)
         return compiled
 
-    def _backend(self, preferred: str) -> Backend:
-        name = preferred if self._choice == "auto" else self._choice
+    def _backend(self, name: str) -> Backend:
+        check_choice("The grammar backend", name, BACKENDS)
         with self._lock:
             if name not in self._backends:
                 module = importlib.import_module(f"{__package__}.backends.{name}")
                 self._backends[name] = getattr(module, BACKENDS[name])(self._vocabulary)
             return self._backends[name]
 
-    def _compile(self, spec: Spec, layout: Layout) -> Compiled:
-        backend = self._backend(_preferred_backend(spec))
-        deadline = time.monotonic() + COMPILE_SECONDS
-        rules: Rules = {}
-        checked_after: list[str] = []
-        options: tuple[str, ...] = ()
 
-        def json_value(document: Document, label: str = "") -> tuple[Node, Expr]:
-            prepared = prepare(document, backend.abilities, deadline)
-            checked_after.extend(label + place for place in prepared.checked_after)
-            return prepared.root, render(prepared.root, layout, rules)
+def _compile(spec: Spec, layout: Layout, backend: Backend) -> Compiled:
+    deadline = time.monotonic() + COMPILE_SECONDS
+    if isinstance(spec, Grammar):
+        _check_size(spec.source)
+        return Compiled(
+            backend.name, backend.compile_source(spec.source, spec.syntax, deadline), str
+        )
+    writer = _Writer(layout, backend.abilities, deadline)
+    start, parse, options = writer.write(spec)
+    if start == e.NOTHING:
+        raise SchemaError("No text satisfies the constraint.")
+    factory = backend.compile({e.START: start, **writer.rules}, deadline)
+    return Compiled(backend.name, factory, parse, tuple(writer.checked_after), options)
 
-        parse: Callable[[str], Any] = str
+
+class _Written(NamedTuple):
+    start: Expr
+    parse: Callable[[str], Any]
+    options: tuple[str, ...] = ()
+
+
+class _Writer:
+    """Writes a constraint, and those inside it, into one set of rules."""
+
+    def __init__(self, layout: Layout, abilities: Abilities, deadline: float) -> None:
+        self.layout, self.abilities, self.deadline = layout, abilities, deadline
+        self.rules: Rules = {}
+        self.checked_after: list[str] = []
+
+    def write(self, spec: JsonSchema | Regex | Choice | StructuralTags | ToolTurn) -> _Written:
         match spec:
-            case Grammar(source):
-                _check_size(source)
-                factory = backend.compile_source(source, spec.syntax, deadline)
-                return Compiled(backend.name, factory, parse)
             case JsonSchema(text):
-                document = Document(text)
-                root, start = json_value(document)
-                parse, options = document.parse, _listed_outputs(root)
+                return self.json(Document(text))
             case Regex(source):
                 pattern = _pattern(source)
-                language, is_exact = pattern.language(backend.abilities.max_repeat, whole=True)
-                checked_after += [] if is_exact else ["pattern"]
-                start, parse = e.lexeme(language), lambda text: _matching(pattern, text)
+                language, is_exact = pattern.language(self.abilities.max_repeat, whole=True)
+                self.checked_after += [] if is_exact else ["pattern"]
+                return _Written(e.lexeme(language), partial(_matching, pattern))
             case Choice(options):
                 _check_size("".join(options))
-                start = e.lexeme(e.alt(*map(e.Lit, options)))
+                return _Written(e.lexeme(e.alt(*map(e.Lit, options))), str, options)
             case StructuralTags(tags):
                 documents = {tag.begin: Document(tag.schema.text) for tag in tags}
-                values = {begin: json_value(doc, begin)[1] for begin, doc in documents.items()}
-                start = tags_grammar(spec, values, backend.abilities, rules)
-                parse = lambda text: read_tags(text, spec, documents)  # noqa: E731
-        if start == e.NOTHING:
-            raise SchemaError("No text satisfies the constraint.")
-        factory = backend.compile({e.START: start, **rules}, deadline)
-        return Compiled(backend.name, factory, parse, tuple(checked_after), options)
+                values = {begin: self.json(doc, begin).start for begin, doc in documents.items()}
+                start = tags_grammar(spec, values, self.abilities, self.rules)
+                return _Written(start, lambda text: read_tags(text, spec, documents))
+            case ToolTurn():
+                return self.turn(spec)
+
+    def json(self, document: Document, label: str = "") -> _Written:
+        prepared = prepare(document, self.abilities, self.deadline)
+        self.checked_after += [label + place for place in prepared.checked_after]
+        start = render(prepared.root, self.layout, self.rules)
+        return _Written(start, document.parse, _listed_outputs(prepared.root))
+
+    def turn(self, spec: ToolTurn) -> _Written:
+        tools: dict[str, _Written] = {}
+        for name, schema in spec.tools:
+            try:
+                tools[name] = self.json(Document(schema.text), name)
+            except SchemaError as error:
+                raise SchemaError(f"In the parameters of {name}: {error}") from None
+        answer = self.write(spec.answer) if spec.answer else None
+        starts = {name: tool.start for name, tool in tools.items()}
+        parsers = {name: tool.parse for name, tool in tools.items()}
+        start = turn_grammar(
+            spec, starts, answer.start if answer else None, self.abilities, self.rules
+        )
+        return _Written(
+            start, partial(parse_turn, spec, tools=parsers, answer=answer.parse if answer else str)
+        )
 
 
 def _preferred_backend(spec: Spec) -> str:

@@ -111,7 +111,7 @@ class Cursor:
         return mask
 
     def _with_bare_quote(self, mask: Bitmask) -> Bitmask:
-        """A model that picks `[` over `["` means to break the line. If a string must follow instead,
+        """A model that picks `[` over `["` means to break the line. If a string must follow,
         it has never seen such a split, and would take junk like `"./` for the opening quote.
         Allowing only the bare quote there leaves every text possible."""
         ids = self.vocabulary.ids

@@ -112,5 +112,17 @@ class JsonSchema:
     text: str
 
 
-Spec = JsonSchema | Regex | Choice | Grammar | StructuralTags
+@dataclass(frozen=True)
+class ToolTurn:
+    """Calls to some of `tools`, or unless they are `required`, an answer."""
+
+    format: str
+    tools: tuple[tuple[str, JsonSchema], ...]
+    required: bool
+    max_calls: int
+    answer: JsonSchema | Regex | Choice | None
+    """None for free text."""
+
+
+Spec = JsonSchema | Regex | Choice | Grammar | StructuralTags | ToolTurn
 """Inside a `StructuralTags` spec, each tag's schema is a `JsonSchema`."""

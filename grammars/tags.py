@@ -25,21 +25,32 @@ def tags_grammar(
         )
         for trigger in spec.triggers
     }
-    return _by_lexemes(islands) if abilities.intersection else _by_automaton(islands, rules)
+    return text_with_islands(islands, abilities, rules)
 
 
-def _by_lexemes(islands: dict[str, Expr]) -> Expr:
+def text_with_islands(
+    islands: dict[str, Expr], abilities: Abilities, rules: Rules, *, last: bool = False
+) -> Expr:
+    """Free text, in which a trigger is followed by its island. With `last`, that ends the text."""
+    if abilities.intersection:
+        return _by_lexemes(islands, last)
+    return _by_automaton(islands, rules, last)
+
+
+def _by_lexemes(islands: dict[str, Expr], last: bool) -> Expr:
     triggered = e.seq(e.ANY_TEXT, e.alt(*map(Lit, islands)), e.ANY_TEXT)
     overrun = e.seq(triggered, e.ANY_CHAR)
     stretches = (
         e.seq(e.lexeme(e.Both((e.seq(e.ANY_TEXT, Lit(trigger)),), (overrun,))), island)
         for trigger, island in islands.items()
     )
-    last = e.lexeme(e.Both((e.repeat(e.ANY_CHAR, 1),), (triggered,)))
-    return e.seq(e.repeat(e.alt(*stretches)), e.optional(last))
+    plain = e.lexeme(e.Both((e.repeat(e.ANY_CHAR, 1),), (triggered,)))
+    if last:
+        return e.alt(*stretches, plain)
+    return e.seq(e.repeat(e.alt(*stretches)), e.optional(plain))
 
 
-def _by_automaton(islands: dict[str, Expr], rules: Rules) -> Expr:
+def _by_automaton(islands: dict[str, Expr], rules: Rules, last: bool) -> Expr:
     """One rule for each start of a trigger that the text may end in."""
     starts = sorted({trigger[:n] for trigger in islands for n in range(len(trigger))})
     states = {start: Ref(f"text{index}") for index, start in enumerate(starts)}
@@ -48,7 +59,9 @@ def _by_automaton(islands: dict[str, Expr], rules: Rules) -> Expr:
     def after(text: str) -> Expr:
         while text not in islands and text not in states:
             text = text[1:]
-        return e.seq(islands[text], states[""]) if text in islands else states[text]
+        if text in islands:
+            return e.seq(islands[text], e.EMPTY if last else states[""])
+        return states[text]
 
     for start, state in states.items():
         moves = {c: target for c in alphabet if (target := after(start + c)) != states[""]}

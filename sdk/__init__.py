@@ -4,10 +4,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from typedraft._agent import Agent
+    from typedraft._connect import connect
     from typedraft._constraint import Constraint
     from typedraft._default import generate
     from typedraft._llm import LLM
     from typedraft._result import Partial, Result
+    from typedraft._tools import Tool, ToolCall
+    from typedraft._transcript import AgentEvent, AgentRun
     from typedraft.decoding.errors import (
         ConfigError,
         ContextLengthError,
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
         OutputValidationError,
         RequestTimeoutError,
         SchemaError,
+        ToolError,
         TruncatedError,
         TypedraftError,
     )
@@ -25,6 +30,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LLM",
+    "Agent",
+    "AgentEvent",
+    "AgentRun",
     "Choice",
     "ConfigError",
     "Constraint",
@@ -44,18 +52,26 @@ __all__ = [
     "StructuralTags",
     "Tag",
     "Tagged",
+    "Tool",
+    "ToolCall",
+    "ToolError",
     "TruncatedError",
     "TypedraftError",
+    "connect",
     "generate",
 ]
 __version__ = "0.1.0"
 
 # This module is the parent of every other, so it imports none of them until a name is used.
 _HOMES = {
+    "_agent": ["Agent"],
+    "_connect": ["connect"],
     "_constraint": ["Constraint"],
     "_default": ["generate"],
     "_llm": ["LLM"],
     "_result": ["Partial", "Result"],
+    "_tools": ["Tool", "ToolCall"],
+    "_transcript": ["AgentEvent", "AgentRun"],
     "decoding.errors": [name for name in __all__ if name.endswith("Error")],
     "decoding.params": ["SamplingParams"],
     "draft_models.config": ["Proposer", "SpeculativeConfig"],

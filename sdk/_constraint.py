@@ -6,15 +6,16 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from typedraft._python_types import adapt, keep_digits
+from typedraft._options import MAX_CALLS, Settings
+from typedraft._python_types import adapt, validated
+from typedraft._tools import ToolCall
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError, SchemaError
 from typedraft.grammars.compiler import Compiled, Compiler
-from typedraft.grammars.schema.document import pointer_step
 from typedraft.grammars.schema.render import LAYOUTS, Layout
 from typedraft.grammars.specs import (
     Choice,
@@ -24,7 +25,10 @@ from typedraft.grammars.specs import (
     Spec,
     StructuralTags,
     Tagged,
+    ToolTurn,
 )
+from typedraft.grammars.tool_formats import FORMATS
+from typedraft.grammars.tool_turns import read_turn
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -35,7 +39,15 @@ class Source:
 
     spec: Spec
     adapters: Mapping[str, TypeAdapter[Any]]
-    """Of the Python types in it: the whole value's under "", a tag's under its `begin`."""
+    """Of the Python types in it: the whole value's under "", a tag's under its `begin`, a tool's
+    under its name."""
+
+
+class ParsedTurn(NamedTuple):
+    answer: Any
+    calls: list[ToolCall]
+    declined: bool
+    """Whether the model said only that it needs no tool."""
 
 
 class Constraint(Generic[T_co]):
@@ -60,6 +72,10 @@ class Constraint(Generic[T_co]):
     def __repr__(self) -> str:
         return f"Constraint(backend={self.backend!r}, checked_after={self.checked_after!r})"
 
+    @property
+    def _turn(self) -> ToolTurn | None:
+        return spec if isinstance(spec := self._source.spec, ToolTurn) else None
+
     def _option(self, text: str) -> Any:
         """The value of one of a choice's options, even if a validator would refuse it."""
         try:
@@ -72,12 +88,24 @@ class Constraint(Generic[T_co]):
         value, adapters = self._compiled.parse(text), self._source.adapters
         if isinstance(self._source.spec, StructuralTags):
             return [
-                Tagged(piece.begin, _typed(adapters[piece.begin], json.dumps(piece.value)))
+                Tagged(piece.begin, validated(adapters[piece.begin], json.dumps(piece.value)))
                 if isinstance(piece, Tagged) and piece.begin in adapters
                 else piece
                 for piece in value
             ]
-        return _typed(adapters[""], text) if adapters else value
+        if isinstance(self._source.spec, ToolTurn):
+            answer, calls = value
+            for name, arguments in calls:
+                if name in adapters:
+                    validated(adapters[name], json.dumps(arguments))
+            declined = not calls and read_turn(self._source.spec, text, final=True).calling
+            typed = "" in adapters and not calls and not declined
+            return ParsedTurn(
+                validated(adapters[""], text) if typed else answer,
+                [ToolCall(*call) for call in calls],
+                declined,
+            )
+        return validated(adapters[""], text) if adapters else value
 
 
 def compile_constraint(compiler: Compiler, schema: Any, layout: Layout | None) -> Constraint[Any]:
@@ -89,17 +117,27 @@ def compile_constraint(compiler: Compiler, schema: Any, layout: Layout | None) -
     return Constraint(source, compiler.compile(source.spec, layout), layout)
 
 
-def _typed(adapter: TypeAdapter[Any], text: str) -> Any:
-    try:
-        return adapter.validate_json(keep_digits(adapter, text))
-    except ValidationError as error:
-        problems = [
-            f"{''.join(map(pointer_step, found['loc'])) or 'the top level'}: {found['msg']}"
-            for found in error.errors()[:5]
-        ]
-        raise OutputValidationError(
-            f"The output is invalid at {'; at '.join(problems)}."
-        ) from error
+def compile_turn(
+    compiler: Compiler, settings: Settings, answer: Constraint[Any] | None, form: str
+) -> Constraint[Any]:
+    """One grammar for the calls that `settings` allows and for the answer."""
+    spec = answer._source.spec if answer else None
+    if not isinstance(spec, JsonSchema | Regex | Choice | None):
+        raise SchemaError("Beside tools, the schema is a type, a JSON Schema, a Regex or a Choice.")
+    tools = settings.callable_tools
+    turn = ToolTurn(
+        form,
+        tuple((tool.name, _as_text(tool._strict_schema)) for tool in tools),
+        required=settings.tool_choice not in ("auto", "none"),
+        max_calls=min(settings.max_calls, MAX_CALLS if FORMATS[form].parallel else 1)
+        if tools
+        else 0,
+        answer=spec,
+    )
+    adapters = {tool.name: tool._adapter for tool in tools if tool._adapter}
+    source = Source(turn, {**adapters, **(answer._source.adapters if answer else {})})
+    layout = answer._layout if answer else settings.layout or "line"
+    return Constraint(source, compiler.compile(turn, layout), layout)
 
 
 def _source_of(schema: Any) -> Source:

@@ -8,7 +8,8 @@ import threading
 from collections.abc import Iterable
 from typing import Any, Unpack, overload
 
-from typedraft._llm import LLM, Params, Schema, T, default_model
+from typedraft._engine_options import default_model
+from typedraft._llm import LLM, Params, Schema, T
 from typedraft._options import Options, Prompt
 
 _lock = threading.Lock()

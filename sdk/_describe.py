@@ -41,6 +41,7 @@ def describe(spec: Spec) -> Description:
                 for t, s in zip(tags, schemas, strict=True)
             )
             return Description("\n".join(["Your answer may include these tags:", *forms]))
+    raise AssertionError(spec)
 
 
 def _describe_json(schema: Any) -> Description:

@@ -5,21 +5,19 @@ blocking and async callers, and validators run on the caller's side, never in th
 """
 
 import contextlib
-import itertools
 import math
 import time
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Generator
+from dataclasses import fields, replace
+from typing import Any, TypeAlias
 
 from typedraft._confidence import ALTERNATIVES, field_confidence, option_probabilities
-from typedraft._constraint import Constraint
+from typedraft._constraint import Constraint, ParsedTurn, compile_constraint, compile_turn
 from typedraft._options import Message, Settings
-from typedraft._prompts import Preamble, correction
+from typedraft._prompts import Preamble, answer_without_tools, correction
 from typedraft._result import Result
 from typedraft.decoding.errors import (
     ConfigError,
-    ContextLengthError,
     OutputValidationError,
     TruncatedError,
     TypedraftError,
@@ -27,100 +25,119 @@ from typedraft.decoding.errors import (
 from typedraft.decoding.noise import noise_key
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import TokenLogprob
-from typedraft.engine.request import Output, Request, Usage
+from typedraft.engine.handle import Engine
+from typedraft.engine.request import Output, Request, Usage, request_ids
 from typedraft.grammars import reasoning
 from typedraft.grammars.closing import endings
-from typedraft.grammars.matcher import Matcher
+from typedraft.grammars.recipe import Recipe
 from typedraft.grammars.specs import JsonSchema
-
-if TYPE_CHECKING:
-    from typedraft.engine.build import Engine
+from typedraft.grammars.tool_turns import read_turn
 
 Job: TypeAlias = Generator[Request, Output, Result[Any]]
 
-_request_ids = itertools.count()
+_DECLINED = object()
 
 
-@dataclass
+class TokenIds(tuple[int, ...]):
+    """A raw prompt that needs no tokenizing."""
+
+
 class Task:
-    """What all the jobs of one call share."""
+    """What all the jobs of one call share. If `detailed`, they report their confidence."""
 
-    engine: "Engine"
-    settings: Settings
-    constraint: Constraint[Any] | None
-    stream: bool = False
-    detailed: bool = True
-    """Whether the caller will see confidence and probabilities."""
-
-    def __post_init__(self) -> None:
-        self._preamble = Preamble(self.settings, self.constraint)
-        self._vocabulary = self.engine.tokenizer.vocabulary
-        params, size = self.settings.params, self._vocabulary.size
-        for name in ("logit_bias", "stop_token_ids"):
-            if (token := max(getattr(params, name) or [0])) >= size:
-                raise ConfigError(f"{name} names token {token}, but the ids end at {size - 1}.")
-        if self.settings.reasoning_tokens and not self.constraint:
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        schema: Any,
+        *,
+        stream: bool = False,
+        detailed: bool = True,
+    ) -> None:
+        engine.loop.check_open()
+        self.engine, self.settings, self.stream = engine, settings, stream
+        self.detailed = detailed and not settings.tools
+        self._vocabulary = engine.tokenizer.vocabulary
+        engine.check_params(settings.params)
+        self.answer: Constraint[Any] | None = None
+        if schema is not None:
+            self.answer = compile_constraint(engine.compiler, schema, settings.layout)
+        self.constraint = self._turn(settings) if settings.tools else self.answer
+        if settings.reasoning_tokens and not self.constraint:
             raise ConfigError("reasoning_tokens needs a schema for the answer that follows.")
-        scored = self.constraint and self.detailed and not self.settings.reasoning_tokens
+        self.preamble = Preamble(settings, self.answer, engine.tokenizer)
+        scored = self.constraint and self.detailed and not settings.reasoning_tokens
         self._options = self.constraint._compiled.options if self.constraint and scored else ()
 
     def job(self, prompt: Any, seed: int, sample: int) -> Job:
-        params = self.settings.params
+        params, constraint = self.settings.params, self.constraint
         deadline = None if params.timeout is None else time.monotonic() + params.timeout
         result: Result[Any] = Result()
-        corrections: list[Message] = []
-        for attempt in range(1 if self.stream or self.settings.raw else params.retries + 1):
+        added: list[Message] = []
+        retries = 0 if self.stream or self.settings.raw else params.retries
+        while True:
             try:
-                tokens = self._encode(prompt, corrections)
-            except (ConfigError, ContextLengthError) as error:
+                tokens = self._encode(prompt, added)
+            except TypedraftError as error:
                 result.error = result.error or error  # a retry that does not fit is not the cause
-                break
+                return result
             request = Request(
-                next(_request_ids),
+                next(request_ids),
                 tokens,
                 params,
-                noise_key(seed, sample, attempt),
-                self._matcher(tokens),
+                noise_key(seed, sample, result.attempts),
+                self._recipe(constraint, tokens),
                 self._top_logprobs(),
-                deadline,
+                deadline and deadline - time.monotonic(),
                 self.stream,
                 starts_text=not self.settings.raw,
             )
             output = yield request
-            result = self._result(request, output, result)
+            result = self._result(constraint, request, output, result)
             if self._options and not result.error:
                 yield from self._add_probabilities(result, request, output)
+            if result._value is _DECLINED:
+                constraint = self._turn(replace(self.settings, tool_choice="none"))
+                added = answer_without_tools(self._value_text(output.text))
+                continue
             # Asking again cannot mend a validator that crashed.
             retryable = isinstance(result.error and result.error.__cause__, ValueError | None)
-            if not (isinstance(result.error, OutputValidationError) and retryable):
-                break
-            corrections = correction(
-                self._preamble.lead + self._value_text(output.text), result.error
-            )
-        return result
+            if not (isinstance(result.error, OutputValidationError) and retryable and retries):
+                return result
+            retries -= 1
+            added = correction(self.preamble.lead + self._value_text(output.text), result.error)
 
-    def _encode(self, prompt: Any, corrections: list[Message]) -> list[int]:
-        tokenizer, limit = self.engine.tokenizer, self.engine.context
+    def _turn(self, settings: Settings) -> Constraint[Any]:
+        form = self.engine.tokenizer.tool_format
+        return compile_turn(self.engine.compiler, settings, self.answer, form)
+
+    def _encode(self, prompt: Any, added: list[Message]) -> list[int]:
+        tokenizer, limit = self.engine.tokenizer, self.engine.facts.context
         if not self.settings.raw:
-            messages = self._preamble.around(prompt) + corrections
-            template_options = self.settings.chat_template_kwargs or {}
-            tokens = tokenizer.encode_chat(messages, limit, template_options)
-            tokens += self._vocabulary.encode(self._preamble.lead.encode())
-        elif not isinstance(prompt, str):
+            messages = self.preamble.around(prompt) + added
+            tokens = tokenizer.encode_chat(messages, limit, self.preamble.template_options)
+            tokens += self._vocabulary.encode(self.preamble.lead.encode())
+        elif isinstance(prompt, TokenIds):
+            self.engine.check_ids("The prompt", tokens := list(prompt))
+        elif isinstance(prompt, str):
+            tokens = tokenizer.encode_raw(prompt, limit)
+        else:
             raise ConfigError(f"With raw=True a prompt is a string, not {prompt!r:.100}.")
-        elif not (tokens := tokenizer.encode_raw(prompt, limit)):
+        if not tokens:
             raise ConfigError("The prompt is empty. With raw=True it needs at least one token.")
         self.engine.check_prompt(len(tokens))
         return tokens
 
-    def _matcher(self, prompt: list[int], output: Sequence[int] = ()) -> Matcher | None:
-        if self.constraint is None:
+    def _recipe(self, constraint: Constraint[Any] | None, prompt: list[int]) -> Recipe | None:
+        if constraint is None:
             return None
-        matcher = self.constraint._compiled.new_matcher()
-        if budget := self.settings.reasoning_tokens:
-            is_open = self._vocabulary.decode(prompt[-8:]).rstrip().endswith(reasoning.OPENING)
-            matcher = reasoning.ReasoningMatcher(matcher, budget, already_open=is_open)
-        return matcher if all(map(matcher.consume, output)) else None
+        return Recipe(
+            constraint._source.spec,
+            constraint._layout,
+            constraint.backend,
+            self.settings.reasoning_tokens,
+            self._vocabulary.decode(prompt[-8:]).rstrip().endswith(reasoning.OPENING),
+        )
 
     def _top_logprobs(self) -> int | None:
         asked = self.settings.params.logprobs
@@ -131,13 +148,19 @@ class Task:
     def _value_text(self, text: str) -> str:
         return reasoning.split_reasoning(text)[1] if self.settings.reasoning_tokens else text
 
-    def _result(self, request: Request, output: Output, earlier: Result[Any]) -> Result[Any]:
+    def _result(
+        self,
+        constraint: Constraint[Any] | None,
+        request: Request,
+        output: Output,
+        earlier: Result[Any],
+    ) -> Result[Any]:
         result: Result[Any] = Result(
             text=output.text,
             token_ids=output.token_ids,
             finish_reason=output.finish_reason,
             error=output.error,
-            usage=_added(earlier.usage, output.usage),
+            usage=added_usage(earlier.usage, output.usage),
             attempts=earlier.attempts + 1,
         )
         if (top := request.params.logprobs) is not None:
@@ -145,15 +168,24 @@ class Task:
         if self.settings.reasoning_tokens:
             result.reasoning = reasoning.split_reasoning(output.text)[0]
         try:
-            if self.constraint is None:
+            if constraint is None:
                 result._value = output.text
             elif not output.error:
-                self._read_value(self.constraint, request, output, result)
+                self._read_value(constraint, request, output, result)
         except TypedraftError as error:
             result.error = error
         except Exception as error:  # a validator's own fault, which must not sink a whole batch
             result.error = OutputValidationError(f"A validator raised {error!r}.")
             result.error.__cause__ = error
+        result._content = self._value_text(result.text)
+        if constraint and constraint._turn:
+            result._content = read_turn(constraint._turn, result._content, final=True).answer
+        if isinstance(turn := result._value, ParsedTurn):
+            result._value, result.tool_calls = turn.answer, turn.calls
+            if turn.calls and result.finish_reason == "stop":
+                result.finish_reason = "tool_calls"
+            if turn.declined and not turn.answer:
+                result._value = _DECLINED
         if result.error:
             result.error.text = result.text
         return result
@@ -161,9 +193,11 @@ class Task:
     def _read_value(
         self, constraint: Constraint[Any], request: Request, output: Output, result: Result[Any]
     ) -> None:
-        logprobs = output.logprobs
-        if output.whole:
-            result._value = constraint._parse(self._value_text(output.text))
+        logprobs, text, turn = output.logprobs, self._value_text(output.text), constraint._turn
+        # Free text beside tools may be cut, like any free text.
+        is_free = turn and not turn.answer and not read_turn(turn, text, final=True).calling
+        if output.whole or is_free:
+            result._value = constraint._parse(text)
         else:
             added = self._vocabulary.encode(self._close(constraint, request, output, result))
             logprobs = logprobs + [TokenLogprob(token, -math.inf) for token in added]
@@ -187,8 +221,9 @@ class Task:
         advice = 'Raise max_tokens, bound the lengths in the schema, or pass on_limit="close".'
         if request.params.on_limit == "close":
             advice = "No valid ending was found. Raise max_tokens."
-            matcher = self._matcher(request.prompt, output.token_ids)
-            for ending in endings(matcher) if matcher else ():
+            assert request.grammar
+            so_far = replace(request.grammar, consumed=tuple(output.token_ids))
+            for ending in endings(so_far.matcher(self.engine.compiler)):
                 text = (self._vocabulary.decode(output.token_ids) + ending).decode(errors="replace")
                 with contextlib.suppress(OutputValidationError):
                     result._value = constraint._parse(self._value_text(text))
@@ -202,18 +237,20 @@ class Task:
     def _add_probabilities(
         self, result: Result[Any], request: Request, output: Output
     ) -> Generator[Request, Output, None]:
+        assert self.constraint and request.grammar
+        facts = self.engine.facts
         search = option_probabilities(self._options, output.logprobs, self._vocabulary)
         try:
             path = next(search)
             while True:
-                if len(request.prompt + path) >= min(self.engine.context, self.engine.pool_tokens):
+                if len(request.prompt + path) >= min(facts.context, facts.pool_tokens):
                     return
                 continued = yield replace(
                     request,
-                    id=next(_request_ids),
+                    id=next(request_ids),
                     prompt=request.prompt + path,
                     params=SamplingParams(**{k: getattr(request.params, k) for k in _CARRIED}),
-                    matcher=self._matcher(request.prompt, path),
+                    grammar=replace(request.grammar, consumed=tuple(path)),
                     stream=False,
                 )
                 if continued.error:
@@ -221,7 +258,6 @@ class Task:
                 path = search.send(continued.logprobs)
         except StopIteration as finished:
             chances = dict(zip(self._options, finished.value, strict=True))
-        assert self.constraint
         result.probabilities = {}
         for text in sorted(chances, key=chances.__getitem__, reverse=True):
             result.probabilities[self.constraint._option(text)] = chances[text]
@@ -230,7 +266,7 @@ class Task:
 _CARRIED = ("priority", "timeout", "cache_salt")
 
 
-def _added(earlier: Usage, later: Usage) -> Usage:
+def added_usage(earlier: Usage, later: Usage) -> Usage:
     sums = {f.name: getattr(earlier, f.name) + getattr(later, f.name) for f in fields(Usage)}
     sums["first_token_seconds"] = earlier.first_token_seconds or later.first_token_seconds
     return Usage(**sums)

@@ -8,57 +8,34 @@ import contextlib
 import os
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
-from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Self, TypeAlias, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
+from typedraft._batch import Batch
+from typedraft._bulk import run_bulk
 from typedraft._call import Call
+from typedraft._checkpoint import Key
 from typedraft._constraint import Constraint, compile_constraint
+from typedraft._engine_options import EngineOptions, engine_config, read_config
 from typedraft._job import Task
 from typedraft._options import Options, Prompt, read_options
 from typedraft._prompts import as_batch
 from typedraft._result import Partial, Result
 from typedraft._stream import Pieces
-from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.params import SamplingParams
-from typedraft.draft_models.config import SpeculativeConfig
-from typedraft.engine.config import EngineConfig
+from typedraft.engine.handle import Engine
 from typedraft.engine.request import Stats
-from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, Grammar, Regex
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
+K = TypeVar("K", bound=Key)
 T = TypeVar("T", default=str)
 Schema: TypeAlias = type[T] | TypeForm[T] | Constraint[T] | Regex | Choice | Grammar | None
 """The schemas whose value has a known type. Any other gives `Any`."""
 Params: TypeAlias = SamplingParams | None
-
-
-class EngineOptions(TypedDict, total=False):
-    revision: str | None
-    dtype: Literal["auto", "bfloat16", "float16", "float32"]
-    quantization: Literal["int8"] | None
-    device: str
-    max_model_len: int | None
-    max_num_seqs: int
-    max_num_batched_tokens: int
-    block_size: int
-    kv_cache_memory_bytes: int | None
-    gpu_memory_utilization: float
-    enable_prefix_caching: bool
-    scheduling_policy: Literal["fcfs", "priority"]
-    grammar_backend: Literal["auto", "llguidance", "xgrammar", "outlines"]
-    tensor_parallel_size: int
-    pipeline_parallel_size: int
-    data_parallel_size: int
-    speculative_config: SpeculativeConfig | Mapping[str, Any] | None
-
-
-def default_model() -> str:
-    return os.environ.get("TYPEDRAFT_MODEL") or DEFAULT_MODEL
+Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
 
 
 class LLM:
@@ -67,17 +44,27 @@ class LLM:
     def __init__(
         self, model: str | os.PathLike[str] | None = None, **options: Unpack[EngineOptions]
     ) -> None:
-        check_names("option", options, EngineOptions.__annotations__)
-        given: dict[str, Any] = dict(options)
-        given["speculative_config"] = SpeculativeConfig._of(options.get("speculative_config"))
-        config = EngineConfig(model=default_model() if model is None else model, **given)
+        config = engine_config(model, options)
 
-        from typedraft.engine.build import build_engine  # imports torch
+        from typedraft.engine.start import start_engine  # imports torch
 
-        self._engine = build_engine(config)
-        self._compiler = Compiler(self._engine.tokenizer.vocabulary, config.grammar_backend)
-        self._window = 2 * config.max_num_seqs
-        self._close = weakref.finalize(self, self._engine.loop.close)
+        self._attach(start_engine(config))
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **overrides: Unpack[EngineOptions]) -> Self:
+        """Opens the model and options in a file that `typedraft tune` wrote."""
+        model, options = read_config(path)
+        return cls(model, **{**options, **overrides})
+
+    @classmethod
+    def _over(cls, engine: Engine) -> Self:
+        llm = cls.__new__(cls)
+        llm._attach(engine)
+        return llm
+
+    def _attach(self, engine: Engine) -> None:
+        self._engine = engine
+        self._close = weakref.finalize(self, engine.loop.close)
 
     @overload
     def generate(
@@ -119,10 +106,7 @@ class LLM:
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
         """A validated value of `schema`, or text without one. A list of them for a batch."""
-        call = self._call("generate", prompt, sampling_params, schema, options)
-        for _ in call.run():
-            pass
-        return _values(call)
+        return self._batch("generate", prompt, sampling_params, schema, options).run().values()
 
     @overload
     def complete(
@@ -164,10 +148,7 @@ class LLM:
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
         """Like `generate`, but gives a `Result`, which holds a prompt's failure as `error`."""
-        call = self._call("complete", prompt, sampling_params, schema, options)
-        for _ in call.run():
-            pass
-        return _results(call)
+        return self._batch("complete", prompt, sampling_params, schema, options).run().results()
 
     @overload
     def stream(
@@ -191,12 +172,49 @@ class LLM:
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Generator[Partial[Any], None, None]:
         """Yields the output as it grows. If it fails, the error follows the last piece."""
-        call = self._call("stream", prompt, sampling_params, schema, options)
-        pieces = Pieces(call)
-        with contextlib.closing(call.run()) as updates:
-            yield from filter(None, map(pieces.next, updates))
-        yield pieces.last()
-        _values(call)
+        task = self._task("stream", prompt, sampling_params, schema, options)
+        pieces = Pieces(task)
+        with contextlib.closing(Call(task, [prompt]).run()) as events:
+            for event in events:
+                if piece := pieces.next(event.news):
+                    yield piece
+                    if piece.result and piece.result.error:
+                        raise piece.result.error
+
+    @overload
+    def map(
+        self,
+        pairs: Pairs[K],
+        sampling_params: Params = None,
+        *,
+        schema: Schema[T] = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[tuple[K, Result[T]], None, None]: ...
+    @overload
+    def map(
+        self,
+        pairs: Pairs[K],
+        sampling_params: Params = None,
+        *,
+        schema: object,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[tuple[K, Result[Any]], None, None]: ...
+    def map(
+        self,
+        pairs: Any,
+        sampling_params: Params = None,
+        *,
+        schema: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> Generator[tuple[Any, Result[Any]], None, None]:
+        """Yields (key, result) for each (key, prompt) as it finishes, reading `pairs` lazily.
+
+        With a `checkpoint`, each row is saved before it is yielded, and saved rows are skipped.
+        """
+        return run_bulk(self._task("map", "", sampling_params, schema, options), pairs, checkpoint)
 
     @overload
     async def agenerate(
@@ -237,7 +255,7 @@ class LLM:
     async def agenerate(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
-        return _values(await self._run("generate", prompt, sampling_params, schema, options))
+        return (await self._run("generate", prompt, sampling_params, schema, options)).values()
 
     @overload
     async def acomplete(
@@ -278,7 +296,7 @@ class LLM:
     async def acomplete(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
-        return _results(await self._run("complete", prompt, sampling_params, schema, options))
+        return (await self._run("complete", prompt, sampling_params, schema, options)).results()
 
     @overload
     def astream(
@@ -301,16 +319,16 @@ class LLM:
     async def astream(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> AsyncGenerator[Partial[Any], None]:
-        call = await asyncio.to_thread(
-            self._call, "stream", prompt, sampling_params, schema, options
+        task = await asyncio.to_thread(
+            self._task, "stream", prompt, sampling_params, schema, options
         )
-        pieces = Pieces(call)
-        async with contextlib.aclosing(call.run_async()) as updates:
-            async for update in updates:
-                if piece := pieces.next(update):
+        pieces = Pieces(task)
+        async with contextlib.aclosing(Call(task, [prompt]).run_async()) as events:
+            async for event in events:
+                if piece := pieces.next(event.news):
                     yield piece
-        yield pieces.last()
-        _values(call)
+                    if piece.result and piece.result.error:
+                        raise piece.result.error
 
     @overload
     def compile(self, schema: Schema[T], *, layout: Layout | None = None) -> Constraint[T]: ...
@@ -318,7 +336,7 @@ class LLM:
     def compile(self, schema: object, *, layout: Layout | None = None) -> Constraint[Any]: ...
     def compile(self, schema: Any, *, layout: Layout | None = None) -> Constraint[Any]:
         """Says how `schema` will be enforced, or raises `SchemaError`."""
-        return compile_constraint(self._compiler, schema, layout)
+        return compile_constraint(self._engine.compiler, schema, layout)
 
     def stats(self) -> Stats:
         return self._engine.loop.stats()
@@ -333,42 +351,21 @@ class LLM:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(
+    def _task(
         self, verb: str, prompt: Any, params: Params, schema: Any, options: Mapping[str, Any]
-    ) -> Call:
-        self._engine.loop.check_open()
-        settings, batch = read_options(params, options), as_batch(prompt)
+    ) -> Task:
+        settings = read_options(params, options)
         if settings.params.n > 1 and verb != "complete":
             raise ConfigError(f"{verb} gives one sample. For n above 1, use complete(...).samples.")
-        if batch is not None and verb == "stream":
+        if settings.tools and verb in ("generate", "map"):
+            raise ConfigError(f"{verb} returns no calls. Use complete(...).tool_calls or an Agent.")
+        if verb == "stream" and as_batch(prompt) is not None:
             raise ConfigError("stream takes one prompt. For a batch, use generate or complete.")
-        constraint = None if schema is None else self.compile(schema, layout=settings.layout)
-        task = Task(self._engine, settings, constraint, verb == "stream", verb != "generate")
-        return Call(
-            task, [prompt] if batch is None else batch, self._window, is_batch=batch is not None
-        )
+        stream, detailed = verb == "stream", verb != "generate"
+        return Task(self._engine, settings, schema, stream=stream, detailed=detailed)
 
-    async def _run(self, *arguments: Any) -> Call:
-        call = await asyncio.to_thread(self._call, *arguments)
-        async for _ in call.run_async():
-            pass
-        return call
+    def _batch(self, verb: str, prompt: Any, *arguments: Any) -> Batch:
+        return Batch(self._task(verb, prompt, *arguments), prompt)
 
-
-def _results(call: Call) -> Any:
-    return call.results() if call.is_batch else call.results()[0]
-
-
-def _values(call: Call) -> Any:
-    results = call.results()
-    if not call.is_batch:
-        return results[0].value
-    if not (failures := [(index, r.error) for index, r in enumerate(results) if r.error]):
-        return [result.value for result in results]
-    index, first = failures[0]
-    error = type(first)(
-        f"{len(failures)} of {len(results)} prompts failed; this error's `results` has them all. "
-        f"At index {index}: {first}"
-    )
-    error.text, error.results = first.text, results
-    raise error from first
+    async def _run(self, *arguments: Any) -> Batch:
+        return await (await asyncio.to_thread(self._batch, *arguments)).run_async()

@@ -9,9 +9,12 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typedraft._constraint import Constraint
 from typedraft._describe import Description, describe
 from typedraft._options import Message, Settings
+from typedraft._tool_prompts import describe_tools, for_template
 from typedraft.decoding.errors import ConfigError, OutputValidationError
+from typedraft.engine.handle import Prompts
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import JsonSchema
+from typedraft.grammars.tool_formats import FALLBACK
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -30,12 +33,22 @@ def as_batch(prompt: object) -> list[Any] | None:
 class Preamble:
     """The instructions and examples of a call."""
 
-    def __init__(self, settings: Settings, constraint: Constraint[Any] | None) -> None:
-        self._system = settings.system
+    def __init__(
+        self, settings: Settings, constraint: Constraint[Any] | None, tokenizer: Prompts
+    ) -> None:
+        self._system, self._tokenizer = settings.system, tokenizer
+        self.template_options = dict(settings.chat_template_kwargs or {})
         described = constraint if settings.describe_schema else None
         description = describe(described._source.spec) if described else Description("")
         self._description = description.instruction
-        self.lead = "" if settings.reasoning_tokens else description.lead
+        self.lead = "" if settings.reasoning_tokens or settings.tools else description.lead
+        if tools := settings.tools.values():
+            if self._description:
+                self._description = f"Once you need no more function calls: {self._description}"
+            if tokenizer.tool_format == FALLBACK:
+                self._description = f"{describe_tools(tools)}\n\n{self._description}".strip()
+            else:
+                self.template_options["tools"] = [tool._definition for tool in tools]
         self._examples: list[Message] = []
         for number, example in enumerate(settings.examples or (), 1):
             match example:
@@ -49,7 +62,10 @@ class Preamble:
         if isinstance(prompt, str):
             messages = [_turn("user", prompt)]
         elif isinstance(prompt, Sequence) and not isinstance(prompt, bytes) and prompt:
-            messages = [*map(_checked, prompt)]
+            messages = [*map(checked_message, prompt)]
+            if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+                tokenizer = self._tokenizer
+                messages = for_template(messages, tokenizer.tool_format, tokenizer.markers)
         else:
             raise _not_a_prompt(prompt)
         additions = self._system or self._description or self._examples
@@ -68,6 +84,11 @@ def correction(answer: str, error: Exception) -> list[Message]:
     ]
 
 
+def answer_without_tools(declined: str) -> list[Message]:
+    """The turns that ask for the answer, after the model has said that it needs no tool."""
+    return [_turn("assistant", declined), _turn("user", "Then answer me without any function.")]
+
+
 def _turn(role: str, content: str) -> Message:
     return {"role": role, "content": content}
 
@@ -76,11 +97,13 @@ def _not_a_prompt(prompt: object) -> ConfigError:
     return ConfigError(f"A prompt is a string or a list of chat messages, not {prompt!r:.100}.")
 
 
-def _checked(message: object) -> Message:
+def checked_message(message: object) -> Message:
     if not isinstance(message, Mapping) or message.get("role") not in ROLES:
         raise ConfigError(f"A chat message needs a role out of {ROLES}: {message!r:.100}.")
     content = message.get("content")
-    if content is None and message.get("tool_calls"):
+    if not isinstance(message.get("tool_calls"), list | tuple | None):
+        raise ConfigError(f"A chat message's tool_calls must be a list: {message!r:.100}.")
+    if content is None and message["role"] == "assistant":
         content = ""
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         texts = [part.get("text") for part in content]

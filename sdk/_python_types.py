@@ -4,10 +4,11 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.errors import OutputValidationError, SchemaError
+from typedraft.grammars.schema.document import pointer_step
 from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
 
 DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
@@ -78,7 +79,20 @@ def adapt(python_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
         ) from error
 
 
-def keep_digits(adapter: TypeAdapter[Any], text: str) -> str:
+def validated(adapter: TypeAdapter[Any], text: str) -> Any:
+    try:
+        return adapter.validate_json(_keep_digits(adapter, text))
+    except ValidationError as error:
+        problems = [
+            f"{''.join(map(pointer_step, found['loc'])) or 'the top level'}: {found['msg']}"
+            for found in error.errors()[:5]
+        ]
+        raise OutputValidationError(
+            f"The output is invalid at {'; at '.join(problems)}."
+        ) from error
+
+
+def _keep_digits(adapter: TypeAdapter[Any], text: str) -> str:
     """pydantic reads a Decimal by way of a float, so numbers that this would round get quotes."""
 
     def quoted_if_rounded(match: re.Match[str]) -> str:

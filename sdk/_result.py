@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
+from typedraft._tools import ToolCall
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage
@@ -27,12 +28,15 @@ class Result(Generic[T]):
     """By JSON pointer, the product of the probabilities of each field's tokens."""
     probabilities: dict[Any, float] | None = None
     """For a choice, the probability of each option."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
     _value: T | None = field(default=None, repr=False)
+    _content: str = field(default="", repr=False)
+    """The text without reasoning and without calls."""
     _others: "list[Result[T]]" = field(default_factory=list, repr=False)
 
     @property
     def value(self) -> T:
-        """Raises `error`, if that is set."""
+        """Raises `error`, if that is set. With a schema, None if tools were called instead."""
         if self.error is not None:
             raise self.error
         return cast(T, self._value)
@@ -41,6 +45,14 @@ class Result(Generic[T]):
     def samples(self) -> "list[Result[T]]":
         """All `n` samples, starting with this one."""
         return [self, *self._others]
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The output as an assistant message in OpenAI's format, to append to a conversation."""
+        if not self.tool_calls:
+            return {"role": "assistant", "content": self._content}
+        calls = [call._as_message_part() for call in self.tool_calls]
+        return {"role": "assistant", "content": self._content or None, "tool_calls": calls}
 
     def uncertain(self, threshold: float = 0.9) -> dict[str, float]:
         """The fields whose confidence is below `threshold`, the least certain first."""

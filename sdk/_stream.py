@@ -1,42 +1,49 @@
-"""Turns a call's updates into the pieces of a stream."""
+"""Turns the updates of one job into the pieces of a stream."""
 
 import contextlib
 from typing import Any
 
 from pydantic_core import from_json
 
-from typedraft._call import Call
-from typedraft._result import Partial
+from typedraft._job import Task
+from typedraft._result import Partial, Result
 from typedraft.engine.request import Update
 from typedraft.grammars.reasoning import split_reasoning
 from typedraft.grammars.specs import JsonSchema
+from typedraft.grammars.tool_turns import Turn, read_turn
 
 
 class Pieces:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        constraint = call.task.constraint
-        self._is_json = constraint is not None and isinstance(constraint._source.spec, JsonSchema)
-        self._text = ""
+    """Beside tools, the pieces are those of the answer alone, and `turn` has the calls so far."""
+
+    def __init__(self, task: Task, *, parse: bool = True) -> None:
+        self._thinks = task.settings.reasoning_tokens
+        self._tools = task.constraint._turn if task.constraint else None
+        spec = task.answer._source.spec if task.answer else None
+        self._is_json = parse and isinstance(spec, JsonSchema)
+        self._request = -1
+        self._output = self._shown = ""
         self._data: Any = None
-        self._ended = False
+        self.turn = Turn()
 
-    def next(self, update: Update) -> Partial[Any] | None:
-        # The final text is left to `last`, and so are a choice's look-ups after it.
-        self._ended |= update.output is not None
-        return None if self._ended else self._piece(update.delta)
+    def next(self, news: Update | Result[Any]) -> Partial[Any] | None:
+        if isinstance(news, Result):
+            return self._piece(news.text, news)
+        if news.request != self._request:  # a model that declined its tools is asked again
+            self._request, self._output = news.request, ""
+        self._output += news.delta
+        # The final text comes with the result, and so do a choice's look-ups after it.
+        piece = None if news.output else self._piece(self._output, None)
+        return piece if piece and piece.delta else None
 
-    def last(self) -> Partial[Any]:
-        [result] = self._call.results()
-        piece = self._piece(result.text[len(self._text) :])
-        return Partial(piece.delta, piece.text, piece.data, result)
-
-    def _piece(self, delta: str) -> Partial[Any]:
-        self._text += delta
-        thinks = self._call.task.settings.reasoning_tokens
-        value = split_reasoning(self._text)[1] if thinks else self._text
+    def _piece(self, text: str, result: Result[Any] | None) -> Partial[Any]:
+        value = split_reasoning(text)[1] if self._thinks else text
+        if self._tools:
+            self.turn = read_turn(self._tools, value, final=result is not None)
+            text = value = self.turn.answer
+        delta, self._shown = text[len(self._shown) :], text
         with contextlib.suppress(ValueError):  # no value has begun, or a literal is half written
             self._data = (
                 from_json(value, allow_partial="trailing-strings") if self._is_json else value
             )
-        return Partial(delta, self._text, self._data)
+        return Partial(delta, text, self._data, result)

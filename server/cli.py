@@ -1,41 +1,41 @@
-"""The `typedraft` command."""
+"""The `typedraft` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
 import json
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from typedraft import __version__
-from typedraft.decoding.errors import TypedraftError
+from typedraft.decoding.errors import ConfigError, TypedraftError
+from typedraft.server.bench_commands import add_bench_commands
+from typedraft.server.flags import (
+    BACKENDS,
+    Report,
+    add_engine_flags,
+    command,
+    engine_arguments,
+    named_schema,
+    positive,
+)
 
-BACKENDS = ["auto", "llguidance", "xgrammar", "outlines"]
-ENGINE_FLAGS: dict[str, Callable[[str], Any]] = {
-    "dtype": str,
-    "quantization": str,
-    "revision": str,
-    "max_model_len": int,
-    "max_num_seqs": int,
-    "max_num_batched_tokens": int,
-    "block_size": int,
-    "kv_cache_memory_bytes": int,
-    "grammar_backend": str,
-    "speculative_config": json.loads,
-}
+SCHEMA_HELP = "a JSON Schema file, the schema itself, or module:Class"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        report: dict[str, Any] = arguments.run(arguments)
+        report: Report | None = arguments.run(arguments)
     except (TypedraftError, OSError) as error:
         print(f"typedraft: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(report) if arguments.json else _table(report))
-    return 1 if report.get("accepts") is False else 0
+    if report:
+        print(json.dumps(report) if arguments.json else _table(report))
+    return 1 if report and report.get("accepts") is False else 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,61 +43,44 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(group: Any, name: str, run: Callable[..., Any]) -> argparse.ArgumentParser:
-        added: argparse.ArgumentParser = group.add_parser(
-            name, help=run.__doc__, description=run.__doc__
-        )
-        added.add_argument("--json", action="store_true", help="print one line of JSON")
-        added.set_defaults(run=run)
-        return added
+    generate = command(commands, "generate", _generate)
+    generate.add_argument("prompt", help="the text, or - for standard input")
+    generate.add_argument("--schema", help=SCHEMA_HELP)
+    extract = command(commands, "extract", _extract)
+    extract.add_argument("file", type=Path, help="CSV, JSON Lines or Parquet")
+    extract.add_argument("--column", required=True, help="the one that holds the text")
+    extract.add_argument("--schema", required=True, help=SCHEMA_HELP)
+    extract.add_argument("--out", type=Path, required=True, help="a .jsonl or .csv file")
+    extract.add_argument("--key", metavar="COLUMN", help="names each row; by default, its number")
+    extract.add_argument("--limit", type=positive, metavar="N", help="only the first N rows")
+    for asking in (generate, extract):
+        asking.add_argument("--system", help="instructions for the model")
+        asking.add_argument("--max-tokens", type=positive)
+        asking.add_argument("--temperature", type=float)
+        asking.add_argument("--seed", type=int)
+        add_engine_flags(asking)
 
     check = command(commands, "check", _check)
-    check.add_argument("schema", help="a JSON Schema file, the schema itself, or module:Class")
+    check.add_argument("schema", help=SCHEMA_HELP)
     check.add_argument("--grammar-backend", choices=BACKENDS, default="auto")
     check.add_argument("--accepts", metavar="TEXT", help="would the masks let this through?")
 
-    benchmarks = commands.add_parser("bench", help="Measure speed and accuracy.")
-    kinds = benchmarks.add_subparsers(required=True, metavar="KIND")
-    throughput = command(kinds, "throughput", _throughput)
-    throughput.add_argument("--dataset", type=Path, help="JSON Lines; by default, made-up orders")
-    throughput.add_argument("-n", "--count", type=_positive, default=32, help="cases to time")
-    throughput.add_argument("-c", "--concurrency", type=_positive, default=1)
-    peer = throughput.add_mutually_exclusive_group()
-    peer.add_argument("--base-url", help="time this OpenAI-compatible server instead")
-    peer.add_argument(
-        "--baseline", action="store_true", help="time transformers + xgrammar instead"
-    )
-    kernels = command(kinds, "kernels", _kernels)
-    kernels.add_argument("--context", type=_positive, default=64, help="tokens before each step")
-    kernels.add_argument("--perplexity", type=Path, metavar="FILE", help="also score this text")
-    accuracy = command(kinds, "accuracy", _accuracy)
-    accuracy.add_argument("--dataset", type=Path, required=True)
-    accuracy.add_argument("-n", "--count", type=_positive, default=100, help="cases to score")
-    accuracy.add_argument("--examples", type=int, choices=range(33), default=4, metavar="N")
-    schemas = command(kinds, "schemas", _schemas)
-    schemas.add_argument("--dataset", type=Path, required=True)
-    schemas.add_argument("-n", "--count", type=_positive, help="schemas to try; by default, all")
-    schemas.add_argument("--model", help="whose tokenizer to use")
-    schemas.add_argument("--grammar-backend", choices=BACKENDS, default="auto")
-    for benchmark in (throughput, kernels, accuracy):
-        benchmark.add_argument("--model", help="a name on the hub, or a folder")
-        for name, convert in ENGINE_FLAGS.items():
-            flag = "--" + name.replace("_", "-")
-            benchmark.add_argument(flag, type=convert, help=f"as LLM({name}=...)")
+    serve = command(commands, "serve", _serve)
+    serve.add_argument("--host", default="127.0.0.1")
+    serve.add_argument("--port", type=int, default=8000, help="0 takes a free one")
+    serve.add_argument("--api-key", help="by default TYPEDRAFT_API_KEY, if that is set")
+    serve.add_argument("--served-model-name", metavar="NAME")
+    serve.add_argument("--describe-schema", action="store_true", help="add it to the prompt")
+    serve.add_argument("--max-body-bytes", type=positive, default=8_000_000, metavar="N")
+    serve.add_argument("--max-requests", type=positive, default=512, metavar="N", help="at once")
+    serve.add_argument("--drain-seconds", type=positive, default=60, metavar="N")
+    add_engine_flags(serve, positional=True)
+
+    add_bench_commands(commands)
     return parser
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
-    return int(text)
-
-
-def _engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in ENGINE_FLAGS if (value := getattr(arguments, name)) is not None}
-
-
-def _table(report: dict[str, Any]) -> str:
+def _table(report: Report) -> str:
     width = max(map(len, report))
 
     def shown(value: Any) -> str:
@@ -108,80 +91,77 @@ def _table(report: dict[str, Any]) -> str:
     return "\n".join(f"{k.replace('_', ' '):{width}}  {shown(v)}" for k, v in report.items())
 
 
-def _check(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Say how a schema will be enforced, with no model loaded."""
-    from typedraft.server.check import compile_without_model
+def _compiled_without_model(argument: str, backend: str = "auto") -> Any:
+    """What is enforced how depends on no tokenizer, so one with a token for each byte will do."""
+    from typedraft._constraint import compile_constraint
+    from typedraft.decoding.vocabulary import byte_vocabulary
+    from typedraft.grammars.compiler import Compiler
 
-    constraint = compile_without_model(arguments.schema, arguments.grammar_backend)
-    report: dict[str, Any] = {
-        "backend": constraint.backend,
-        "checked_after": constraint.checked_after,
-    }
+    return compile_constraint(Compiler(byte_vocabulary(), backend), named_schema(argument), None)
+
+
+def _request_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("system", "max_tokens", "temperature", "seed")
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _generate(arguments: argparse.Namespace) -> None:
+    """Print one answer: validated JSON with --schema, and otherwise text."""
+    from typedraft._llm import LLM
+
+    schema = None if arguments.schema is None else _compiled_without_model(arguments.schema)
+    prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
+    model, options = engine_arguments(arguments)
+    with LLM(model, **options) as llm:
+        result = llm.complete(prompt, schema=schema, **_request_options(arguments))
+    if result.error:
+        raise result.error
+    print(json.dumps(result.text) if arguments.json and schema is None else result.text)
+
+
+def _extract(arguments: argparse.Namespace) -> Report:
+    """Extract a value from each row of a file. Run it again to resume."""
+    from typedraft._llm import LLM
+    from typedraft.server.extract import Extraction
+
+    schema = _compiled_without_model(arguments.schema)
+    job = Extraction(
+        arguments.file, arguments.column, arguments.key, arguments.out, arguments.limit
+    )
+    model, options = engine_arguments(arguments)
+    with LLM(model, **options) as llm:
+        return job.run(llm._task("map", "", None, schema, _request_options(arguments)))
+
+
+def _check(arguments: argparse.Namespace) -> Report:
+    """Say how a schema will be enforced, with no model loaded."""
+    constraint = _compiled_without_model(arguments.schema, arguments.grammar_backend)
+    report: Report = {"backend": constraint.backend, "checked_after": constraint.checked_after}
     if arguments.accepts is not None:
         report["accepts"] = constraint.accepts(arguments.accepts)
     return report
 
 
-def _throughput(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Run a workload: valid results a minute, accuracy, tokens a second and a step, memory."""
-    from typedraft._llm import LLM, default_model
-    from typedraft.bench import clients, workload
-    from typedraft.bench.throughput import measure, peak_memory_mb
+def _serve(arguments: argparse.Namespace) -> None:
+    """Serve a model over OpenAI's API."""
+    from typedraft._engine_options import engine_config
 
-    if arguments.dataset:
-        cases = workload.read_cases(arguments.dataset)
-    else:
-        cases = workload.made_up_cases(arguments.count + 1)
-    plan = (cases, arguments.count, arguments.concurrency)
-    if arguments.base_url:
-        report = measure(clients.over_http(arguments.base_url, arguments.model), *plan)
-        return {**report, "peak_memory_mb": None}
-    if arguments.baseline:
-        report = measure(clients.with_transformers(arguments.model or default_model()), *plan)
-        return {**report, "peak_memory_mb": peak_memory_mb()}
-    with LLM(arguments.model, **_engine_options(arguments)) as llm:
-        report = measure(clients.in_process(llm), *plan)
-        stats = llm.stats()
-    return {
-        **report,
-        "peak_memory_mb": peak_memory_mb(),
-        "kv_cache_mb": stats.kv_cache_bytes // 1_000_000,
-        "accepted": [
-            f"{name}: {counts.accepted} of {counts.drafted}"
-            for name, counts in stats.acceptance_by_proposer.items()
-        ],
-    }
-
-
-def _kernels(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Time bare forward passes, beside the machine's memory bandwidth."""
-    from typedraft._llm import default_model
-    from typedraft.bench.kernels import measure_kernels
-    from typedraft.engine.config import EngineConfig
-
-    config = EngineConfig(model=arguments.model or default_model(), **_engine_options(arguments))
-    return measure_kernels(config, arguments.context, arguments.perplexity)
-
-
-def _accuracy(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Score extraction with the SDK's own prompt and a few examples, by confidence."""
-    from typedraft._llm import LLM
-    from typedraft.bench.accuracy import measure_accuracy
-    from typedraft.bench.workload import read_cases
-
-    cases = read_cases(arguments.dataset)
-    with LLM(arguments.model, **_engine_options(arguments)) as llm:
-        return measure_accuracy(llm, cases, arguments.count, arguments.examples)
-
-
-def _schemas(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Try the masks on schemas with valid and invalid instances, with no weights loaded."""
-    from typedraft._llm import default_model
-    from typedraft.bench.schemas import measure_schemas
-    from typedraft.bench.workload import read_rows
-    from typedraft.engine.models.checkpoint import Checkpoint
-    from typedraft.engine.tokenizer import Tokenizer
-
-    rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
-    vocabulary = Tokenizer(Checkpoint(arguments.model or default_model())).vocabulary
-    return measure_schemas(rows, vocabulary, arguments.grammar_backend)
+    model, options = engine_arguments(arguments)
+    config = engine_config(model, options)
+    if (api_key := arguments.api_key) is None:
+        api_key = os.environ.get("TYPEDRAFT_API_KEY") or None
+    elif not api_key:
+        raise ConfigError("--api-key is empty, which would leave the server open.")
+    try:
+        from typedraft.server.app import ServerOptions
+        from typedraft.server.serve import serve
+    except ImportError as error:
+        raise ConfigError(f"{error}. Install typedraft with its `server` extra.") from None
+    serving = ServerOptions(
+        model_name=arguments.served_model_name or model,
+        api_key=api_key,
+        describe_schema=arguments.describe_schema,
+        max_body_bytes=arguments.max_body_bytes,
+        max_requests=arguments.max_requests,
+    )
+    serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)

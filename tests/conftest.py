@@ -1,11 +1,17 @@
 import contextlib
 import json
+import os
 from pathlib import Path
 
 import pytest
+import torch
+
+# Triton reads this as its kernels are defined, so it comes before any import that defines one.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 from typedraft import LLM
-from typedraft.engine import build
+from typedraft.engine import loading
 from typedraft.engine.models.checkpoint import Checkpoint
 from typedraft.engine.tokenizer import Tokenizer
 
@@ -45,7 +51,7 @@ def scripted(open_llm, monkeypatch):
     def open_scripted(likes, delay=0.0, **options):
         script = Script(likes, delay)
         with monkeypatch.context() as patch:
-            patch.setattr(build, "LocalExecutor", script.executor())
+            patch.setattr(loading, "LocalExecutor", script.executor())
             opened = open_llm(**options)
         script.vocabulary, opened.script = opened._engine.tokenizer.vocabulary, script
         return opened

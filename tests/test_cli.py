@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from typedraft import LLM, ConfigError
+from typedraft.bench.tune import tune
 from typedraft.bench.workload import Case, made_up_cases
 from typedraft.server.cli import main
 
@@ -107,3 +109,58 @@ def test_accuracy(run, model, tmp_path):
     (path := tmp_path / "cases.jsonl").write_text("\n".join(rows))
     _, report = run("bench", "accuracy", "--model", model, "--dataset", path, "--examples", 1)
     assert (report["cases"], report["accuracy"]) == (2, 0.5)
+
+
+def test_calls_are_scored_against_each_arguments_right_values():
+    parameters = {"properties": {"a": {"type": "string"}}, "required": ["a"]}
+    request = {"tools": [{"function": {"name": "f", "parameters": parameters}}]}
+    wanted = [{"name": "f", "arguments": {"a": ["x", "y"], "b": ["", 1]}}]
+    case = Case(request | {"tool_choice": "required"}, wanted)
+    made = ['{"a": "Y"}', '{"a": "x", "b": 2}', '{"a": "x", "c": 1}', '{"a": 1}']
+    assert [case.score_calls([("f", arguments)]) for arguments in made] == [1, 0, 0, None]
+    assert (case.score_calls([]), Case(request, []).score_calls([])) == (None, 1)
+
+
+def test_latency(run, model):
+    _, report = run("bench", "latency", "--model", model, "-n", 3, "--max-num-seqs", 2)
+    assert report["requests"] == 3
+
+
+SPACE = {"a": [1, 2], "b": [1]}
+
+
+@pytest.mark.parametrize(
+    ("measured", "limit", "best", "verdict"),
+    [
+        (lambda o: (100 + 30 * o.get("a", 0) - 9 * o.get("b", 0), 5), 99, {"a": 2}, "1.60 times"),
+        (lambda o: (100 + 30 * o.get("a", 0), 60 * o.get("a", 0)), 99, {"a": 1}, "1.30 times"),
+        (lambda o: (100 + o.get("a", 0), 5), 99, {}, "No setting beat the defaults"),
+        (lambda o: (100, 5), 1, {}, "No setting met 1 ms"),
+    ],
+)
+def test_the_search(measured, limit, best, verdict):
+    options, report = tune(measured, SPACE, 2, limit)
+    assert options == best and verdict in report["verdict"]
+
+
+def test_tune_writes_a_config_that_opens(run, model, draft_model, tmp_path):
+    row = json.dumps({"request": {"messages": [{"role": "user", "content": "x"}], "max_tokens": 4}})
+    (dataset := tmp_path / "cases.jsonl").write_text(f"{row}\n" * 3)
+    flags = ["--dataset", dataset, "--draft", draft_model, "--rounds", 1, "--max-model-len", 99]
+    status, report = run("tune", model, *flags, "--out", out := tmp_path / "tuned.json")
+    assert status == 0 and report["default_per_minute"] > 0
+    with LLM.from_config(out, max_num_seqs=3) as llm:
+        assert (llm._engine.facts.context, llm._engine.facts.batch) == (99, 3)
+    assert run("bench", "throughput", "--config", out, "--dataset", dataset)[1]["valid"] == 2
+    assert "config" in run("tune", model, *flags, "--out", dataset)[1]
+
+
+def test_a_config_of_version_1_opens(model, tmp_path):
+    options = {"speculative_config": {"method": "ngram"}, "max_num_seqs": 4}
+    content = {"format": "typedraft-config", "version": 1, "model": str(model), "options": options}
+    (path := tmp_path / "tuned.json").write_text(json.dumps(content), "utf-16")
+    with LLM.from_config(path) as llm:
+        assert llm._engine.facts.batch == 4
+    path.write_text(json.dumps(content | {"version": 99}))
+    with pytest.raises(ConfigError, match="Upgrade"):
+        LLM.from_config(path)

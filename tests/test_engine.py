@@ -24,7 +24,7 @@ from typedraft import (
     ModelError,
     RequestTimeoutError,
 )
-from typedraft.engine import build
+from typedraft.engine import loading
 
 from scripts import assert_idle, prefers, says
 from tiny import START, TURN_END
@@ -164,13 +164,13 @@ def test_a_script_closes_with_work_in_flight_and_exits(model):
 
 @pytest.mark.parametrize("closed", [True, False])
 def test_closing_or_dropping_frees_the_model(model, monkeypatch, closed):
-    loaded, load = [], build.load_llama
+    loaded, load = [], loading.load_llama
 
     def tracked(*arguments):
         loaded.append(weakref.ref((llama := load(*arguments)).head.memory))
         return llama
 
-    monkeypatch.setattr(build, "load_llama", tracked)
+    monkeypatch.setattr(loading, "load_llama", tracked)
     gc.disable()  # gigabytes must not wait for a collection
     try:
         llm = LLM(model)

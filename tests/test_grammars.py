@@ -126,11 +126,11 @@ def test_malformed_patterns(pattern):
 
 
 def test_a_string_after_a_lone_bracket_opens_with_a_bare_quote(compile_with, vocabulary):
-    compiled = compile_with("auto", JsonSchema('{"items": {"type": "string"}}'))
+    compiled = compile_with("auto", JsonSchema('{"type": ["object", "null"]}'))
     cursor = Cursor(vocabulary, compiled.new_matcher(), SamplingParams())
-    cursor.advance(vocabulary.ids[b"["])
-    assert bitmask.allows(cursor.matcher.mask(), vocabulary.ids[b'",'])
-    assert vocabulary.decode(bitmask.to_ids(cursor.mask())) == b'"]'
+    cursor.advance(vocabulary.ids[b"{"])
+    assert bitmask.allows(cursor.matcher.mask(), vocabulary.ids[b'":'])
+    assert vocabulary.decode(bitmask.to_ids(cursor.mask())) == b'"}'
 
 
 def test_a_look_ahead_is_checked_afterwards(compile_with):

@@ -1,4 +1,4 @@
-"""Speed never changes the answer: the same token ids and log probabilities, however they are run."""
+"""Speed never changes the answer: the same tokens and log probabilities, however they are run."""
 
 import asyncio
 

@@ -1,5 +1,7 @@
 """Every instruction set that runs here, against plain torch and against itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -27,9 +29,10 @@ def randn(*shape, seed=0):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def batch_of(tokens, masks=None, vocab=32):
+def batch_of(tokens, masks=None):
     rows = [Row(i + 1, mask) for i, mask in enumerate([] if masks is None else masks)]
-    return flatten([Span(tokens, 0, len(tokens), range(64), None, rows)], 16, vocab)
+    batch = flatten([Span(tokens, 0, len(tokens), range(64), None, rows)], 16)
+    return replace(batch, masks=np.array(masks)) if rows else batch
 
 
 def relative_error(got, wanted):
@@ -56,7 +59,7 @@ def mlp(kernels, dtype, precision, width, inner):
         return kernels.linear(kernels.gated(x, gated, norm), layer, residual=x)
 
     forward = kernels.compile(model, 400)
-    return lambda tokens: forward(batch_of(tokens)[0]).copy()
+    return lambda tokens: forward(batch_of(tokens)).copy()
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -85,7 +88,7 @@ def test_fixed_point_sums_cannot_overflow(isa, precision):
     kernels = NativeKernels(isa, 1)
     table, layer = kernels.pack(rows, "exact"), Linear(kernels.pack(rows, precision))
     forward = kernels.compile(lambda: kernels.linear(kernels.embed(table), layer), len(rows))
-    got, exact = forward(batch_of(range(len(rows)))[0]), rows.double()
+    got, exact = forward(batch_of(range(len(rows)))), rows.double()
     norms = exact.norm(dim=1).numpy()
     assert (abs(got - (exact @ exact.T).numpy()) <= 5e-3 * np.outer(norms, norms)).all()
 
@@ -97,7 +100,7 @@ def test_float_weights_lose_no_bit(isa, dtype):
     kernels = NativeKernels(isa, 2)
     table = kernels.pack(weights, "exact")
     forward = kernels.compile(lambda: kernels.embed(table), 50)
-    assert np.array_equal(forward(batch_of(range(50))[0]), weights.float().numpy())
+    assert np.array_equal(forward(batch_of(range(50))), weights.float().numpy())
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -110,8 +113,7 @@ def test_the_head_masks_and_is_unchanged_by_the_mask(isa):
         table = kernels.pack(randn(vocab, 96).bfloat16(), "exact")
         norm = Norm(torch.ones(96), 1e-6)
         model = lambda: kernels.head(kernels.select(kernels.embed(table)), table, norm)  # noqa: E731
-        batch, order = batch_of(range(len(masks)), masks, vocab)
-        return kernels.compile(model, 64)(batch)[order]
+        return kernels.compile(model, 64)(batch_of(range(len(masks)), masks)).copy()
 
     masked = logits(NativeKernels(isa, 2), masks)
     np.testing.assert_allclose(masked, logits(TorchKernels(), masks), atol=1e-4)
@@ -132,9 +134,7 @@ def attention(kernels, spec, block_size):
         lambda: kernels.attention(kernels.embed(table), kernels.rotary(frequencies), cache, spec),
         300,
     )
-    return lambda *spans: forward(
-        flatten([Span(*s, None) for s in spans], block_size, 32)[0]
-    ).copy()
+    return lambda *spans: forward(flatten([Span(*s, None) for s in spans], block_size)).copy()
 
 
 @pytest.mark.parametrize("isa", ISAS)

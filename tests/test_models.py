@@ -1,16 +1,21 @@
 """Loading, and agreement with transformers."""
 
+import itertools
 import json
 import shutil
+import string
 
 import pytest
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
+from huggingface_hub import errors as hub_errors
 
 from typedraft import LLM, ConfigError, ModelError, Regex
-from typedraft.engine import build, limits
+from typedraft.engine import limits, loading
 from typedraft.engine.kernels import abi, choose
+from typedraft.engine.models import checkpoint
 
 import tiny
 from scripts import says
@@ -29,7 +34,9 @@ LLAMA3_ROPE = {
 def assert_logprobs_match(llm, folder, tolerance):
     result = llm.complete(PROMPT, raw=True, max_tokens=24, logprobs=5, ignore_eos=True, seed=1)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    oracle = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
     prompt = tokenizer.encode(PROMPT)
     logits = oracle(torch.tensor([prompt + result.token_ids])).logits[0, len(prompt) - 1 : -1]
     wanted = logits[:, : len(tokenizer)].log_softmax(-1).tolist()
@@ -51,6 +58,16 @@ def assert_logprobs_match(llm, folder, tolerance):
         ("mistral", {"sliding_window": 9}),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
         ("qwen3", {"head_dim": 32}),
+        # The rest run on transformers' own code.
+        ("llama", {"hidden_act": "gelu", "mlp_bias": True}),
+        ("qwen2", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 99.0}}),
+        ("gemma", {"head_dim": 16}),
+        ("gemma2", {"head_dim": 16, "sliding_window": 9, "attn_logit_softcapping": 1.0}),
+        ("gemma3_text", {"head_dim": 16, "sliding_window": 9}),
+        ("phi3", {"sliding_window": 9}),
+        ("mixtral", {"num_local_experts": 4, "sliding_window": 9}),
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
+        ("gpt2", {"num_key_value_heads": 6, "scale_attn_by_inverse_layer_idx": True}),
     ],
 )
 def test_families_match_transformers(tmp_path, open_llm, family, options):
@@ -102,10 +119,8 @@ def cut(path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: edit_config(f, model_type="mamba"), "model_type is 'mamba'"),
-        (lambda f: edit_config(f, hidden_act="gelu"), "activation is 'gelu'"),
+        (lambda f: edit_config(f, model_type="novel"), "knows no model_type 'novel'"),
         (lambda f: edit_config(f, quantization_config={"bits": 4}), "quantized"),
-        (lambda f: edit_config(f, rope_parameters={"rope_type": "yarn", "factor": 2.0}), "yarn"),
         (lambda f: edit_config(f, intermediate_size=64), "config.json implies"),
         (lambda f: edit_config(f, num_hidden_layers=3), "lack model.layers.2"),
         (lambda f: (f / "config.json").unlink(), "no config.json"),
@@ -120,6 +135,89 @@ def test_an_unusable_model_says_why(model, tmp_path, damage, message):
     damage(folder)
     with pytest.raises(ModelError, match=message):
         LLM(folder)
+
+
+@pytest.mark.parametrize(
+    ("family", "message"),
+    [
+        ("mamba", "State-space|layers are not supported"),
+        ("jamba", "state-space|layers are not supported"),
+        ("t5", "encoder-decoder"),
+        ("bloom", "ALiBi"),
+        ("bert", "not causal|attention interface"),
+        ("gpt_oss", "attention sinks"),
+        ("llama4_text", "chunked_attention layers"),
+    ],
+)
+def test_a_model_that_cannot_work_is_refused_before_its_weights(tmp_path, family, message):
+    transformers.AutoConfig.for_model(family).save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match=message):
+        LLM(tmp_path)
+
+
+def test_a_model_whose_logits_change_on_the_paged_cache_is_refused(tmp_path, monkeypatch):
+    """This one mixes neighbouring tokens outside attention."""
+    folder, mlp = tiny.save_model(tmp_path, "phi3"), transformers.models.phi3.modeling_phi3.Phi3MLP
+    forward = mlp.forward
+    monkeypatch.setattr(mlp, "forward", lambda self, x: forward(self, x).cumsum(1))
+    with pytest.raises(ModelError, match="differ from transformers' own"):
+        LLM(folder)
+
+
+def test_remote_code_runs_only_when_trusted(model, tmp_path, monkeypatch, open_llm):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", tmp_path / "modules")
+    folder, proof = shutil.copytree(model, tmp_path / "copy"), tmp_path / "ran"
+    (folder / "own.py").write_text(
+        f"import transformers as t\nopen({str(proof)!r}, 'w').close()\n"
+        "class Config(t.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(t.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    edit_config(folder, model_type="own", auto_map=classes)
+    with pytest.raises(ModelError, match="trust_remote_code=True"):
+        LLM(folder)
+    assert not proof.exists()
+    trusted, plain = open_llm(folder, trust_remote_code=True), open_llm(dtype="float32")
+    assert trusted.generate("hi", max_tokens=9) == plain.generate("hi", max_tokens=9)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (hub_errors.GatedRepoError, "it is gated"),
+        (hub_errors.RepositoryNotFoundError, "Check the spelling"),
+        (hub_errors.LocalEntryNotFoundError, "is not cached, and the hub did not serve it"),
+    ],
+)
+def test_what_the_hub_refuses_is_one_clear_message(monkeypatch, error, message):
+    def refuse(*arguments, **options):
+        raise error.__new__(error, "no")
+
+    monkeypatch.setattr(checkpoint, "snapshot_download", refuse)
+    with pytest.raises(ModelError, match=message):
+        LLM("someone/some-model")
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+def test_a_vocabulary_of_150000_tokens(large_model, scripted, backend):
+    text = '{"name": "abcd 山 xyz", "ok": true}'
+    llm = scripted(says(text), path=large_model, grammar_backend=backend)
+    fields = {"name": {"type": "string"}, "ok": {"type": "boolean"}}
+    schema = {"properties": fields, "required": [*fields], "additionalProperties": False}
+    pieces = list(llm.stream("hi", schema=schema | {"type": "object"}))
+    assert "".join(piece.delta for piece in pieces) == text
+    assert pieces[-1].result.usage.forced_tokens and max(pieces[-1].result.token_ids) > 1000
+
+
+@pytest.fixture(scope="module")
+def large_model(tmp_path_factory):
+    description = json.loads(tiny.byte_level().to_str())
+    vocab = description["model"]["vocab"]
+    for letters in itertools.product(string.ascii_lowercase, repeat=4):
+        if len(vocab) < 150_000:
+            vocab.setdefault("".join(letters), len(vocab))
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
+    return tiny.save_model(tmp_path_factory.mktemp("large"), tokenizer=tokenizer)
 
 
 def test_a_missing_folder_is_a_model_error():
@@ -150,7 +248,8 @@ def test_a_base_model_works_without_a_chat_template(model, tmp_path, scripted):
         ({"kv_cache_memory_bytes": 10}, "One block takes"),
         ({"max_num_seq": 2}, "Did you mean 'max_num_seqs'"),
         ({"dtype": "int4"}, "dtype must be one of"),
-        ({"tensor_parallel_size": 2}, "must be 1"),
+        ({"tensor_parallel_size": 3}, "has 2 KV heads"),
+        ({"device": "cuda:99"}, "needs cuda:99"),
         ({"speculative_config": {"method": "draft_model"}}, "needs `model`"),
         ({"speculative_config": {"methods": "none"}}, "Did you mean 'method'"),
     ],
@@ -161,11 +260,11 @@ def test_bad_engine_options(model, options, message):
 
 
 def test_the_pool_follows_free_memory(open_llm, monkeypatch):
-    monkeypatch.setattr(build, "free_memory", lambda: 2_000_000)
+    monkeypatch.setattr(loading, "free_memory", lambda: 2_000_000)
     llm = open_llm()
     assert llm.stats().total_blocks == 1_000_000 // (16 * 2 * 2 * 2 * 12 * 4)
     assert llm.stats().kv_cache_bytes == 0
-    monkeypatch.setattr(build, "free_memory", lambda: 1000)
+    monkeypatch.setattr(loading, "free_memory", lambda: 1000)
     with pytest.raises(ModelError, match="are free"):
         open_llm()
 

@@ -33,7 +33,8 @@ def test_the_wheel_is_whole_and_runs(tmp_path, model, has_compiler):
 
     # -S leaves out the editable install's import hook, which would find the checkout's libraries.
     paths = [str(tmp_path / "site"), *(path for path in sys.path if path.endswith("site-packages"))]
-    script = "import sys, typedraft as t; m = t.LLM(sys.argv[1]); print(m.generate('', schema=bool), m.stats().kernels)"
+    script = "import sys, typedraft as t; m = t.LLM(sys.argv[1])\n"
+    script += "print(m.generate('', schema=bool), m.stats().kernels)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     output = subprocess.check_output(
         [sys.executable, "-S", "-c", script, model], env=environment, cwd=tmp_path, text=True

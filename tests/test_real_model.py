@@ -1,4 +1,4 @@
-"""A few runs on SmolLM2-135M-Instruct, which is downloaded on first use."""
+"""A few runs on SmolLM2-135M-Instruct and GPT-2, which are downloaded on first use."""
 
 import pytest
 import torch
@@ -68,3 +68,20 @@ def test_speculation_and_batching_change_no_token(llm):
         for fast in (llm, drafting):
             assert [[r.token_ids for r in fast.complete(texts, **run)] for run in runs] == wanted
         assert drafting.stats().acceptance_by_proposer["draft_model"].accepted > 20
+
+
+def test_gpt2_on_transformers_code_equals_transformers_and_gives_a_typed_value():
+    name, prompts = "openai-community/gpt2", ["The capital of France is", "def add(a, b):"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(name)
+    with LLM(name, max_num_batched_tokens=6) as gpt2:
+        for prompt, result in zip(
+            prompts, gpt2.complete(prompts, raw=True, max_tokens=20), strict=True
+        ):
+            inputs = tokenizer(prompt, return_tensors="pt")
+            wanted = oracle.generate(**inputs, max_new_tokens=20, do_sample=False)
+            assert result.token_ids == wanted[0, inputs["input_ids"].shape[1] :].tolist()
+        examples = [("Bo, 7, lives in Oslo.", Person(name="Bo", age=7, city="Oslo"))]
+        assert (
+            gpt2.generate("Ada, 36, lives in London.", schema=Person, examples=examples).age == 36
+        )

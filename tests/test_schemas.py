@@ -10,7 +10,6 @@ from itertools import permutations, product
 
 import jsonschema
 import pytest
-from random_schemas import random_schema, random_value
 
 from typedraft import OutputValidationError, SchemaError, TruncatedError
 from typedraft.grammars import compiler, pattern
@@ -19,6 +18,7 @@ from typedraft.grammars.schema.numbers import number_range
 from typedraft.grammars.schema.shapes import Bound
 from typedraft.grammars.specs import JsonSchema
 
+from random_schemas import random_schema, random_value
 from scripts import assert_idle
 
 BACKENDS = ["llguidance", "xgrammar", "outlines"]

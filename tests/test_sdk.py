@@ -394,6 +394,7 @@ def test_generate_uses_the_model_in_the_environment(model, monkeypatch):
 def test_importing_loads_nothing_heavy():
     script = (
         "import sys, typedraft; assert not {'numpy', 'pydantic'} & set(sys.modules);"
-        "from typedraft import *; assert not {'torch', 'transformers', 'xgrammar'} & set(sys.modules)"
+        "from typedraft import *\n"
+        "assert not {'torch', 'transformers', 'xgrammar'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,7 +4,7 @@ from typing import Any, Literal, assert_type
 
 from pydantic import BaseModel
 
-from typedraft import LLM, Constraint, Partial, Regex, Result, generate
+from typedraft import LLM, Agent, Constraint, Partial, Regex, Result, generate
 
 
 class Person(BaseModel):
@@ -31,4 +31,7 @@ async def cases(llm: LLM, texts: list[str]) -> None:
     assert_type(await llm.agenerate("x", schema=Person), Person)
     assert_type(await llm.acomplete("x"), Result[str])
     assert_type(await anext(llm.astream("x", schema=Person)), Partial[Person])
+    assert_type(next(llm.map(enumerate(texts), schema=Person)), tuple[int, Result[Person]])
+    assert_type(Agent(llm, tools=[len], schema=Person).run("x").value, Person)
+    assert_type((await Agent(llm, [len], system="x").arun("x")).value, str)
     llm.generate("x", temprature=1)  # type: ignore[call-overload]

@@ -1,1 +1,1 @@
-"""One kernel interface, on plain torch and on native CPU code."""
+"""One kernel interface: on plain torch, on native CPU code, and on Triton."""

@@ -7,14 +7,46 @@ import warnings
 import torch
 
 from typedraft.decoding.checks import check_choice
+from typedraft.decoding.errors import ConfigError
 from typedraft.engine.kernels import abi
 from typedraft.engine.kernels.interface import AnyKernels
 from typedraft.engine.kernels.native import NativeKernels
 from typedraft.engine.kernels.plain import TorchKernels
 from typedraft.engine.limits import usable_cores
 
+CPU = torch.device("cpu")
 
-def choose_kernels() -> AnyKernels:
+
+def choose_device(asked: str, index: int = 0) -> torch.device:
+    """A machine's ranks and replicas take the cards from the one that is asked for on."""
+    cards = torch.cuda.device_count() if asked != "cpu" else 0
+    if asked == "cpu" or (asked == "auto" and not cards):
+        return torch.device("cpu")
+    if (index := index + int(asked.partition(":")[2] or 0)) >= cards:
+        raise ConfigError(
+            f"The engine needs cuda:{index}, and torch {torch.__version__} sees {cards} GPUs. "
+            'Use fewer ranks or replicas, or device="cpu".'
+        )
+    return torch.device("cuda", index)
+
+
+def choose_kernels(
+    device: torch.device = CPU,
+    dtype: torch.dtype = torch.float32,
+    *,
+    native: bool = True,
+    siblings: int = 1,
+) -> AnyKernels:
+    """Only a GPU computes in `dtype`. A model on transformers' code cannot use `native` kernels."""
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    if device.type == "cuda" or (interpreted and os.environ.get("TYPEDRAFT_KERNELS") == "triton"):
+        try:
+            from typedraft.engine.kernels.gpu import TritonKernels
+        except ImportError as error:
+            raise ConfigError(f'A GPU needs Triton ({error}). Or pass device="cpu".') from error
+        return TritonKernels(device, dtype)
+    if not native:
+        return TorchKernels()
     usable = [*abi.usable_instruction_sets(), "torch"]
     name = os.environ.get("TYPEDRAFT_KERNELS") or usable[0]
     check_choice("On this machine, TYPEDRAFT_KERNELS", name, usable)
@@ -22,7 +54,7 @@ def choose_kernels() -> AnyKernels:
         _warn_once()
     if name == "torch":
         return TorchKernels()
-    return NativeKernels(name, min(torch.get_num_threads(), usable_cores()))
+    return NativeKernels(name, max(1, min(torch.get_num_threads(), usable_cores() // siblings)))
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -57,6 +58,9 @@ class Attention:
     window: int | None = None
     query_norm: Norm | None = None
     key_norm: Norm | None = None
+    scale: float | None = None
+    softcap: float | None = None
+    """These two are for models that run on transformers' code, so the native kernels lack them."""
 
 
 Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
@@ -67,6 +71,12 @@ class Kernels(Protocol[Matrix, Activations]):
     """Operations on the current batch. Only a function given to `compile` may call them."""
 
     name: str
+    device: torch.device
+    dtype: torch.dtype
+    """Of activations and of the KV cache."""
+
+    def vector(self, values: Tensor) -> Tensor:
+        """A float32 copy, where the kernels can read it."""
 
     def pack(self, weight: Tensor, precision: Precision) -> Matrix:
         """Takes an [outputs, inputs] weight into the kernels' own layout."""
@@ -97,7 +107,7 @@ class Kernels(Protocol[Matrix, Activations]):
     ) -> Activations:
         """Applies RoPE, writes the keys and values of all spans, then attends.
 
-        `cache` is [blocks, kv_heads, 2, block_size * head_dim], with keys transposed.
+        `cache` is [blocks, kv_heads, 2, block_size * head_dim], ordered as suits the kernels.
         """
 
     def select(self, x: Activations) -> Activations:
@@ -105,6 +115,12 @@ class Kernels(Protocol[Matrix, Activations]):
 
     def head(self, x: Activations, matrix: Matrix, norm: Norm) -> Activations:
         """Logits of selected rows, masked."""
+
+    def empty(self, width: int) -> Activations:
+        """A row for each token, for `exchange` to fill."""
+
+    def exchange(self, x: Activations, work: Callable[[Tensor], object]) -> Activations:
+        """Lets `work` read and overwrite x as a contiguous tensor, to share it with other ranks."""
 
     def close(self) -> None: ...
 

@@ -8,6 +8,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,8 @@ class Recording:
 
     def __init__(self, max_tokens: int) -> None:
         self.ops: list[abi.Op] = []
+        self.exchanges: list[tuple[int, Tensor, bool, Callable[[Tensor], object]]] = []
+        """Each with the number of operations before it, and whether it has only logit rows."""
         self._max_tokens = max_tokens
         self._referents: list[object] = []
         self._spare: defaultdict[int, list[NDArray[np.float32]]] = defaultdict(list)
@@ -70,7 +73,7 @@ class Recording:
         extra: Buffer | None = None,
         **fields: Any,
     ) -> Buffer:
-        output = self._buffer(width, kind == Kind.SELECT or bool(x and x.selected))
+        output = self.buffer(width, kind == Kind.SELECT or bool(x and x.selected))
         op = abi.Op(kind=kind, selected=output.selected, output=output.rows, **fields)
         if x:
             op.input = x.rows
@@ -91,7 +94,7 @@ class Recording:
         self._referents.append(tensor)
         return tensor.data_ptr()
 
-    def _buffer(self, width: int, selected: bool) -> Buffer:
+    def buffer(self, width: int, selected: bool) -> Buffer:
         # Whole panels, plus a cache line so that one column's rows spread over the cache's sets.
         stride = width + -width % PANEL + 16
         spare = self._spare[stride]
@@ -104,6 +107,7 @@ class Recording:
 
 
 class NativeKernels:
+    device, dtype = torch.device("cpu"), torch.float32
     _recording: Recording
 
     def __init__(self, instruction_set: str, threads: int) -> None:
@@ -113,6 +117,9 @@ class NativeKernels:
         self._close = weakref.finalize(self, self._library.td_close, self._context)
         self._close.atexit = False  # the engine's thread may be in the middle of a step
         self._arena = Arena()
+
+    def vector(self, values: Tensor) -> Tensor:
+        return values.to(torch.float32, copy=True)
 
     def pack(self, weight: Tensor, precision: Precision) -> Packed:
         weight = weight.contiguous()
@@ -143,7 +150,8 @@ class NativeKernels:
         recording = self._recording = Recording(max_tokens)
         result = model()
         del self._recording
-        ops = (abi.Op * len(recording.ops))(*recording.ops)
+        cuts = [0, *(exchange[0] for exchange in recording.exchanges), len(recording.ops)]
+        parts = [(abi.Op * (b - a))(*recording.ops[a:b]) for a, b in pairwise(cuts)]
 
         def forward(batch: Batch) -> NDArray[np.float32]:
             tokens, logit_count = len(batch.token_ids), len(batch.logit_rows)
@@ -156,7 +164,12 @@ class NativeKernels:
                 batch.masks.shape[1],
                 **{name: array.ctypes.data for name, array in vars(batch).items()},
             )
-            self._library.td_run(self._context, ops, len(recording.ops), native)
+            for ops, (_, x, selected, work) in zip(parts, recording.exchanges, strict=False):
+                self._library.td_run(self._context, ops, len(ops), native)
+                if len(rows := x[: logit_count if selected else tokens]):
+                    work(shared := rows.contiguous())
+                    rows.copy_(shared)
+            self._library.td_run(self._context, parts[-1], len(parts[-1]), native)
             return result.memory[: logit_count if result.selected else tokens, : result.width]
 
         return forward
@@ -224,6 +237,14 @@ class NativeKernels:
 
     def head(self, x: Buffer, matrix: Packed, norm: Norm) -> Buffer:
         return self._recording.add(Kind.HEAD, matrix.width, x, packed=matrix, norm=norm)
+
+    def empty(self, width: int) -> Buffer:
+        return self._recording.buffer(width, selected=False)
+
+    def exchange(self, x: Buffer, work: Callable[[Tensor], object]) -> Buffer:
+        rows = torch.from_numpy(x.memory)[:, : x.width]
+        self._recording.exchanges.append((len(self._recording.ops), rows, x.selected, work))
+        return x
 
     def close(self) -> None:
         self._close()

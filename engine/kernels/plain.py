@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,49 +11,62 @@ from torch import Tensor
 from torch.nn import functional
 
 from typedraft.decoding import bitmask
+from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.kernels.interface import Attention, Batch, Forward, Linear, Norm, Precision
 
 
-def _normalise(x: Tensor, norm: Norm | None) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
+class Inputs(NamedTuple):
+    """A `Batch` on the kernels' device."""
 
-
-def _rotate(heads: Tensor, angles: Tensor) -> Tensor:
-    cos, sin = angles[:, None].chunk(2, -1)
-    low, high = heads.chunk(2, -1)
-    return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+    token_ids: Tensor
+    positions: Tensor
+    slots: Tensor
+    logit_rows: Tensor
+    spans: Tensor
+    """Where the spans lie among the tokens, in the form that `attention` reads."""
+    block_tables: Tensor
 
 
 class TorchKernels:
     name = "torch"
-    _batch: Batch
+    device, dtype = torch.device("cpu"), torch.float32
+    inputs: Inputs
+
+    def vector(self, values: Tensor) -> Tensor:
+        return values.to(self.device, torch.float32, copy=True)
 
     def pack(self, weight: Tensor, precision: Precision) -> Tensor:
         if precision == "int8":
             raise ConfigError(
-                'quantization="int8" needs the native kernels. '
-                "Install a C++ compiler and reinstall typedraft."
+                f'quantization="int8" needs the native CPU kernels, and these are {self.name}\'s. '
+                'Pass device="cpu", with typedraft installed where there is a C++ compiler.'
             )
-        return weight.to(torch.float32, copy=True)
+        return weight.to(self.device, self.dtype, copy=True)
 
     def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Tensor:
         return self.pack(torch.cat([gate, up]), precision)
 
     def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
         def forward(batch: Batch) -> NDArray[np.float32]:
-            self._batch = batch
+            arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
+            arrays_of_spans = (batch.query_starts, batch.block_tables)
+            self.inputs = Inputs(*map(torch.from_numpy, (*arrays, *arrays_of_spans)))
+            self._masks: Bitmask = batch.masks
             with torch.no_grad():
                 return model().numpy()
 
         return forward
 
     def embed(self, table: Tensor) -> Tensor:
-        return table[torch.from_numpy(self._batch.token_ids)]
+        return functional.embedding(self.inputs.token_ids, table)
 
     def rotary(self, frequencies: Tensor) -> Tensor:
-        angles = torch.from_numpy(self._batch.positions).float()[:, None] * frequencies
+        angles = self.inputs.positions.float()[:, None] * frequencies
         return torch.cat([angles.cos(), angles.sin()], -1)
+
+    def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
+        return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
 
     def linear(
         self,
@@ -62,49 +76,73 @@ class TorchKernels:
         norm: Norm | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        y = functional.linear(_normalise(x, norm), layer.matrix, layer.bias)
-        return y if residual is None else residual + y
+        x, bias = self.normalise(x, norm), None if layer.bias is None else layer.bias.to(x.dtype)
+        if residual is None:
+            return functional.linear(x, layer.matrix, bias)
+        return torch.addmm(residual if bias is None else residual + bias, x, layer.matrix.T)
 
     def gated(self, x: Tensor, matrix: Tensor, norm: Norm) -> Tensor:
-        gate, up = functional.linear(_normalise(x, norm), matrix).chunk(2, -1)
+        gate, up = functional.linear(self.normalise(x, norm), matrix).chunk(2, -1)
         return functional.silu(gate) * up
 
-    def attention(self, qkv: Tensor, angles: Tensor, cache: Tensor, spec: Attention) -> Tensor:
-        batch, dim = self._batch, spec.head_dim
+    def attention(
+        self, qkv: Tensor, angles: Tensor | None, cache: Tensor, spec: Attention
+    ) -> Tensor:
+        """With no `angles`, the positions are in the queries and keys already."""
+        inputs, dim = self.inputs, spec.head_dim
         size = cache.shape[-1] // dim
         heads = qkv.view(len(qkv), -1, dim)
         queries, keys, values = torch.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads], 1)
-        queries = _rotate(_normalise(queries, spec.query_norm), angles)
-        # Both as [blocks, block_size, kv_heads, head_dim].
+        queries = _rotate(self.normalise(queries, spec.query_norm), angles)
+        # Both as [blocks, block_size, kv_heads, head_dim]. Keys are stored transposed.
         key_cache = torch.unflatten(cache[:, :, 0], -1, (dim, size)).permute(0, 3, 1, 2)
         value_cache = torch.unflatten(cache[:, :, 1], -1, (size, dim)).permute(0, 2, 1, 3)
-        slots = torch.from_numpy(batch.slots)
-        key_cache[slots // size, slots % size] = _rotate(_normalise(keys, spec.key_norm), angles)
-        value_cache[slots // size, slots % size] = values
+        where = inputs.slots // size, inputs.slots % size
+        key_cache[where] = _rotate(self.normalise(keys, spec.key_norm), angles)
+        value_cache[where] = values
 
         outputs = []
         for table, (start, end) in zip(
-            torch.from_numpy(batch.block_tables), pairwise(batch.query_starts), strict=True
+            inputs.block_tables, pairwise(inputs.spans.tolist()), strict=True
         ):
-            seen = torch.arange(int(batch.positions[end - 1]) + 1)
-            distance = torch.from_numpy(batch.positions[start:end])[:, None] - seen
+            seen = torch.arange(int(inputs.positions[end - 1]) + 1)
+            distance = inputs.positions[start:end, None] - seen
+            visible = (distance >= 0) & (distance < (spec.window or len(seen)))
             where = table[seen // size], seen % size
-            attended = functional.scaled_dot_product_attention(
-                queries[start:end].transpose(0, 1),
-                key_cache[where].transpose(0, 1),
-                value_cache[where].transpose(0, 1),
-                (distance >= 0) & (distance < (spec.window or len(seen))),
-                enable_gqa=True,
-            )
-            outputs.append(attended.transpose(0, 1).flatten(1))
+            grouped = torch.unflatten(queries[start:end], 1, (spec.kv_heads, -1))
+            scores = torch.einsum("qhgd,khd->hgqk", grouped, key_cache[where])
+            scores *= spec.scale or dim**-0.5
+            if spec.softcap:
+                scores = spec.softcap * (scores / spec.softcap).tanh()
+            weights = scores.masked_fill_(~visible, -torch.inf).softmax(-1)
+            outputs.append(torch.einsum("hgqk,khd->qhgd", weights, value_cache[where]).flatten(1))
         return torch.cat(outputs)
 
     def select(self, x: Tensor) -> Tensor:
-        return x[torch.from_numpy(self._batch.logit_rows)]
+        return x.index_select(0, self.inputs.logit_rows)
 
     def head(self, x: Tensor, matrix: Tensor, norm: Norm) -> Tensor:
-        allowed = torch.from_numpy(bitmask.to_flags(self._batch.masks)[:, : len(matrix)])
-        return functional.linear(_normalise(x, norm), matrix).masked_fill(~allowed, -torch.inf)
+        return self.masked(functional.linear(self.normalise(x, norm), matrix))
+
+    def masked(self, logits: Tensor) -> Tensor:
+        allowed = torch.from_numpy(bitmask.to_flags(self._masks)[:, : logits.shape[1]])
+        return logits.masked_fill(~allowed, -torch.inf)
+
+    def empty(self, width: int) -> Tensor:
+        return torch.empty(len(self.inputs.token_ids), width, dtype=self.dtype, device=self.device)
+
+    def exchange(self, x: Tensor, work: Callable[[Tensor], object]) -> Tensor:
+        if len(x := x.contiguous()):
+            work(x)
+        return x
 
     def close(self) -> None:
         pass
+
+
+def _rotate(heads: Tensor, angles: Tensor | None) -> Tensor:
+    if angles is None:
+        return heads
+    cos, sin = angles[:, None].chunk(2, -1)
+    low, high = heads.chunk(2, -1)
+    return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)

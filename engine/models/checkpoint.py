@@ -1,5 +1,6 @@
 """Finds a model's files, on the hub or in a folder, and reads its tensors."""
 
+import hashlib
 import json
 import os
 from functools import cached_property
@@ -31,16 +32,52 @@ FLOAT_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 class Checkpoint:
     """Weights are fetched only when first needed, so that an unusable model fails before that."""
 
-    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
-        self.name = os.fspath(model)
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        revision: str | None = None,
+        *,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self.name, self.trust_remote_code = os.fspath(model), trust_remote_code
         self._revision = revision
         self.folder = Path(model).expanduser()
         self._local = self.folder.is_dir()
         if not self._local:
-            self.folder = self._download(SMALL_FILES)
+            cached = None if trust_remote_code else self._cached()
+            self.folder = cached or self._download(SMALL_FILES + ["*.py"] * trust_remote_code)
         self.config = self.read_json("config.json")
         if not self.config:
             raise ModelError(f"{self.name!r} has no config.json, so it is no transformers model.")
+
+    @cached_property
+    def model_config(self) -> Any:
+        """The config as transformers reads it."""
+        from transformers import CONFIG_MAPPING, AutoConfig
+
+        family = self.config.get("model_type")
+        if family not in CONFIG_MAPPING and not (
+            self.config.get("auto_map") and self.trust_remote_code
+        ):
+            advice = "Upgrade transformers"
+            if self.config.get("auto_map"):
+                advice = "It brings code of its own: read that, then pass trust_remote_code=True"
+            raise ModelError(
+                f"Cannot run {self.name!r}: transformers knows no model_type {family!r}. {advice}."
+            )
+        try:
+            return AutoConfig.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)
+        except Exception as error:
+            raise ModelError(f"The config.json of {self.name!r} is invalid: {error}") from error
+
+    @property
+    def weights_folder(self) -> Path:
+        return next(iter(self._files.values())).parent
+
+    @property
+    def dtype(self) -> torch.dtype:
+        declared = self.model_config.dtype
+        return declared if isinstance(declared, torch.dtype) else torch.float32
 
     def read_json(self, name: str) -> dict[str, Any]:
         """The object in one of the model's files, or an empty one if the file is absent."""
@@ -60,6 +97,17 @@ class Checkpoint:
     @property
     def size_bytes(self) -> int:
         return sum(path.stat().st_size for path in set(self._files.values()))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the configuration and of samples of the weights, so that a folder may be moved."""
+        digest = hashlib.sha256(json.dumps(self.config, sort_keys=True).encode())
+        for path in sorted(set(self._files.values())):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(size // 256, 4096)):
+                    digest.update(os.pread(file.fileno(), 4096, offset))
+        return digest.hexdigest()[:16]
 
     def tensor(self, name: str, *shape: int) -> Tensor:
         if name not in self._files:
@@ -94,8 +142,6 @@ class Checkpoint:
         return files
 
     def _download(self, patterns: list[str]) -> Path:
-        if patterns is SMALL_FILES and (cached := self._cached()):
-            return cached
         try:
             return Path(
                 snapshot_download(self.name, revision=self._revision, allow_patterns=patterns)

@@ -1,7 +1,8 @@
 """Llama, and the families that differ from it by a bias, a norm or a window."""
 
+import functools
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,7 +17,10 @@ from typedraft.engine.kernels.interface import (
     Precision,
 )
 from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.engine.models.shard import WHOLE, Exchange, Shard
 from typedraft.engine.models.spec import ModelSpec
+
+Columns: TypeAlias = tuple[int, slice]
 
 
 @dataclass(frozen=True)
@@ -34,85 +38,112 @@ class Layer(Generic[Matrix]):
 class Llama(Generic[Matrix, Activations]):
     spec: ModelSpec
     kernels: Kernels[Matrix, Activations]
-    embedding: Matrix
+    shard: Shard
+    frequencies: Tensor
+    embedding: Matrix | None
     layers: list[Layer[Matrix]]
-    final_norm: Norm
-    head: Matrix
+    head: tuple[Matrix, Norm] | None
 
     def forward(self, cache: Tensor) -> Activations:
         """`cache` is [blocks, layers, ...]."""
-        k = self.kernels
-        x = k.embed(self.embedding)
-        angles = k.rotary(self.spec.frequencies)
+        k, shard = self.kernels, self.shard
+
+        def shared(x: Activations, work: Exchange | None) -> Activations:
+            return k.exchange(x, work) if work else x
+
+        def added(x: Activations, update: Activations, linear: Linear[Matrix]) -> Activations:
+            return shared(
+                k.linear(update, linear, residual=None if shard.rank else x), shard.add_up
+            )
+
+        x = k.empty(self.spec.hidden) if self.embedding is None else k.embed(self.embedding)
+        x = shared(x, shard.receive)
+        angles = k.rotary(self.frequencies)
         for index, layer in enumerate(self.layers):
             qkv = k.linear(x, layer.qkv, norm=layer.attention_norm)
             attended = k.attention(qkv, angles, cache[:, index], layer.attention)
-            if layer is self.layers[-1]:  # the cache is written; only logit rows matter from here
+            if layer is self.layers[-1] and shard.is_last:  # only logit rows matter from here
                 x, attended = k.select(x), k.select(attended)
-            x = k.linear(attended, layer.output, residual=x)
-            x = k.linear(k.gated(x, layer.gate_up, layer.mlp_norm), layer.down, residual=x)
-        return k.head(x, self.head, self.final_norm)
+            x = added(x, attended, layer.output)
+            x = added(x, k.gated(x, layer.gate_up, layer.mlp_norm), layer.down)
+        return k.head(x, *self.head) if self.head else shared(x, shard.send)
 
 
 def load_llama(
     checkpoint: Checkpoint,
-    spec: ModelSpec,
+    whole: ModelSpec,
     kernels: Kernels[Matrix, Activations],
     dtype: torch.dtype | None,
     precision: Precision,
+    shard: Shard = WHOLE,
 ) -> Llama[Matrix, Activations]:
-    """With no `dtype`, weights keep the checkpoint's."""
+    """With no `dtype`, weights keep the checkpoint's. Only the shard's part of a file is read."""
+    spec, hidden = whole.part(shard), whole.hidden
+    group = whole.heads // whole.kv_heads
+    # Each is a whole width, and this rank's columns of it.
+    queries = whole.heads * whole.head_dim, shard.columns(whole.kv_heads, group * whole.head_dim)
+    keys = whole.kv_heads * whole.head_dim, shard.columns(whole.kv_heads, whole.head_dim)
+    inner = whole.intermediate, shard.columns(whole.intermediate)
+    residual, vocabulary = (hidden, slice(None)), (whole.vocab_size, slice(None))
 
-    def weight(name: str, outputs: int, inputs: int) -> Tensor:
-        tensor = checkpoint.tensor(f"{name}.weight", outputs, inputs)
+    def weight(name: str, outputs: Columns, inputs: Columns) -> Tensor:
+        tensor = checkpoint.tensor(f"{name}.weight", outputs[0], inputs[0])[outputs[1], inputs[1]]
         return tensor.to(dtype or tensor.dtype)
 
-    def vector(name: str, size: int) -> Tensor:
-        return checkpoint.tensor(name, size).to(torch.float32, copy=True)
-
-    def norm(name: str, size: int = spec.hidden) -> Norm:
-        return Norm(vector(f"{name}.weight", size), spec.epsilon)
+    def norm(name: str, size: int = hidden) -> Norm:
+        return Norm(kernels.vector(checkpoint.tensor(f"{name}.weight", size)), spec.epsilon)
 
     def head_norm(name: str) -> Norm | None:
         return norm(name, spec.head_dim) if f"{name}.weight" in checkpoint else None
 
-    def linear(inputs: int, parts: dict[str, int]) -> Linear[Matrix]:
+    def linear(inputs: Columns, parts: dict[str, Columns]) -> Linear[Matrix]:
         matrix = torch.cat([weight(name, outputs, inputs) for name, outputs in parts.items()])
         bias = None
-        if any(f"{name}.bias" in checkpoint for name in parts):
-            bias = torch.cat([vector(f"{name}.bias", outputs) for name, outputs in parts.items()])
+        # Where the ranks' results are summed, one rank adds the bias.
+        if any(f"{name}.bias" in checkpoint for name in parts) and (
+            inputs is residual or not shard.rank
+        ):
+            biases = [checkpoint.tensor(f"{name}.bias", n)[own] for name, (n, own) in parts.items()]
+            bias = kernels.vector(torch.cat(biases))
         return Linear(kernels.pack(matrix, precision), bias)
 
     def layer(index: int) -> Layer[Matrix]:
         name = f"model.layers.{index}"
         attn, mlp = f"{name}.self_attn", f"{name}.mlp"
-        width, kv_width = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
-        qkv = {f"{attn}.q_proj": width, f"{attn}.k_proj": kv_width, f"{attn}.v_proj": kv_width}
+        qkv = {f"{attn}.q_proj": queries, f"{attn}.k_proj": keys, f"{attn}.v_proj": keys}
         return Layer(
             attention_norm=norm(f"{name}.input_layernorm"),
-            qkv=linear(spec.hidden, qkv),
+            qkv=linear(residual, qkv),
             attention=Attention(
                 spec.heads,
                 spec.kv_heads,
                 spec.head_dim,
-                spec.windows[index],
+                whole.windows[index],
                 head_norm(f"{attn}.q_norm"),
                 head_norm(f"{attn}.k_norm"),
             ),
-            output=linear(width, {f"{attn}.o_proj": spec.hidden}),
+            output=linear(queries, {f"{attn}.o_proj": residual}),
             mlp_norm=norm(f"{name}.post_attention_layernorm"),
             gate_up=kernels.pack_gated(
-                weight(f"{mlp}.gate_proj", spec.intermediate, spec.hidden),
-                weight(f"{mlp}.up_proj", spec.intermediate, spec.hidden),
+                weight(f"{mlp}.gate_proj", inner, residual),
+                weight(f"{mlp}.up_proj", inner, residual),
                 precision,
             ),
-            down=linear(spec.intermediate, {f"{mlp}.down_proj": spec.hidden}),
+            down=linear(inner, {f"{mlp}.down_proj": residual}),
         )
 
+    @functools.cache
     def table(name: str) -> Matrix:
-        return kernels.pack(weight(name, spec.vocab_size, spec.hidden), precision)
+        return kernels.pack(weight(name, vocabulary, residual), precision)
 
-    embedding = table("model.embed_tokens")
-    head = embedding if spec.tied else table("lm_head")
-    layers = [layer(index) for index in range(spec.layers)]
-    return Llama(spec, kernels, embedding, layers, norm("model.norm"), head)
+    assert whole.frequencies is not None
+    head = "model.embed_tokens" if whole.tied else "lm_head"
+    return Llama(
+        spec,
+        kernels,
+        shard,
+        kernels.vector(whole.frequencies),
+        table("model.embed_tokens") if shard.has_embedding else None,
+        [*map(layer, range(whole.layers)[shard.layers(whole.layers)])],
+        (table(head), norm("model.norm")) if shard.has_head else None,
+    )

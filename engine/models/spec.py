@@ -1,13 +1,14 @@
-"""The shape of a Llama-family model, from its config.json."""
+"""The shape of a model, from its config.json, and which code runs it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from typedraft.decoding.errors import ModelError
+from typedraft.engine.models.shard import Shard
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -25,15 +26,26 @@ class ModelSpec:
     tied: bool
     windows: tuple[int | None, ...]
     """Each layer's sliding window."""
-    frequencies: Tensor
+    frequencies: Tensor | None
+    """Of RoPE on the tuned path. None for a model that runs on transformers' code."""
+
+    def part(self, shard: Shard) -> "ModelSpec":
+        kv_heads = len(range(self.kv_heads)[shard.columns(self.kv_heads)])
+        return replace(
+            self,
+            heads=self.heads // self.kv_heads * kv_heads,
+            kv_heads=kv_heads,
+            intermediate=len(range(self.intermediate)[shard.columns(self.intermediate)]),
+            windows=self.windows[shard.layers(self.layers)],
+        )
 
     @property
     def layers(self) -> int:
         return len(self.windows)
 
     @property
-    def kv_bytes_per_token(self) -> int:
-        return self.layers * self.kv_heads * 2 * self.head_dim * 4
+    def kv_values_per_token(self) -> int:
+        return self.layers * self.kv_heads * 2 * self.head_dim
 
     @property
     def attention_parity(self) -> int:
@@ -44,49 +56,57 @@ class ModelSpec:
         return self.hidden * columns // (2 * width)
 
 
-def read_spec(name: str, raw: dict[str, Any]) -> ModelSpec:
-    """Refuses whatever the model definition would compute wrongly."""
-    from transformers import AutoConfig
+def refusal(name: str, reason: str) -> ModelError:
+    return ModelError(f"Cannot run {name!r}: {reason}.")
 
-    def refuse(reason: str) -> ModelError:
-        return ModelError(f"Cannot run {name!r}: {reason}.")
 
-    if (family := raw.get("model_type")) not in FAMILIES:
-        raise refuse(f"its model_type is {family!r}, and typedraft runs {', '.join(FAMILIES)}")
-    if raw.get("quantization_config"):
-        raise refuse('it is quantized. Load the ordinary checkpoint with quantization="int8"')
-    try:
-        config = AutoConfig.for_model(**raw)
-    except Exception as error:
-        raise refuse(f"its config.json is invalid ({error})") from error
-    if config.hidden_act != "silu":
-        raise refuse(f"its activation is {config.hidden_act!r}, not 'silu'")
-    if raw.get("mlp_bias") or raw.get("rope_interleaved"):
-        raise refuse("mlp_bias and rope_interleaved are not supported")
-    heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
-    if heads % kv_heads or head_dim % 2:
-        raise refuse(f"{heads} heads of size {head_dim} cannot share {kv_heads} KV heads")
-    rope = config.rope_parameters
-    if rope["rope_type"] not in ("default", "linear", "llama3"):
-        raise refuse(f"its RoPE scaling, {rope['rope_type']!r}, is not supported")
-    if rope.get("partial_rotary_factor", 1) != 1:
-        raise refuse("partial rotary embeddings are not supported")
-
-    window = None if family == "llama" else config.sliding_window
+def read_spec(name: str, whole: Any) -> ModelSpec:
+    """Takes transformers' config. Refuses what neither path would compute rightly."""
+    config = whole.get_text_config()
+    if getattr(whole, "quantization_config", None):
+        raise refusal(
+            name, 'it is quantized. Load the ordinary checkpoint with quantization="int8"'
+        )
+    if whole.is_encoder_decoder:
+        raise refusal(name, "it is an encoder-decoder model, and typedraft runs decoder-only ones")
+    if not isinstance(heads := getattr(config, "num_attention_heads", None), int):
+        raise refusal(
+            name, "it has no attention heads. State-space models have no KV cache to page"
+        )
     kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
+    if others := set(kinds) - {"sliding_attention", "full_attention"}:
+        raise refusal(name, f"its {min(others)} layers are not supported")
+    kv_heads = getattr(config, "num_key_value_heads", None) or heads
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
+    if heads % kv_heads:
+        raise refusal(name, f"{heads} heads cannot share {kv_heads} KV heads")
+    if not (context := getattr(config, "max_position_embeddings", None)):
+        raise refusal(name, "its positions are neither learnt nor rotary (ALiBi is not supported)")
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # past this, the whole batch would switch frequencies
+        context = rope.get("original_max_position_embeddings", context)
+    window = None if config.model_type == "llama" else getattr(config, "sliding_window", None)
+    tuned = (
+        whole.model_type in FAMILIES
+        and config.hidden_act == "silu"
+        and not getattr(config, "mlp_bias", False)
+        and rope["rope_type"] in ("default", "linear", "llama3")
+        and rope.get("partial_rotary_factor", 1) == 1
+        and head_dim % 2 == 0
+    )
+    intermediate = getattr(config, "intermediate_size", None)
     return ModelSpec(
         vocab_size=config.vocab_size,
         hidden=config.hidden_size,
-        intermediate=config.intermediate_size,
+        intermediate=intermediate if isinstance(intermediate, int) else 4 * config.hidden_size,
         heads=heads,
         kv_heads=kv_heads,
         head_dim=head_dim,
-        context=config.max_position_embeddings,
-        epsilon=config.rms_norm_eps,
-        tied=config.tie_word_embeddings,
-        windows=tuple(window if kind == "sliding_attention" else None for kind in kinds),
-        frequencies=_frequencies(rope, head_dim),
+        context=context,
+        epsilon=getattr(config, "rms_norm_eps", 0),
+        tied=getattr(whole, "tie_word_embeddings", False),
+        windows=tuple((window or None) if kind == "sliding_attention" else None for kind in kinds),
+        frequencies=_frequencies(rope, head_dim) if tuned else None,
     )
 
 

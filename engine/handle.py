@@ -1,0 +1,84 @@
+"""An engine as its callers see it, on a thread, in other processes or on a server."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from typedraft.decoding.errors import ConfigError, ContextLengthError
+from typedraft.decoding.params import SamplingParams
+from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.engine.request import Request, Stats, Update
+from typedraft.grammars.compiler import Compiler
+
+Sink: TypeAlias = Callable[[Update], object]
+"""Called on the engine's thread, so it should only pass the update on."""
+
+
+class Loop(Protocol):
+    def check_open(self) -> None:
+        """Raises `EngineClosedError` if the engine takes no more requests."""
+
+    def submit(self, request: Request, sink: Sink) -> None:
+        """Unless this raises, the sink gets exactly one update with an output, as its last."""
+
+    def abort(self, request: int) -> None: ...
+
+    def stats(self) -> Stats: ...
+
+    def close(self) -> None: ...
+
+
+class Prompts(Protocol):
+    vocabulary: Vocabulary
+
+    @property
+    def tool_format(self) -> str: ...
+
+    @property
+    def markers(self) -> Sequence[str]:
+        """Tokens such as <tool_response> that give a prompt structure, but are not special."""
+
+    def encode_raw(self, text: str, limit: int) -> list[int]: ...
+
+    def encode_chat(
+        self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
+    ) -> list[int]: ...
+
+
+class Facts(NamedTuple):
+    identity: str
+    """Tells one model, and one precision of it, from another."""
+    context: int
+    pool_tokens: int
+    batch: int
+    """How many requests can run at once."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    loop: Loop
+    tokenizer: Prompts
+    compiler: Compiler
+    facts: Facts
+
+    def check_ids(self, name: str, tokens: Collection[int] | None) -> None:
+        size = self.tokenizer.vocabulary.size
+        if (wrong := next((t for t in tokens or () if not 0 <= t < size), None)) is not None:
+            raise ConfigError(f"{name} names token {wrong}, but the ids end at {size - 1}.")
+
+    def check_params(self, params: SamplingParams) -> None:
+        self.check_ids("logit_bias", params.logit_bias)
+        self.check_ids("stop_token_ids", params.stop_token_ids)
+
+    def check_prompt(self, length: int) -> None:
+        context, pool_tokens = self.facts.context, self.facts.pool_tokens
+        if length >= context:
+            raise ContextLengthError(
+                f"The prompt has {length:,} tokens, and the context holds {context:,}, "
+                "the output included. Shorten or split the prompt."
+            )
+        if length >= pool_tokens:
+            raise ContextLengthError(
+                f"The prompt has {length:,} tokens, and the KV cache holds {pool_tokens:,}, "
+                "the output included. Shorten the prompt or raise kv_cache_memory_bytes."
+            )

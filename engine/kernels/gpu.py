@@ -1,0 +1,133 @@
+"""The kernels on an NVIDIA GPU: cuBLAS for the linear layers, and Triton for the rest."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from triton import cdiv, next_power_of_2
+
+from typedraft.decoding.errors import ModelError
+from typedraft.engine.kernels import triton_source as source
+from typedraft.engine.kernels.interface import Attention, Forward, Norm
+from typedraft.engine.kernels.plain import TorchKernels
+from typedraft.engine.kernels.step_buffers import TILE
+
+BUSY_PROGRAMS = 256
+"""With fewer attention programs than this, the keys are split to fill the card."""
+MAX_SPLITS = 16
+STRETCH = 4096
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: object) -> None:
+    if all(grid):
+        kernel[grid](*arguments, **constants)
+
+
+class TritonKernels(TorchKernels):
+    """`GpuExecutor` sets `inputs`, and applies the masks after the forward pass."""
+
+    name = "triton"
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.device, self.dtype = device, dtype
+
+    def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
+        raise NotImplementedError("Triton kernels run under GpuExecutor.")
+
+    def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
+        if norm is None:
+            return x
+        out, width = torch.empty_like(x), x.shape[1]
+        block = next_power_of_2(width)
+        launch(source.rms_norm, (len(x),), x, norm.weight, out, width, norm.epsilon, BLOCK=block)
+        return out
+
+    def gated(self, x: Tensor, matrix: Tensor, norm: Norm) -> Tensor:
+        gate_up, width = functional.linear(self.normalise(x, norm), matrix), len(matrix) // 2
+        out = x.new_empty(len(x), width)
+        launch(source.silu_times, (len(x), cdiv(width, 1024)), gate_up, out, width, BLOCK=1024)
+        return out
+
+    def attention(
+        self, qkv: Tensor, angles: Tensor | None, cache: Tensor, spec: Attention
+    ) -> Tensor:
+        if spec.head_dim % 2 or spec.head_dim > 256:
+            raise ModelError(f"On a GPU, head_dim must be even and at most 256: {spec.head_dim}.")
+        shape = {
+            "HEADS": spec.heads,
+            "DIM": spec.head_dim,
+            "BLOCK_SIZE": cache.shape[-1] // spec.head_dim,
+        }
+        queries = qkv.new_empty(len(qkv), spec.heads * spec.head_dim)
+        norms = [norm.weight if norm else qkv for norm in (spec.query_norm, spec.key_norm)]
+        launch(
+            source.rotate_and_write,
+            (len(qkv), spec.heads + spec.kv_heads),
+            *(qkv, qkv if angles is None else angles, *norms, self.inputs.slots, queries),
+            *(cache, cache.stride(0), spec.key_norm.epsilon if spec.key_norm else 0.0),
+            KV_HEADS=spec.kv_heads,
+            ROTATE=angles is not None,
+            NORMS=spec.key_norm is not None,
+            HALF_BLOCK=next_power_of_2(spec.head_dim // 2),
+            num_warps=1,
+            **shape,
+        )
+        return self._attend(queries, cache, spec, shape)
+
+    def _attend(
+        self, queries: Tensor, cache: Tensor, spec: Attention, shape: dict[str, int]
+    ) -> Tensor:
+        inputs, group = self.inputs, spec.heads // spec.kv_heads
+        tile_heads = min(next_power_of_2(group), 4)
+        grid = len(inputs.spans), spec.kv_heads * cdiv(group, tile_heads)
+        # This depends on no context length, so that one CUDA graph serves them all.
+        splits = min(next_power_of_2(cdiv(BUSY_PROGRAMS, grid[0] * grid[1])), MAX_SPLITS)
+        rows, dim_block = len(queries) * spec.heads, max(next_power_of_2(spec.head_dim), 16)
+        out = parts = log_sums = torch.empty_like(queries)
+        if splits > 1:
+            parts = queries.new_empty(rows, splits, spec.head_dim, dtype=torch.float32)
+            log_sums = queries.new_empty(rows, splits, dtype=torch.float32)
+        launch(
+            source.paged_attention,
+            (*grid, splits),
+            *(queries, cache, inputs.spans, inputs.block_tables, inputs.positions, parts, log_sums),
+            *(cache.stride(0), spec.scale or spec.head_dim**-0.5, float(spec.softcap or 0)),
+            spec.window or 1 << 30,
+            GROUP=group,
+            CAPPED=bool(spec.softcap),
+            SPLIT=splits > 1,
+            TILE=TILE,
+            TILE_HEADS=tile_heads,
+            KEYS=64 if dim_block * self.dtype.itemsize <= 256 else 32,
+            DIM_BLOCK=dim_block,
+            num_stages=2,
+            **shape,
+        )
+        if splits > 1:
+            sizes = {"DIM": spec.head_dim, "SPLITS": splits, "DIM_BLOCK": dim_block}
+            launch(source.join_splits, (rows,), parts, log_sums, out, **sizes)
+        return out
+
+    def masked(self, logits: Tensor) -> Tensor:
+        return logits
+
+
+def apply_bitmask(logits: Tensor, masks: Tensor) -> Tensor:
+    """In float32, with -inf for each token whose bit is not set."""
+    (rows, size), out = logits.shape, torch.empty_like(logits, dtype=torch.float32)
+    arguments = (logits, masks, out, size, masks.shape[1])
+    launch(source.apply_bitmask, (rows, cdiv(size, STRETCH)), *arguments, BLOCK=STRETCH)
+    return out
+
+
+def sample(logits: Tensor, settings: Tensor) -> Tensor:
+    """For each row: the sampled token, its log probability, and the likeliest token."""
+    rows, size = logits.shape
+    found = logits.new_empty(rows, cdiv(size, STRETCH), 6, dtype=torch.float64)
+    launch(source.sample_stretch, found.shape[:2], logits, settings, found, size, BLOCK=STRETCH)
+    scores, tokens, chosen, highest, likeliest, sums = found.unbind(-1)
+    winner, leader = scores.argmax(1, keepdim=True), highest.argmax(1, keepdim=True)
+    logprob = chosen.gather(1, winner) - (highest + sums.log()).logsumexp(1, keepdim=True)
+    return torch.cat([tokens.gather(1, winner), logprob, likeliest.gather(1, leader)], 1)

@@ -1,0 +1,69 @@
+"""A step's inputs at fixed addresses and in a few sizes, as CUDA graphs need them."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from typedraft.engine.kernels.interface import Batch
+from typedraft.engine.kernels.plain import Inputs
+
+TILE = 16
+"""The most tokens of one span that one attention program takes."""
+
+
+class Staged:
+    """A tensor on the device, and a pinned twin to fill on the host.
+
+    A copy runs later than it is asked for, so the device must be waited for between two uses.
+    """
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, *shape: int) -> None:
+        self._host = torch.zeros(shape, dtype=dtype, pin_memory=device.type == "cuda")
+        self.host = self._host.numpy()
+        self.device = torch.zeros(shape, dtype=dtype, device=device)
+
+    def send(self, rows: int) -> torch.Tensor:
+        return self.device[:rows].copy_(self._host[:rows], non_blocking=True)
+
+
+class StepBuffers:
+    """All inputs lie in one buffer, with the block tables last, so a step is one short copy."""
+
+    def __init__(self, device: torch.device, max_tokens: int, table_width: int) -> None:
+        self._part = max_tokens + -max_tokens % 4  # keeps each part aligned to 16 bytes
+        self._buffer = Staged(device, torch.int32, 7 * self._part + max_tokens * table_width)
+
+    def load(self, batch: Batch, size: int | None = None) -> Inputs:
+        """With a `size`, tokens, tiles and logit rows are each padded to that many.
+
+        Padding writes no key, since its slot is -1, and is in no tile, so it reads none either.
+        """
+        part, host, width = self._part, self._buffer.host, batch.block_tables.shape[1]
+        tiles = [
+            number
+            for span, (start, end) in enumerate(pairwise(batch.query_starts.tolist()))
+            for first in range(start, end, TILE)
+            for number in (first, min(TILE, end - first), span * width)
+        ]
+        arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
+        host[: 7 * part] = 0
+        host[2 * part : 3 * part] = -1
+        for index, values in enumerate((*arrays, np.array(tiles, np.int32))):
+            host[index * part :][: len(values)] = values
+        host[7 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
+        self._buffer.send(7 * part + batch.block_tables.size)
+        tokens = size or len(batch.token_ids)
+        return self.views(tokens, size or len(batch.logit_rows), size or len(tiles) // 3)
+
+    def views(self, tokens: int, logit_rows: int, tiles: int) -> Inputs:
+        part, device = self._part, self._buffer.device
+        token_ids, positions, slots, rows = device[: 4 * part].view(4, part)
+        return Inputs(
+            token_ids[:tokens],
+            positions[:tokens],
+            slots[:tokens],
+            rows[:logit_rows],
+            device[4 * part :][: 3 * tiles].view(tiles, 3),
+            device[7 * part :],
+        )

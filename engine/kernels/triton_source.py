@@ -1,0 +1,216 @@
+"""The Triton kernels. gpu.py launches them.
+
+A layer's cache is [blocks, kv_heads, 2, block_size, head_dim], with `block_stride` between blocks.
+"""
+
+# Triton reads parameter annotations as types of its own, so pointers and numbers have none.
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def rms_norm(x, weight, out, width, epsilon, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    at = tl.program_id(0) * width + columns
+    row = tl.load(x + at, columns < width, other=0).to(tl.float32)
+    scale = 1 / tl.sqrt(tl.sum(row * row, 0) / width + epsilon)
+    tl.store(out + at, row * scale * tl.load(weight + columns, columns < width), columns < width)
+
+
+@triton.jit
+def silu_times(gate_up, out, width, BLOCK: tl.constexpr):
+    row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    gate = tl.load(gate_up + 2 * row * width + columns, columns < width).to(tl.float32)
+    up = tl.load(gate_up + (2 * row + 1) * width + columns, columns < width).to(tl.float32)
+    tl.store(out + row * width + columns, gate * tl.sigmoid(gate) * up, columns < width)
+
+
+@triton.jit
+def rotate_and_write(
+    qkv,
+    angles,
+    query_norm,
+    key_norm,
+    slots,
+    queries,
+    cache,
+    block_stride,
+    epsilon,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    ROTATE: tl.constexpr,
+    NORMS: tl.constexpr,
+    HALF_BLOCK: tl.constexpr,
+):
+    """One program for each token and each of its query and key heads. Padding has the slot -1."""
+    token, head = tl.program_id(0), tl.program_id(1)
+    lanes = tl.arange(0, HALF_BLOCK)
+    used = lanes < DIM // 2
+    source = qkv + (token * (HEADS + 2 * KV_HEADS) + head) * DIM + lanes
+    low = tl.load(source, used, other=0).to(tl.float32)
+    high = tl.load(source + DIM // 2, used, other=0).to(tl.float32)
+    if NORMS:
+        scale = 1 / tl.sqrt(tl.sum(low * low + high * high, 0) / DIM + epsilon)
+        is_query, is_key = used & (head < HEADS), used & (head >= HEADS)
+        low *= scale * (
+            tl.load(query_norm + lanes, is_query, other=0)
+            + tl.load(key_norm + lanes, is_key, other=0)
+        )
+        high *= scale * (
+            tl.load(query_norm + DIM // 2 + lanes, is_query, other=0)
+            + tl.load(key_norm + DIM // 2 + lanes, is_key, other=0)
+        )
+    if ROTATE:
+        cos = tl.load(angles + token * DIM + lanes, used)
+        sin = tl.load(angles + token * DIM + DIM // 2 + lanes, used)
+        low, high = low * cos - high * sin, high * cos + low * sin
+    slot = tl.load(slots + token).to(tl.int64)
+    if head < HEADS:
+        query = queries + (token * HEADS + head) * DIM + lanes
+        tl.store(query, low, used)
+        tl.store(query + DIM // 2, high, used)
+    elif slot >= 0:
+        row = (head - HEADS) * 2 * BLOCK_SIZE + slot % BLOCK_SIZE
+        key = cache + slot // BLOCK_SIZE * block_stride + row * DIM + lanes
+        tl.store(key, low, used)
+        tl.store(key + DIM // 2, high, used)
+        value, given = key + BLOCK_SIZE * DIM, source + KV_HEADS * DIM
+        tl.store(value, tl.load(given, used), used)
+        tl.store(value + DIM // 2, tl.load(given + DIM // 2, used), used)
+
+
+@triton.jit
+def paged_attention(
+    queries,
+    cache,
+    tiles,
+    block_tables,
+    positions,
+    out,
+    log_sums,
+    block_stride,
+    scale,
+    softcap,
+    window,
+    HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    CAPPED: tl.constexpr,
+    SPLIT: tl.constexpr,
+    TILE: tl.constexpr,
+    TILE_HEADS: tl.constexpr,
+    KEYS: tl.constexpr,
+    DIM_BLOCK: tl.constexpr,
+):
+    """One program for up to TILE tokens of a span, TILE_HEADS query heads that share their keys,
+    and one share of the keys. Prefill chunks, decodes and drafts differ only in their tiles."""
+    tile = tiles + 3 * tl.program_id(0)
+    first, count, table = tl.load(tile), tl.load(tile + 1), block_tables + tl.load(tile + 2)
+    if count > 0:
+        parts: tl.constexpr = (GROUP + TILE_HEADS - 1) // TILE_HEADS
+        kv_head, split, splits = tl.program_id(1) // parts, tl.program_id(2), tl.num_programs(2)
+        rows, lanes = tl.arange(0, TILE * TILE_HEADS), tl.arange(0, DIM_BLOCK)
+        member = tl.program_id(1) % parts * TILE_HEADS + rows % TILE_HEADS
+        real = (rows // TILE_HEADS < count) & (member < GROUP)
+        row = (first + rows // TILE_HEADS) * HEADS + kv_head * GROUP + member
+        in_row = real[:, None] & (lanes < DIM)[None, :]
+        query = tl.load(queries + row[:, None] * DIM + lanes[None, :], in_row, other=0)
+
+        start = tl.load(positions + first)
+        position = start + rows // TILE_HEADS
+        earliest = tl.maximum(start - window + 1, 0)
+        share = tl.cdiv(tl.cdiv(start + count - earliest, splits), KEYS) * KEYS
+        begin = earliest + split * share
+        end = tl.minimum(begin + share, start + count)
+
+        # A finite floor keeps a row that sees no key in this share free of NaN.
+        peak = tl.full([TILE * TILE_HEADS], -1e30, tl.float32)
+        total = tl.zeros([TILE * TILE_HEADS], tl.float32)
+        summed = tl.zeros([TILE * TILE_HEADS, DIM_BLOCK], tl.float32)
+        for offset in range(begin, end, KEYS):
+            seen = offset + tl.arange(0, KEYS)
+            block = tl.load(table + seen // BLOCK_SIZE, seen < end, other=0).to(tl.int64)
+            at = block * block_stride + (kv_head * 2 * BLOCK_SIZE + seen % BLOCK_SIZE) * DIM
+            stored = cache + at[:, None] + lanes[None, :]
+            in_key = (seen < end)[:, None] & (lanes < DIM)[None, :]
+            key = tl.load(stored, in_key, other=0)
+            scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
+            if CAPPED:
+                scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # tanh
+            distance = position[:, None] - seen[None, :]
+            visible = (distance >= 0) & (distance < window) & (seen < end)[None, :]
+            scores = tl.where(visible, scores, float("-inf"))
+            higher = tl.maximum(peak, tl.max(scores, 1))
+            weights, fading = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+            value = tl.load(stored + BLOCK_SIZE * DIM, in_key, other=0)
+            added = tl.dot(weights.to(value.dtype), value, input_precision="ieee")
+            summed = summed * fading[:, None] + added
+            total, peak = total * fading + tl.sum(weights, 1), higher
+
+        total = tl.maximum(total, 1e-30)
+        place = row * splits + split
+        tl.store(out + place[:, None] * DIM + lanes[None, :], summed / total[:, None], in_row)
+        if SPLIT:
+            tl.store(log_sums + place, peak + tl.log(total), real)
+
+
+@triton.jit
+def join_splits(
+    parts, log_sums, out, DIM: tl.constexpr, SPLITS: tl.constexpr, DIM_BLOCK: tl.constexpr
+):
+    row, lanes = tl.program_id(0), tl.arange(0, DIM_BLOCK)
+    places = row * SPLITS + tl.arange(0, SPLITS)
+    logs = tl.load(log_sums + places)
+    weights = tl.exp(logs - tl.max(logs, 0))
+    values = tl.load(
+        parts + places[:, None] * DIM + lanes[None, :], (lanes < DIM)[None, :], other=0
+    )
+    joined = tl.sum(values * weights[:, None], 0) / tl.sum(weights, 0)
+    tl.store(out + row * DIM + lanes, joined, lanes < DIM)
+
+
+@triton.jit
+def apply_bitmask(logits, masks, out, vocab_size, words, BLOCK: tl.constexpr):
+    row, tokens = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    real = tokens < vocab_size
+    allowed = (tl.load(masks + row * words + tokens // 32, real, other=0) >> (tokens % 32)) & 1
+    values = tl.load(logits + row * vocab_size + tokens, real).to(tl.float32)
+    tl.store(out + row * vocab_size + tokens, tl.where(allowed == 1, values, float("-inf")), real)
+
+
+@triton.jit
+def _mixed(bits):
+    bits = (bits ^ (bits >> 16)) * tl.full([], 0x85EBCA6B, tl.uint32)
+    bits = (bits ^ (bits >> 13)) * tl.full([], 0xC2B2AE35, tl.uint32)
+    return bits ^ (bits >> 16)
+
+
+@triton.jit
+def sample_stretch(logits, settings, out, vocab_size, BLOCK: tl.constexpr):
+    """Gumbel-max over one stretch of a row, with the noise of decoding/noise.py.
+
+    A row's settings are its two key words and its temperature. Out go the best score, its token
+    and its logit, then the highest logit, its token, and the sum of exp(logit - highest).
+    """
+    row, base = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK
+    tokens = base + tl.arange(0, BLOCK)
+    values = tl.load(logits + row * vocab_size + tokens, tokens < vocab_size, other=float("-inf"))
+    scores, temperature = values.to(tl.float64), tl.load(settings + 3 * row + 2)
+    if temperature > 0:
+        bits = _mixed(tokens.to(tl.uint32) ^ tl.load(settings + 3 * row).to(tl.uint32))
+        bits = _mixed(bits ^ tl.load(settings + 3 * row + 1).to(tl.uint32))
+        uniform = (bits.to(tl.float64) + 0.5) * (1 / 4294967296)
+        scores = scores / temperature - tl.log(-tl.log(uniform))
+    best, highest = tl.argmax(scores, 0), tl.max(values, 0)
+    found = out + (row * tl.num_programs(1) + tl.program_id(1)) * 6
+    tl.store(found, tl.max(scores, 0))
+    tl.store(found + 1, base + best)
+    tl.store(found + 2, tl.sum(tl.where(tokens == base + best, values, 0), 0))
+    tl.store(found + 3, highest)
+    tl.store(found + 4, base + tl.argmax(values, 0))
+    tl.store(found + 5, tl.sum(tl.exp(values - tl.maximum(highest, -1e30)), 0))

@@ -1,0 +1,141 @@
+"""Runs any other decoder-only model on transformers' own code, with our paged attention in it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AutoModelForCausalLM
+
+from typedraft.decoding.errors import ModelError
+from typedraft.engine.kernels.interface import Attention
+from typedraft.engine.kernels.plain import TorchKernels
+from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.engine.models.spec import ModelSpec, refusal
+
+UNSUPPORTED = {"s_aux": "attention sinks", "alibi": "ALiBi", "position_bias": "a position bias"}
+
+_attend: ContextVar[Callable[..., Tensor]] = ContextVar("attend")
+AttentionInterface.register("typedraft", lambda *a, **options: (_attend.get()(*a, **options), None))
+
+
+@contextlib.contextmanager
+def _attending(
+    name: str, spec: ModelSpec, work: Callable[[Tensor, int, Attention], Tensor]
+) -> Iterator[None]:
+    """Sends each layer's queries, keys and values to `work`, once they are seen to be plain."""
+    layer = 0
+
+    def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, *mask: Any, **options: Any) -> Tensor:
+        nonlocal layer
+        for option, feature in UNSUPPORTED.items():
+            if options.get(option) is not None:
+                raise refusal(name, f"it uses {feature}, which paged attention here lacks")
+        if not getattr(module, "is_causal", True):
+            raise refusal(name, "its attention is not causal, so it cannot generate text")
+        shapes = [(tensor.shape[1], tensor.shape[3]) for tensor in (q, k, v)]
+        wanted = [(heads, spec.head_dim) for heads in (spec.heads, spec.kv_heads, spec.kv_heads)]
+        if shapes != wanted or layer == spec.layers:
+            raise refusal(name, f"its attention heads, {shapes}, are not those in its config")
+        attention = Attention(
+            spec.heads,
+            spec.kv_heads,
+            spec.head_dim,
+            options.get("sliding_window") or spec.windows[layer],
+            scale=options.get("scaling"),
+            softcap=options.get("softcap"),
+        )
+        qkv = torch.cat([q, k, v], 1)[0].transpose(0, 1).flatten(1).contiguous()
+        attended, layer = work(qkv, layer, attention), layer + 1
+        return attended.view(1, len(qkv), spec.heads, spec.head_dim)
+
+    token = _attend.set(attend)
+    try:
+        yield
+    finally:
+        _attend.reset(token)
+    if layer != spec.layers:
+        raise refusal(name, f"only {layer} of its {spec.layers} layers are attention layers")
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    spec: ModelSpec
+    kernels: TorchKernels
+    name: str
+    module: Any
+
+    def forward(self, cache: Tensor) -> Tensor:
+        """The whole batch passes for one sequence. Only attention mixes tokens, and it is ours."""
+        k, inputs = self.kernels, self.kernels.inputs
+        with _attending(
+            self.name, self.spec, lambda qkv, i, a: k.attention(qkv, None, cache[:, i], a)
+        ):
+            logits: Tensor = self.module(
+                input_ids=inputs.token_ids.long()[None],
+                position_ids=inputs.positions.long()[None],
+                logits_to_keep=inputs.logit_rows.long(),
+                use_cache=False,
+            ).logits[0]
+        if len(logits) != len(inputs.logit_rows):  # some models compute every row regardless
+            logits = k.select(logits)
+        return k.masked(logits.contiguous())
+
+
+def inspect_borrowed(checkpoint: Checkpoint, spec: ModelSpec) -> None:
+    """Builds and runs the model without any weights, to refuse it before they are downloaded."""
+    name, trusted = checkpoint.name, checkpoint.trust_remote_code
+    try:
+        with torch.device("meta"):
+            module = AutoModelForCausalLM.from_config(
+                checkpoint.model_config, trust_remote_code=trusted
+            )
+    except Exception as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise refusal(
+            name, f"transformers has no causal language model for it ({reason})"
+        ) from None
+    if any(isinstance(part, torch.nn.Conv1d) for part in module.get_decoder().modules()):
+        raise refusal(name, "it has state-space or convolution layers, whose state is no KV cache")
+    if not module.is_backend_compatible():
+        raise refusal(name, "its code does not go through transformers' attention interface")
+    module.set_attn_implementation("typedraft")
+    ids, width = torch.zeros(1, 2, dtype=torch.long, device="meta"), spec.heads * spec.head_dim
+    # Code that reads its own values, as expert routing does, fails here. It is checked when loaded.
+    with (
+        contextlib.suppress(RuntimeError, NotImplementedError),
+        _attending(name, spec, lambda qkv, *_: qkv.new_empty(len(qkv), width)),
+    ):
+        module(input_ids=ids, position_ids=ids, use_cache=False)
+
+
+def load_borrowed(checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchKernels) -> Borrowed:
+    try:
+        module, report = AutoModelForCausalLM.from_pretrained(
+            checkpoint.weights_folder,
+            dtype=kernels.dtype,
+            attn_implementation="eager",
+            trust_remote_code=checkpoint.trust_remote_code,
+            use_safetensors=True,
+            output_loading_info=True,
+        )
+    except Exception as error:
+        raise ModelError(f"Cannot load the weights of {checkpoint.name!r}: {error}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(f"The weights of {checkpoint.name!r} lack {missing[0]}.")
+    return Borrowed(spec, kernels, checkpoint.name, module.to(kernels.device).eval())
+
+
+def check_borrowed(model: Borrowed, paged_logits: Callable[[list[int]], Tensor]) -> None:
+    """Switches the model to paged attention, and refuses it if that changes its logits."""
+    tokens = [index * 37 % model.spec.vocab_size for index in range(3, min(15, model.spec.context))]
+    with torch.no_grad():
+        ids = torch.tensor([tokens], device=model.kernels.device)
+        own = model.module(input_ids=ids, use_cache=False).logits[0, -1].float().cpu()
+    model.module.set_attn_implementation("typedraft")
+    tolerance = 0.002 if model.kernels.dtype == torch.float32 else 0.15
+    if not (paged_logits(tokens) - own).std() <= tolerance * own.std():
+        raise refusal(model.name, "on a paged cache its logits differ from transformers' own")

@@ -1,0 +1,1 @@
+"""Engines and parts of engines in other processes: ranks, replicas and split prefill."""

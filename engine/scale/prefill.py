@@ -1,0 +1,149 @@
+"""Disaggregated prefill: another process computes each prompt, and this one only decodes."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from typedraft.decoding.errors import EngineClosedError, TypedraftError
+from typedraft.decoding.params import SamplingParams
+from typedraft.engine.handle import Engine, Sink
+from typedraft.engine.loop import EngineLoop
+from typedraft.engine.request import Request, Stats, Update
+from typedraft.engine.scale.store import host_store, own_address
+from typedraft.engine.scale.transfer import (
+    Connector,
+    RayConnector,
+    StoreConnector,
+    export_blocks,
+    import_blocks,
+)
+from typedraft.engine.scale.workers import Place, Worker, stop_all
+
+PATIENCE = 600.0
+"""Seconds after which a prompt is computed here after all."""
+
+_log = logging.getLogger("typedraft")
+
+
+class Prefiller:
+    """The worker's side."""
+
+    def __init__(self, place: Place, build: Callable[[Place], Engine]) -> None:
+        engine = build(place)
+        assert isinstance(engine.loop, EngineLoop)
+        self._loop, self._identity = engine.loop, engine.facts.identity
+        self._check = engine.check_prompt
+        self.abort, self.close = self._loop.abort, self._loop.close
+
+    def attach(self, connector: Connector) -> None:
+        self._connector = connector
+
+    def prefill(self, request: Request) -> Any:
+        self._check(len(request.prompt))
+        ended: Future[Update] = Future()
+        self._loop.submit(request, ended.set_result)
+        ended.result()
+        work = partial(export_blocks, self._identity, request.prompt, request.params.cache_salt)
+        return self._connector.put(self._loop.between_steps(work))
+
+
+class SplitLoop:
+    """Received blocks go into the prefix cache, so the scheduler sees only a prefix hit. If they
+    never arrive, it sees a miss, and the request is none the worse."""
+
+    def __init__(self, engine: Engine, worker: Worker, backend: str, block_size: int) -> None:
+        assert isinstance(engine.loop, EngineLoop)
+        self._loop, self._identity = engine.loop, engine.facts.identity
+        self._worker, self._block_size = worker, block_size
+        self.connector: Connector = RayConnector()
+        if backend == "mp":
+            self._store = host_store(own_address(backend))
+            self.connector = StoreConnector(self._store.host, self._store.port)
+        worker.call("attach", self.connector).result()
+        self._threads = ThreadPoolExecutor(engine.facts.batch)
+        self._waiting: dict[int, Sink] = {}
+        self._lock = threading.RLock()
+        self._counts: Counter[str] = Counter()
+
+    def check_open(self) -> None:
+        self._loop.check_open()
+
+    def submit(self, request: Request, sink: Sink) -> None:
+        if len(request.prompt) <= self._block_size:  # no full block to hand over
+            self._loop.submit(request, sink)
+            return
+        with self._lock:
+            self.check_open()
+            self._waiting[request.id] = sink
+            self._threads.submit(self._hand_over, request, time.monotonic())
+
+    def abort(self, request: int) -> None:
+        with self._lock:
+            if sink := self._waiting.pop(request, None):
+                self._worker.call("abort", request)
+                _fail(sink, request, EngineClosedError("The request was ended early."))
+            self._loop.abort(request)
+
+    def stats(self) -> Stats:
+        stats = self._loop.stats()
+        return replace(
+            stats,
+            waiting=stats.waiting + len(self._waiting),
+            transferred_tokens=self._counts["tokens"],
+            failed_transfers=self._counts["failures"],
+        )
+
+    def close(self) -> None:
+        self._loop.close()
+        for request in list(self._waiting):
+            self.abort(request)
+        stop_all([self._worker])
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _hand_over(self, request: Request, started: float) -> None:
+        try:
+            tokens = self._transfer(request.aged(started)) if request.id in self._waiting else 0
+            failure = None
+        except Exception as error:
+            tokens, failure = 0, error
+        with self._lock:
+            if (sink := self._waiting.pop(request.id, None)) is None:
+                return
+            self._counts.update(tokens=tokens, failures=failure is not None)
+            if failure and self._counts["failures"] == 1:
+                _log.warning("A KV transfer failed, so the prompt is computed locally: %r", failure)
+            try:
+                self._loop.submit(request.aged(started), sink)
+            except TypedraftError as error:
+                _fail(sink, request.id, error)
+
+    def _transfer(self, request: Request) -> int:
+        params = request.params
+        just_the_prompt = SamplingParams(
+            max_tokens=1, priority=params.priority, cache_salt=params.cache_salt
+        )
+        call = self._worker.call("prefill", Request(request.id, request.prompt, just_the_prompt))
+        try:
+            ticket = call.result(max(0, min(request.seconds_left or PATIENCE, PATIENCE)))
+        except TimeoutError:
+            call.add_done_callback(self._discard)
+            raise
+        blocks = self.connector.take(ticket)
+        work = partial(import_blocks, self._identity, request.prompt, params.cache_salt, blocks)
+        return self._loop.between_steps(work)
+
+    def _discard(self, call: Future[Any]) -> None:
+        with contextlib.suppress(Exception):
+            self._threads.submit(self.connector.take, call.result())
+
+
+def _fail(sink: Sink, request: int, error: TypedraftError) -> None:
+    with contextlib.suppress(RuntimeError):  # its event loop has closed
+        sink(Update.failure(request, error))

@@ -1,0 +1,141 @@
+"""Tensor and pipeline parallelism: an executor whose model is split over worker processes."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import distributed
+
+from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
+from typedraft.decoding.spans import Span, Verdict
+from typedraft.engine.config import EngineConfig
+from typedraft.engine.kernels.choose import choose_device
+from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
+from typedraft.engine.models.shard import Shard
+from typedraft.engine.models.spec import ModelSpec
+from typedraft.engine.scale.store import LOOPBACK, host_store, join_store, own_address
+from typedraft.engine.scale.workers import Job, Place, Worker, gather, start_worker
+
+MICROBATCH_TOKENS = 64
+"""A smaller part of a step would not repay reading the weights once more."""
+
+
+class RankExecutor:
+    """Sends every step to every rank. The rank with the output head returns the verdicts."""
+
+    def __init__(self, config: EngineConfig, spec: ModelSpec, place: Place) -> None:
+        ranks, stages = config.tensor_parallel_size, config.pipeline_parallel_size
+        if spec.frequencies is None:
+            raise ConfigError("Only a model of the Llama family can be split over ranks.")
+        if ranks > spec.kv_heads or stages > spec.layers:
+            raise ConfigError(
+                f"The model has {spec.kv_heads} KV heads and {spec.layers} layers, which bound "
+                "tensor_parallel_size and pipeline_parallel_size."
+            )
+        self._stages, self._head = stages, (stages - 1) * ranks
+        self._workers: list[Worker] = []
+        backend, gpu = config.distributed_executor_backend, config.device != "cpu"
+        try:
+            for index in range(config.ranks):
+                job = Job(Rank, (config, index), place.split(index, config.ranks), True, gpu)
+                self._workers.append(start_worker(backend, job))
+            self._store = host_store(own_address(backend))
+            self._all("load", self._store.host, self._store.port)
+        except BaseException:
+            self.close()
+            raise
+
+    def allocate(self, useful: Callable[[int], int]) -> tuple[int, int, str]:
+        """The pool's blocks, the bytes of one over all ranks, and the name of the kernels."""
+        blocks = useful(min(self._all("affordable_blocks")))
+        sizes, names = zip(*self._all("allocate", blocks), strict=True)
+        return blocks, sum(sizes), names[0]
+
+    def execute(self, spans: list[Span]) -> list[Verdict]:
+        """The parts go in order, so a span still finds the blocks that an earlier one computes."""
+        calls = [
+            worker.call("step", part) for part in self._parts(spans) for worker in self._workers
+        ]
+        try:
+            answers = gather(calls)[self._head :: len(self._workers)]
+        except TypedraftError as error:  # the others may be stuck in a collective for good
+            self.close()
+            raise EngineClosedError(
+                f"A rank of the model is lost. Open a new LLM. {error}"
+            ) from None
+        return [verdict for verdicts in answers for verdict in verdicts]
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.kill()
+
+    def _all(self, method: str, *arguments: Any) -> list[Any]:
+        return gather([worker.call(method, *arguments) for worker in self._workers])
+
+    def _parts(self, spans: list[Span]) -> Iterator[list[Span]]:
+        """Microbatches, so that the stages of a pipeline work at the same time."""
+        left = sum(span.end - span.start for span in spans)
+        target, start, tokens = max(left / self._stages, MICROBATCH_TOKENS), 0, 0
+        for index, span in enumerate(spans, 1):
+            tokens += span.end - span.start
+            if tokens >= target and left - tokens >= MICROBATCH_TOKENS / 2:
+                yield spans[start:index]
+                left, start, tokens = left - tokens, index, 0
+        yield spans[start:]
+
+
+class Rank:
+    def __init__(self, place: Place, config: EngineConfig, index: int) -> None:
+        self._place, self._config, self._index = place, config, index
+
+    def load(self, address: str, port: int) -> None:
+        config = self._config
+        device = choose_device(config.device, self._place.card)
+        if address == LOOPBACK:
+            interface = "lo0" if sys.platform == "darwin" else "lo"
+            os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo",
+            store=join_store(address, port),
+            rank=self._index,
+            world_size=config.ranks,
+        )
+        self._shard = self._link()
+        source = ModelSource.of(config)
+        self._model = source.load(
+            device, config.dtype, config.quantization, self._place.siblings, self._shard
+        )
+
+    def affordable_blocks(self) -> int:
+        return affordable_blocks(self._model, None, self._config, self._place.siblings)
+
+    def allocate(self, blocks: int) -> tuple[int, str]:
+        size, budget = self._config.block_size, self._config.max_num_batched_tokens
+        self._executor = open_executor(self._model, blocks, size, budget)
+        return block_bytes(self._model, size), self._model.kernels.name
+
+    def step(self, spans: list[Span]) -> list[Verdict]:
+        if self._shard.has_head:
+            return self._executor.execute(spans)
+        self._executor.run(spans)
+        return []
+
+    def _link(self) -> Shard:
+        ranks, stages = self._config.tensor_parallel_size, self._config.pipeline_parallel_size
+        stage, rank = divmod(self._index, ranks)
+        group = distributed.new_subgroups(ranks)[0] if ranks > 1 else None  # type: ignore[no-untyped-call]
+        from_first = partial(distributed.broadcast, src=0, group=group) if group else None
+        return Shard(
+            rank,
+            ranks,
+            stage,
+            stages,
+            receive=partial(distributed.recv, src=self._index - ranks) if stage else from_first,
+            add_up=partial(distributed.all_reduce, group=group) if group else None,
+            send=partial(distributed.send, dst=self._index + ranks) if stage < stages - 1 else None,
+        )

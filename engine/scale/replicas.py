@@ -1,0 +1,208 @@
+"""Whole engines in other processes, behind one loop: the server's core, and data parallelism."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftError
+from typedraft.engine.handle import Engine, Facts, Sink
+from typedraft.engine.request import Request, Stats, Update
+from typedraft.engine.scale.workers import Place, Worker, gather, stop_all
+
+AFFINITY_STEP = 64
+"""Prefixes are compared in steps of this many tokens."""
+REMEMBERED_PREFIXES = 4096
+REQUEST_COST = 256
+"""What a running request is taken to cost a newcomer, in tokens of prompt."""
+
+
+class Replica:
+    """The worker's side."""
+
+    def __init__(self, place: Place, build: Callable[[Place], Engine]) -> None:
+        self._engine = build(place)
+        self._updates: queue.SimpleQueue[Update] = queue.SimpleQueue()
+        loop = self._engine.loop
+        self.abort, self.stats, self.close = loop.abort, loop.stats, loop.close
+
+    def facts(self) -> Facts:
+        return self._engine.facts
+
+    def submit(self, request: Request) -> None:
+        self._engine.loop.submit(request, self._updates.put)
+
+    def poll(self) -> list[Update]:
+        updates = []
+        with contextlib.suppress(queue.Empty):
+            updates.append(self._updates.get(timeout=1))
+            while True:
+                updates.append(self._updates.get_nowait())
+        self._engine.loop.check_open()  # an engine that has lost a rank is as good as dead
+        return updates
+
+
+@dataclass(eq=False)
+class _Member:
+    worker: Worker
+    flights: dict[int, "_Flight"] = field(default_factory=dict)
+    prefixes: OrderedDict[int, None] = field(default_factory=OrderedDict)
+
+
+@dataclass
+class _Flight:
+    request: Request
+    sink: Sink
+    started: float = field(default_factory=time.monotonic)
+    submitted: Future[Any] = field(default_factory=Future)
+    aborted: bool = False
+    shown: str = ""
+    """The text that the sink has had."""
+    shown_tokens: int = 0
+    text: str = ""
+    """The text of the present try, which starts again on another replica."""
+    tokens: int = 0
+
+    def pass_on(self, update: Update) -> bool:
+        """Leaves out what an earlier try has shown. False if this one went another way."""
+        self.text += update.delta
+        self.tokens += len(update.logprobs)
+        behind = self.shown.startswith(self.text) and not update.output
+        if not (behind or self.text.startswith(self.shown)):
+            return False
+        if len(self.text) > len(self.shown) or update.output:
+            fresh = update.logprobs[
+                max(0, len(update.logprobs) - self.tokens + self.shown_tokens) :
+            ]
+            update = replace(update, delta=self.text[len(self.shown) :], logprobs=fresh)
+            self.shown, self.shown_tokens = self.text, self.tokens
+            self.tell(update)
+        return True
+
+    def tell(self, update: Update) -> None:
+        with contextlib.suppress(RuntimeError):  # its event loop has closed
+            self.sink(update)
+
+
+class ReplicaLoop:
+    def __init__(self, workers: list[Worker]) -> None:
+        self._workers = workers
+        self._members = [_Member(worker) for worker in workers]
+        self._lock = threading.RLock()
+        self._failure = ""
+        self._last_stats = self.stats()
+        for member in self._members:
+            threading.Thread(target=self._listen, args=[member], daemon=True).start()
+
+    def check_open(self) -> None:
+        if self._failure:
+            raise EngineClosedError(self._failure)
+
+    def submit(self, request: Request, sink: Sink) -> None:
+        with self._lock:
+            self.check_open()
+            self._dispatch(_Flight(request, sink))
+
+    def abort(self, request: int) -> None:
+        with self._lock:
+            for member in self._members:
+                if flight := member.flights.get(request):
+                    flight.aborted = True
+                    # The abort must not overtake a request whose grammar is still compiling.
+                    abort = partial(member.worker.call, "abort", request)
+                    flight.submitted.add_done_callback(lambda _, abort=abort: abort())  # type: ignore[misc]
+
+    def stats(self) -> Stats:
+        each = []
+        for future in [member.worker.call("stats") for member in list(self._members)]:
+            with contextlib.suppress(TypedraftError):
+                each.append(future.result())
+        if each:
+            self._last_stats = Stats.total(each)
+        return self._last_stats
+
+    def close(self) -> None:
+        with self._lock:
+            self._failure = self._failure or "This LLM is closed. Open a new one."
+            members, self._members = self._members, []
+            for member in members:
+                for flight in member.flights.values():
+                    closed = EngineClosedError("The LLM was closed during the request.")
+                    flight.tell(Update.failure(flight.request.id, closed))
+                member.flights.clear()
+        stop_all(self._workers)
+
+    def _dispatch(self, flight: _Flight) -> None:
+        """To the replica with the least to do first: its own requests, and the uncached prompt."""
+        request, chain = flight.request, [hash(flight.request.params.cache_salt)]
+        for end in range(AFFINITY_STEP, len(request.prompt), AFFINITY_STEP):
+            chain.append(hash((chain[-1], *request.prompt[end - AFFINITY_STEP : end])))
+
+        def cost(member: _Member) -> int:
+            cached = sum(prefix in member.prefixes for prefix in chain[1:])
+            return REQUEST_COST * len(member.flights) - AFFINITY_STEP * cached
+
+        member = min(self._members, key=cost)
+        for prefix in chain[1:]:
+            member.prefixes[prefix] = None
+            member.prefixes.move_to_end(prefix)
+        while len(member.prefixes) > REMEMBERED_PREFIXES:
+            member.prefixes.popitem(last=False)
+        member.flights[request.id] = flight
+        flight.submitted = member.worker.call("submit", request.aged(flight.started))
+        flight.submitted.add_done_callback(partial(self._check_submitted, member, request.id))
+
+    def _check_submitted(self, member: _Member, request: int, done: Future[Any]) -> None:
+        error = done.exception()
+        if isinstance(error, TypedraftError) and not isinstance(error, EngineClosedError):
+            self._receive(member, [Update.failure(request, error)])
+
+    def _listen(self, member: _Member) -> None:
+        try:
+            while not self._failure:
+                self._receive(member, member.worker.call("poll").result())
+        except TypedraftError as error:
+            self._bury(member, error)
+
+    def _receive(self, member: _Member, updates: list[Update]) -> None:
+        with self._lock:
+            for update in updates:
+                if (flight := member.flights.get(update.request)) is None:
+                    continue
+                if update.output:
+                    del member.flights[update.request]
+                if update.output and update.output.error:
+                    flight.tell(replace(update, delta="") if flight.shown else update)
+                elif not flight.pass_on(update):
+                    member.flights.pop(update.request, None)
+                    member.worker.call("abort", update.request)
+                    error = ModelError("A replica died, and another wrote a different text.")
+                    flight.tell(Update.failure(update.request, error))
+
+    def _bury(self, member: _Member, cause: TypedraftError) -> None:
+        """The same request gives the same tokens, so another replica can take over a stream."""
+        with self._lock:
+            if member not in self._members:
+                return
+            self._members.remove(member)
+            if not self._members:
+                self._failure = f"The engine has stopped. {cause}"
+            flights, member.flights = member.flights, {}
+            for flight in flights.values():
+                if self._failure or flight.aborted:
+                    flight.tell(Update.failure(flight.request.id, EngineClosedError(self._failure)))
+                else:
+                    self._dispatch(replace(flight, text="", tokens=0))
+        stop_all([member.worker])
+
+
+def connect_replicas(workers: list[Worker]) -> tuple[ReplicaLoop, Facts]:
+    each: list[Facts] = gather([worker.call("facts") for worker in workers])
+    pool_tokens, batch = min(f.pool_tokens for f in each), sum(f.batch for f in each)
+    return ReplicaLoop(workers), each[0]._replace(pool_tokens=pool_tokens, batch=batch)

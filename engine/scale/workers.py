@@ -1,0 +1,207 @@
+"""An object in another process, whose methods are called from this one."""
+
+import contextlib
+import itertools
+import os
+import pickle
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, Protocol
+
+from typedraft.decoding.errors import ConfigError, EngineClosedError, ModelError, TypedraftError
+from typedraft.engine.limits import usable_cores
+
+# A fresh interpreter, so that the user's script needs no main guard.
+BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from typedraft.engine.scale.workers import serve; serve(int(sys.argv[1]))"
+)
+
+
+class Place(NamedTuple):
+    """Where a process stands among those that share a machine's cores, memory and GPUs."""
+
+    card: int = 0
+    siblings: int = 1
+
+    def split(self, index: int, parts: int, cards_each: int = 1) -> "Place":
+        return Place(self.card + index * cards_each, self.siblings * parts)
+
+
+ALONE = Place()
+
+
+class Worker(Protocol):
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        """Fails with `EngineClosedError` if the process is gone."""
+
+    def kill(self) -> None: ...
+
+
+class Job(NamedTuple):
+    """What a worker runs: `factory(place, *arguments)`, built before its first call."""
+
+    factory: Callable[..., object]
+    arguments: tuple[Any, ...]
+    place: Place
+    ordered: bool = False
+    """Whether calls run one after another. Otherwise each has a thread."""
+    needs_gpu: bool = False
+
+
+def start_worker(backend: str, job: Job) -> Worker:
+    if backend == "mp":
+        return ProcessWorker(job)
+    from typedraft.engine.scale.on_ray import RayWorker
+
+    return RayWorker(job)
+
+
+def gather(futures: Sequence[Future[Any]]) -> list[Any]:
+    """Raises as soon as any fails, since the others may be waiting for that one."""
+    for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+        future.result()
+    return [future.result() for future in futures]
+
+
+def stop_all(workers: Iterable[Worker], grace: float = 5.0) -> None:
+    """Each may first stop workers of its own."""
+    workers = list(workers)
+    wait([worker.call("close") for worker in workers], grace)
+    for worker in workers:
+        worker.kill()
+
+
+class Hosted:
+    """The worker's side. An error in building the object is the answer to every call."""
+
+    def __init__(self, job: Job, threads: int) -> None:
+        self._object: object = None
+        self._error: Exception | None = None
+        try:
+            import torch
+
+            torch.set_num_threads(max(1, min(threads, torch.get_num_threads())))
+            self._object = job.factory(job.place, *job.arguments)
+        except Exception as error:
+            self._error = error
+
+    def call(self, method: str, *arguments: Any) -> tuple[Any, TypedraftError | None]:
+        try:
+            if self._error:
+                raise self._error
+            return getattr(self._object, method)(*arguments), None
+        except TypedraftError as error:
+            return None, error
+        except BaseException as error:  # a native library may raise outside Exception
+            details = "".join(traceback.format_exception(error, limit=-3))
+            return None, ModelError(f"A worker process failed.\n{details}")
+
+
+def settle(future: Future[Any], value: Any, error: BaseException | None) -> None:
+    if error is None:
+        future.set_result(value)
+    else:
+        future.set_exception(error)
+
+
+class ProcessWorker:
+    """A child process on a socket pair. It ends when that closes, so it never outlives this one."""
+
+    def __init__(self, job: Job) -> None:
+        try:
+            opening = pickle.dumps(job)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ConfigError(f"The options cannot be sent to another process: {error}.") from error
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", BOOT, str(theirs.fileno()), *sys.path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+        self._pipe = Connection(ours.detach())
+        self._calls: dict[int, Future[Any]] | None = {}
+        self._numbers, self._lock = itertools.count(), threading.Lock()
+        # Writes have a thread of their own, so that a worker that stalls blocks no caller.
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outbox.put(opening)
+        for work in (self._read, self._write):
+            threading.Thread(target=work, daemon=True).start()
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        message = pickle.dumps((number := next(self._numbers), method, arguments))
+        with self._lock:
+            if self._calls is not None:
+                self._calls[number] = future
+                self._outbox.put(message)
+                return future
+        future.set_exception(self._gone())
+        return future
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError):
+            for message in iter(self._outbox.get, None):
+                self._pipe.send_bytes(message)
+
+    def _read(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while self._calls is not None:
+                number, value, error = self._pipe.recv()
+                settle(self._calls.pop(number), value, error)
+        self.kill()
+        with self._lock:
+            unanswered, self._calls = self._calls or {}, None
+        self._outbox.put(None)
+        for future in unanswered.values():
+            future.set_exception(self._gone())
+
+    def _gone(self) -> EngineClosedError:
+        status = self._process.returncode
+        return EngineClosedError(
+            f"The engine's process {self._process.pid} died (status {status})."
+        )
+
+
+def serve(descriptor: int) -> None:
+    """The main function of a `ProcessWorker`'s child."""
+    # A terminal or a service manager signals the whole group, and the parent decides when to stop.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    os.set_inheritable(descriptor, False)
+    pipe, lock = Connection(descriptor), threading.Lock()
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                inbox.put(pipe.recv_bytes())
+        os._exit(0)
+
+    def answer(number: int, method: str, arguments: tuple[Any, ...]) -> None:
+        reply = hosted.call(method, *arguments)
+        with lock, contextlib.suppress(OSError):
+            pipe.send((number, *reply))
+
+    threading.Thread(target=listen, daemon=True).start()
+    job: Job = pickle.loads(inbox.get())
+    hosted = Hosted(job, usable_cores() // job.place.siblings)
+    while True:
+        call = pickle.loads(inbox.get())
+        if job.ordered:
+            answer(*call)
+        else:
+            threading.Thread(target=answer, args=call, daemon=True).start()

@@ -1,0 +1,54 @@
+"""Starts the engine that a config describes: in this process, or over several."""
+
+import contextlib
+from dataclasses import replace
+from functools import partial
+
+from typedraft.draft_models.config import SpeculativeConfig
+from typedraft.engine.build import build_engine
+from typedraft.engine.config import EngineConfig
+from typedraft.engine.handle import Engine
+from typedraft.engine.loading import ModelSource
+from typedraft.engine.scale.prefill import Prefiller, SplitLoop
+from typedraft.engine.scale.replicas import Replica, connect_replicas
+from typedraft.engine.scale.workers import ALONE, Job, Place, start_worker
+from typedraft.engine.tokenizer import Tokenizer
+from typedraft.grammars.compiler import Compiler
+
+
+def start_engine(config: EngineConfig, *, apart: bool = False) -> Engine:
+    """With `apart`, even a single replica gets a process of its own."""
+    count = config.data_parallel_size
+    if count == 1 and not apart:
+        return _start_replica(config, ALONE)
+    source = ModelSource.of(config)  # refuses an unusable model before any process starts
+    cards = config.ranks + config.disaggregated_prefill
+    needs_gpu = config.device != "cpu" and config.ranks == 1
+    with contextlib.ExitStack() as on_failure:
+        workers = []
+        for index in range(count):
+            place = ALONE.split(index, count, cards)
+            job = Job(Replica, (partial(_start_replica, config),), place, needs_gpu=needs_gpu)
+            workers.append(start_worker(config.distributed_executor_backend, job))
+            on_failure.callback(workers[-1].kill)
+        tokenizer = Tokenizer(source.checkpoint)
+        loop, facts = connect_replicas(workers)
+        on_failure.pop_all()
+    return Engine(loop, tokenizer, Compiler(tokenizer.vocabulary, config.grammar_backend), facts)
+
+
+def _start_replica(config: EngineConfig, place: Place) -> Engine:
+    if not config.disaggregated_prefill:
+        return build_engine(config, place)
+    backend = config.distributed_executor_backend
+    build = partial(
+        build_engine, replace(config, speculative_config=SpeculativeConfig(method="none"))
+    )
+    with contextlib.ExitStack() as on_failure:
+        job = Job(Prefiller, (build,), place.split(1, 2), needs_gpu=config.device != "cpu")
+        on_failure.callback((worker := start_worker(backend, job)).kill)
+        engine = build_engine(config, place.split(0, 2))
+        on_failure.callback(engine.loop.close)
+        loop = SplitLoop(engine, worker, backend, config.block_size)
+        on_failure.pop_all()
+    return replace(engine, loop=loop)

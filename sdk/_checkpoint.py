@@ -1,0 +1,143 @@
+"""The record of a bulk job: JSON Lines, with a header and then one line for each finished row."""
+
+import fcntl
+import hashlib
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from typedraft.decoding.errors import ConfigError
+
+FORMAT, VERSION = "typedraft-checkpoint", 1
+SYNC_SECONDS = 5.0
+
+Key: TypeAlias = str | int
+Row: TypeAlias = dict[str, Any]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:16]
+
+
+class Checkpoint:
+    """Holds the file's lock while it is open. A line counts once its newline is written, so a
+    crash or a full disk loses at most the line that was being written."""
+
+    def __init__(self, path: str | os.PathLike[str], job: Mapping[str, str]) -> None:
+        self._path = Path(path).expanduser()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self._path.open("a+b", buffering=0)
+        # The keys are indexed in a temporary file, so that memory does not grow with the job.
+        self._index = sqlite3.connect("", check_same_thread=False)
+        self._synced = time.monotonic()
+        try:
+            self._index.execute("PRAGMA cache_size = -256")
+            self._index.execute("CREATE TABLE rows (key PRIMARY KEY, prompt, start, size, turn)")
+            self._lock()
+            self._read(job)
+        except BaseException:
+            self._index.close()
+            self._file.close()
+            raise
+        self._turns = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._index.close()
+        with self._file:
+            os.fsync(self._file.fileno())
+
+    def is_new(self, key: Key, prompt: str) -> bool:
+        """Whether the row has yet to run. Asked once for each row, with its prompt's digest."""
+        name, self._turns = json.dumps(key), self._turns + 1
+        found = self._index.execute(
+            "SELECT prompt, turn FROM rows WHERE key = ?", [name]
+        ).fetchone()
+        if found is None:
+            self._index.execute(
+                "INSERT INTO rows VALUES (?, ?, 0, 0, ?)", [name, prompt, self._turns]
+            )
+            return True
+        if found[1]:
+            raise ConfigError(f"The key {key!r} appears twice. Each row needs a key of its own.")
+        if found[0] != prompt:
+            raise ConfigError(
+                f"The text of row {key!r} has changed since {self._path} recorded it. "
+                "Restore the input, or start a new checkpoint."
+            )
+        self._index.execute("UPDATE rows SET turn = ? WHERE key = ?", [self._turns, name])
+        return False
+
+    def record(self, row: Row) -> None:
+        place = self._append(row)
+        update = "UPDATE rows SET start = ?, size = ? WHERE key = ?"
+        self._index.execute(update, [*place, json.dumps(row["key"])])
+        if time.monotonic() - self._synced > SYNC_SECONDS:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
+
+    def rows(self) -> Iterator[Row]:
+        """The finished rows: in the order of the input as far as that has been read."""
+        query = "SELECT start, size FROM rows WHERE size ORDER BY turn = 0, turn, start"
+        for start, size in self._index.execute(query):
+            yield json.loads(os.pread(self._file.fileno(), size, start))
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"A job that is still running holds {self._path}.") from None
+
+    def _read(self, job: Mapping[str, str]) -> None:
+        header, whole = {"format": FORMAT, "version": VERSION, **job}, 0
+        with self._path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                cut = not line.endswith(b"\n")
+                if cut and (whole or json.dumps(header).encode().startswith(line)):
+                    break
+                try:
+                    row = json.loads(line)
+                    if whole:
+                        entry = [json.dumps(row["key"]), row["prompt"], whole, len(line)]
+                        self._index.execute("INSERT INTO rows VALUES (?, ?, ?, ?, 0)", entry)
+                except (ValueError, LookupError, TypeError, sqlite3.IntegrityError):
+                    row = None
+                if not whole:
+                    self._check_header(None if cut else row, job)
+                elif row is None:
+                    raise ConfigError(
+                        f"Line {number} of {self._path} is damaged. Delete it to run its row again."
+                    )
+                whole += len(line)
+        self._file.truncate(whole)
+        if not whole:
+            self._append(header)
+
+    def _check_header(self, header: Any, job: Mapping[str, str]) -> None:
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ConfigError(f"{self._path} exists and is not a typedraft checkpoint.")
+        if header.get("version") != VERSION:
+            raise ConfigError(f"{self._path} is of a later version. Upgrade typedraft.")
+        if changed := [name for name in job if header.get(name) != job[name]]:
+            raise ConfigError(
+                f"{self._path} belongs to a job that differs in its {' and '.join(changed)}. "
+                "Go back to that job's, or start a new checkpoint."
+            )
+
+    def _append(self, row: Mapping[str, Any]) -> tuple[int, int]:
+        line = json.dumps(row).encode() + b"\n"
+        start, done = self._file.seek(0, os.SEEK_END), 0
+        try:
+            while done < len(line):
+                done += self._file.write(line[done:])
+        except OSError as error:
+            self._file.truncate(start)
+            reason = f"{error.strerror}. Finished rows are saved, so the job can be resumed"
+            raise OSError(error.errno, reason, str(self._path)) from None
+        return start, len(line)

@@ -1,0 +1,71 @@
+"""The options of `LLM`, as keywords and as a file."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from typedraft.decoding.checks import check_names
+from typedraft.decoding.errors import ConfigError
+from typedraft.draft_models.config import SpeculativeConfig
+from typedraft.engine.config import EngineConfig
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FORMAT, VERSION = "typedraft-config", 1
+
+
+class EngineOptions(TypedDict, total=False):
+    revision: str | None
+    dtype: Literal["auto", "bfloat16", "float16", "float32"]
+    quantization: Literal["int8"] | None
+    device: str
+    max_model_len: int | None
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    block_size: int
+    kv_cache_memory_bytes: int | None
+    gpu_memory_utilization: float
+    enable_prefix_caching: bool
+    scheduling_policy: Literal["fcfs", "priority"]
+    grammar_backend: Literal["auto", "llguidance", "xgrammar", "outlines"]
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    data_parallel_size: int
+    distributed_executor_backend: Literal["mp", "ray"]
+    disaggregated_prefill: bool
+    enforce_eager: bool
+    trust_remote_code: bool
+    speculative_config: SpeculativeConfig | Mapping[str, Any] | None
+
+
+def default_model() -> str:
+    return os.environ.get("TYPEDRAFT_MODEL") or DEFAULT_MODEL
+
+
+def engine_config(model: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> EngineConfig:
+    check_names("option", options, EngineOptions.__annotations__)
+    given = {
+        **options,
+        "speculative_config": SpeculativeConfig._of(options.get("speculative_config")),
+    }
+    return EngineConfig(model=default_model() if model is None else model, **given)
+
+
+def write_config(path: Path, model: str, options: Mapping[str, Any]) -> None:
+    content = {"format": FORMAT, "version": VERSION, "model": model, "options": options}
+    path.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def read_config(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    try:
+        content = json.loads(Path(path).expanduser().read_bytes())
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read the config {os.fspath(path)!r}: {error}") from error
+    match content:
+        case {"format": str(name), "version": int(version), **rest} if name == FORMAT:
+            if version > VERSION:
+                raise ConfigError(f"{os.fspath(path)} is of version {version}. Upgrade typedraft.")
+            if isinstance(rest.get("model"), str) and isinstance(rest.get("options"), dict):
+                return content["model"], content["options"]
+    raise ConfigError(f"{os.fspath(path)} is not a config as `typedraft tune` writes it.")

@@ -1,0 +1,66 @@
+"""Runs the tool calls of one turn side by side."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from typedraft._tools import Tool, ToolCall
+from typedraft.decoding.errors import OutputValidationError, ToolError
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    failed: bool = False
+    """Whether `value` tells the model of an error."""
+    crash: BaseException | None = None
+    """An exception that is the caller's to handle."""
+
+
+async def execute(tools: Mapping[str, Tool], calls: list[ToolCall]) -> list[Outcome]:
+    return await asyncio.gather(*(_execute(tools[call.name], call) for call in calls))
+
+
+def execute_blocking(tools: Mapping[str, Tool], calls: list[ToolCall]) -> list[Outcome]:
+    """On an event loop of its own, since the caller's thread may be running one already."""
+    return _on_thread(lambda: asyncio.run(execute(tools, calls))).result() if calls else []
+
+
+async def _execute(tool: Tool, call: ToolCall) -> Outcome:
+    try:
+        prepared = tool._prepared(call)
+    except OutputValidationError as error:  # the call came from saved messages
+        return Outcome(f"Error: {error}", failed=True)
+    try:
+        async with asyncio.timeout(tool._timeout) as limit:
+            if inspect.iscoroutinefunction(prepared):
+                value = prepared()
+            else:
+                value = await asyncio.wrap_future(_on_thread(prepared))
+            return Outcome(await value if inspect.isawaitable(value) else value)
+    except ToolError as error:
+        return Outcome(f"Error: {error}", failed=True)
+    except Exception as error:
+        if limit.expired():
+            return Outcome(f"Error: no result after {tool._timeout:g} seconds.", failed=True)
+        return Outcome(crash=error)
+
+
+def _on_thread(work: Callable[[], Any]) -> Future[Any]:
+    """A daemon thread, so that a tool that hangs holds up neither the run nor the exit."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except StopIteration as error:  # which asyncio's futures refuse to carry
+            future.set_exception(RuntimeError(f"The tool raised {error!r}."))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return future

@@ -1,0 +1,81 @@
+"""What `connect` and the server send each other. It is private, so both ends check its version."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from typedraft.decoding import errors
+from typedraft.engine.handle import Facts
+from typedraft.engine.request import Request, Update
+from typedraft.grammars.specs import Choice, JsonSchema, StructuralTags
+
+ROOT = "/v1/typedraft/1"
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(
+        arbitrary_types_allowed=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        ser_json_inf_nan="constants",
+    )
+
+
+class Description(_Message):
+    """All that a client needs to compile grammars and read outputs by itself."""
+
+    facts: Facts
+    pieces: list[bytes]
+    special_ids: list[int]
+    end_ids: list[int]
+    leading_space: bool
+    continuations: str
+    spelled: dict[str, int]
+    tool_format: str
+    markers: list[str]
+
+
+class Prompt(_Message):
+    content: str | list[dict[str, Any]]
+    template_options: dict[str, Any] = {}
+
+
+class Submission(_Message):
+    request: Request
+
+    def checked(self) -> Request:
+        """With the specs rebuilt whose checks are in their constructors."""
+        if (recipe := self.request.grammar) is None:
+            return self.request
+        if isinstance(spec := recipe.spec, Choice):
+            spec = Choice(spec.options)
+        elif isinstance(spec, StructuralTags):
+            schemas = [tag.schema for tag in spec.tags]
+            if not all(isinstance(s, dict) and isinstance(s.get("text"), str) for s in schemas):
+                raise errors.SchemaError("A tag has no schema.")
+            tags = (replace(tag, schema=JsonSchema(tag.schema["text"])) for tag in spec.tags)
+            spec = StructuralTags(tags, spec.triggers)
+        return replace(self.request, grammar=replace(recipe, spec=spec))
+
+
+class News(_Message):
+    update: Update
+    error: tuple[str, str] | None = None
+
+    @classmethod
+    def of(cls, update: Update) -> "News":
+        if update.output is None or (error := update.output.error) is None:
+            return cls(update=update)
+        plain = replace(update, output=replace(update.output, error=None))
+        return cls(update=plain, error=(type(error).__name__, str(error)))
+
+    def as_update(self, request: int) -> Update:
+        if self.update.output and self.error:
+            self.update.output.error = named_error(*self.error)
+        return replace(self.update, request=request)
+
+
+def named_error(name: str, message: str) -> errors.TypedraftError:
+    kinds = {kind.__name__: kind for kind in errors.TypedraftError.__subclasses__()}
+    return kinds.get(name, errors.ModelError)(message)

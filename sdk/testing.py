@@ -1,0 +1,134 @@
+"""Test code that uses typedraft, with no model and no torch, and with real validation."""
+
+import json
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from typedraft._llm import LLM
+from typedraft._tools import ToolCall
+from typedraft.decoding.errors import (
+    ConfigError,
+    EngineClosedError,
+    OutputValidationError,
+    TypedraftError,
+)
+from typedraft.decoding.sampler import TokenLogprob
+from typedraft.decoding.vocabulary import byte_vocabulary
+from typedraft.engine.handle import Engine, Facts, Sink
+from typedraft.engine.request import Output, Request, Stats, Update, Usage
+from typedraft.grammars.compiler import Compiler
+from typedraft.grammars.schema.render import dumps
+from typedraft.grammars.specs import Choice, Grammar, JsonSchema, ToolTurn
+from typedraft.grammars.tool_formats import FORMATS
+
+__all__ = ["ScriptedLLM"]
+
+_CONTEXT = 1 << 24
+
+
+class ScriptedLLM(LLM):
+    """An `LLM` that gives `replies`, one for each request and each retry.
+
+    A reply is text, a value to write as JSON, a `ToolCall` or a list of them, an error to fail
+    with, or a function from the request's messages to one of these. A token is a byte.
+    """
+
+    def __init__(self, replies: Iterable[Any]) -> None:
+        if isinstance(replies, str | Mapping) or not isinstance(replies, Iterable):
+            raise ConfigError(f"ScriptedLLM takes a list of replies, not {replies!r:.100}.")
+        script = _Script(replies)
+        self.requests = script.requests
+        """The messages of each request so far, with the SDK's instructions."""
+        self._attach(
+            Engine(script, script, script.compiler, Facts("script", _CONTEXT, _CONTEXT, 8))
+        )
+
+
+class _Script:
+    """Stands in for both the loop and the tokenizer."""
+
+    tool_format = "hermes"
+    markers = ()
+
+    def __init__(self, replies: Iterable[Any]) -> None:
+        self.vocabulary = byte_vocabulary()
+        self.compiler = Compiler(self.vocabulary, "llguidance")
+        self.requests: list[list[dict[str, Any]]] = []
+        self._replies = deque(replies)
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def encode_raw(self, text: str, limit: int) -> list[int]:
+        return self.encode_chat([{"role": "user", "content": text}], limit, {})
+
+    def encode_chat(
+        self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
+    ) -> list[int]:
+        return list(json.dumps([*map(dict, messages)], default=str).encode())
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise EngineClosedError("This LLM is closed. Open a new one.")
+
+    def submit(self, request: Request, sink: Sink) -> None:
+        self.check_open()
+        messages, _ = json.JSONDecoder().raw_decode(bytes(request.prompt).decode())
+        with self._lock:
+            self.requests.append(messages)
+            spent = ConfigError(f"The script has no reply for request {len(self.requests)}.")
+            reply = self._replies.popleft() if self._replies else spent
+        output = self._output(request, reply(messages) if callable(reply) else reply)
+        for char in output.text if request.stream else "":
+            sink(Update(request.id, char))
+        sink(Update(request.id, "" if request.stream else output.text, output))
+
+    def _output(self, request: Request, reply: Any) -> Output:
+        if isinstance(reply, TypedraftError):
+            return Output(finish_reason="error", error=reply)
+        recipe = request.grammar
+        spec = recipe.spec if recipe else None
+        tokens = [*_as_text(reply, spec).encode(), *self.vocabulary.end_ids]
+        kept = tokens[: request.params.max_tokens]
+        output = Output(
+            self.vocabulary.decode(kept).decode(errors="ignore"),
+            kept,
+            [TokenLogprob(token, 0.0, ((token, 0.0),)) for token in kept],
+            "stop" if kept == tokens else "length",
+            whole=kept == tokens,
+            usage=Usage(prompt_tokens=len(request.prompt), output_tokens=len(kept), steps=1),
+        )
+        # These have no validation of their own, since masks enforce all of them.
+        masked = output.whole and isinstance(spec, Choice | Grammar) and self.compiler.compile(spec)
+        if masked and not masked.accepts(output.text):
+            output.error = OutputValidationError(f"{output.text!r} does not fit {spec}.")
+        return output
+
+    def abort(self, request: int) -> None:
+        pass
+
+    def stats(self) -> Stats:
+        return Stats.total([])
+
+    def close(self) -> None:
+        self._closed = True
+
+
+def _as_text(reply: Any, spec: object) -> str:
+    def as_json(value: Any) -> str:
+        return dumps(to_jsonable_python(value, by_alias=True))
+
+    calls = reply if isinstance(reply, list) else [reply]
+    if calls and all(isinstance(call, ToolCall) for call in calls):
+        return FORMATS[_Script.tool_format].write((c.name, as_json(c.arguments)) for c in calls)
+    if not isinstance(reply, str):
+        return as_json(reply)
+    if isinstance(spec.answer if isinstance(spec, ToolTurn) else spec, JsonSchema):
+        try:
+            json.loads(reply)
+        except ValueError:
+            return as_json(reply)
+    return reply

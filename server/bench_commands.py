@@ -1,0 +1,212 @@
+"""`typedraft bench` and `typedraft tune`."""
+
+import argparse
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typedraft.decoding.errors import ConfigError
+from typedraft.server.flags import (
+    BACKENDS,
+    Report,
+    add_engine_flags,
+    command,
+    engine_arguments,
+    positive,
+    positive_number,
+)
+
+if TYPE_CHECKING:
+    from typedraft.bench.clients import Client
+    from typedraft.bench.throughput import Run
+    from typedraft.bench.workload import Case
+
+TARGETS = {
+    "first_token": "--max-ttft-ms",
+    "per_token": "--max-tpot-ms",
+    "end_to_end": "--max-e2e-ms",
+}
+
+
+def add_bench_commands(commands: Any) -> None:
+    benchmarks = commands.add_parser("bench", help="Measure speed and accuracy.")
+    kinds = benchmarks.add_subparsers(required=True, metavar="KIND")
+    throughput = command(kinds, "throughput", _throughput)
+    latency = command(kinds, "latency", _latency)
+    serve = command(kinds, "serve", _serve)
+    for timed in (throughput, latency, serve):
+        timed.add_argument("--dataset", type=Path, help="JSON Lines; by default, made-up orders")
+        timed.add_argument("-n", "--count", type=positive, default=32, help="cases to time")
+        timed.add_argument("--plot", type=Path, metavar="FILE", help="draw the times here")
+        peer = timed.add_mutually_exclusive_group()
+        peer.add_argument("--base-url", help="time this OpenAI-compatible server instead")
+        peer.add_argument("--baseline", action="store_true", help="time transformers + xgrammar")
+        peer.add_argument("--unconstrained", action="store_true", help="same prompts, no grammar")
+    for closed_loop in (throughput, latency):
+        closed_loop.add_argument("-c", "--concurrency", type=positive, default=1)
+    serve.add_argument("--request-rate", type=positive_number, default=1.0, help="a second")
+    for name, flag in TARGETS.items():
+        serve.add_argument(flag, dest=name, type=positive_number, metavar="N", help="for goodput")
+
+    kernels = command(kinds, "kernels", _kernels)
+    kernels.add_argument("--context", type=positive, default=64, help="tokens before each step")
+    kernels.add_argument("--perplexity", type=Path, metavar="FILE", help="also score this text")
+    accuracy = command(kinds, "accuracy", _accuracy)
+    accuracy.add_argument("--dataset", type=Path, required=True)
+    accuracy.add_argument("-n", "--count", type=positive, default=100, help="cases to score")
+    accuracy.add_argument("--examples", type=int, choices=range(33), default=4, metavar="N")
+    schemas = command(kinds, "schemas", _schemas)
+    schemas.add_argument("--dataset", type=Path, required=True)
+    schemas.add_argument("-n", "--count", type=positive, help="schemas to try; by default, all")
+    schemas.add_argument("--model", help="whose tokenizer to use")
+    schemas.add_argument("--grammar-backend", choices=BACKENDS, default="auto")
+    command(kinds, "gpu", _gpu)
+    for benchmark in (throughput, latency, serve, kernels, accuracy):
+        add_engine_flags(benchmark)
+
+    tune = command(commands, "tune", _tune)
+    tune.add_argument("--dataset", type=Path, required=True)
+    tune.add_argument("--draft", nargs="+", default=[], metavar="MODEL", help="draft models to try")
+    tune.add_argument("--max-p99-ms", type=positive_number, default=math.inf, metavar="N")
+    tune.add_argument("-n", "--count", type=positive, default=32, help="cases in each run")
+    tune.add_argument("-c", "--concurrency", type=positive, default=8, help="as in production")
+    tune.add_argument("--rounds", type=positive, default=2, help="runs of each setting")
+    tune.add_argument("--out", type=Path, default=Path("typedraft.json"))
+    add_engine_flags(tune, positional=True)
+
+
+@contextlib.contextmanager
+def _client(arguments: argparse.Namespace, extras: Report, *, stream: bool) -> Iterator["Client"]:
+    """Adds to `extras` what is known of the engine after the run."""
+    from typedraft._llm import LLM
+    from typedraft.bench import clients
+    from typedraft.bench.throughput import peak_memory_mb
+
+    model, options = engine_arguments(arguments)
+    if arguments.base_url:
+        yield clients.over_http(arguments.base_url, arguments.model, stream=stream)
+    elif arguments.baseline:
+        yield clients.with_transformers(model)
+    else:
+        with LLM(model, **options) as llm:
+            yield (clients.without_masks if arguments.unconstrained else clients.in_process)(llm)
+            stats = llm.stats()
+        extras["kv_cache_mb"] = stats.kv_cache_bytes // 1_000_000
+        extras["accepted"] = [
+            f"{name}: {counts.accepted} of {counts.drafted}"
+            for name, counts in stats.acceptance_by_proposer.items()
+        ]
+    extras["peak_memory_mb"] = None if arguments.base_url else peak_memory_mb()
+
+
+def _run(
+    arguments: argparse.Namespace, concurrency: int, rate: float | None, *, stream: bool
+) -> tuple["Run", Report]:
+    from typedraft.bench import plot
+    from typedraft.bench.throughput import run_workload
+    from typedraft.bench.workload import made_up_cases, read_cases
+
+    if arguments.plot:
+        plot.check_can_plot(arguments.plot)
+    count, extras = arguments.count, Report()
+    cases: list[Case] = (
+        read_cases(arguments.dataset) if arguments.dataset else made_up_cases(count + 1)
+    )
+    with _client(arguments, extras, stream=stream) as client:
+        run = run_workload(client, cases, count, concurrency, rate)
+    if arguments.plot:
+        load = f"{rate:g} requests a second" if rate else f"{concurrency} at a time"
+        speed = run.throughput()["valid_per_minute"]
+        plot.plot_times(arguments.plot, f"{load}: {speed:g} valid results a minute", run.times())
+    return run, extras
+
+
+def _throughput(arguments: argparse.Namespace) -> Report:
+    """Run a workload: valid results a minute, accuracy, tokens a second and a step, memory."""
+    run, extras = _run(arguments, arguments.concurrency, None, stream=False)
+    return {"concurrency": arguments.concurrency, **run.throughput(), **extras}
+
+
+def _latency(arguments: argparse.Namespace) -> Report:
+    """Percentiles of the time to the first token, for each token, and in all."""
+    run, _ = _run(arguments, arguments.concurrency, None, stream=True)
+    counts = {name: run.throughput()[name] for name in ("requests", "valid", "accuracy")}
+    return {"concurrency": arguments.concurrency, **counts, **run.percentiles()}
+
+
+def _serve(arguments: argparse.Namespace) -> Report:
+    """Send requests at random times, at a given rate: percentiles, and goodput under targets."""
+    run, _ = _run(arguments, 1, arguments.request_rate, stream=True)
+    targets = {name: most for name in TARGETS if (most := getattr(arguments, name))}
+    return {
+        "request_rate": arguments.request_rate,
+        **run.throughput(),
+        **run.percentiles(),
+        "targets_ms": targets,
+        "goodput_per_second": run.goodput(targets),
+    }
+
+
+def _kernels(arguments: argparse.Namespace) -> Report:
+    """Time bare forward passes, beside the machine's memory bandwidth."""
+    from typedraft._engine_options import engine_config
+    from typedraft.bench.kernels import measure_kernels
+
+    config = engine_config(*engine_arguments(arguments))
+    return measure_kernels(config, arguments.context, arguments.perplexity)
+
+
+def _accuracy(arguments: argparse.Namespace) -> Report:
+    """Score extraction with the SDK's own prompt and a few examples, by confidence."""
+    from typedraft._llm import LLM
+    from typedraft.bench.accuracy import measure_accuracy
+    from typedraft.bench.workload import read_cases
+
+    cases, (model, options) = read_cases(arguments.dataset), engine_arguments(arguments)
+    with LLM(model, **options) as llm:
+        return measure_accuracy(llm, cases, arguments.count, arguments.examples)
+
+
+def _schemas(arguments: argparse.Namespace) -> Report:
+    """Try the masks on schemas with valid and invalid instances, with no weights loaded."""
+    from typedraft._engine_options import default_model
+    from typedraft.bench.schemas import measure_schemas
+    from typedraft.bench.workload import read_rows
+    from typedraft.engine.models.checkpoint import Checkpoint
+    from typedraft.engine.tokenizer import Tokenizer
+
+    rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
+    vocabulary = Tokenizer(Checkpoint(arguments.model or default_model())).vocabulary
+    return measure_schemas(rows, vocabulary, arguments.grammar_backend)
+
+
+def _gpu(arguments: argparse.Namespace) -> Report:
+    """Time a GPU beside transformers, on random weights in the shape of a 1B Llama."""
+    from typedraft.bench.gpu import measure_gpu
+
+    return measure_gpu()
+
+
+def _tune(arguments: argparse.Namespace) -> Report:
+    """Search batch budgets and speculation on your own data, and write a config file."""
+    from typedraft._engine_options import read_config, write_config
+    from typedraft.bench.tune import engine_trial, search_space, tune
+    from typedraft.bench.workload import read_cases
+
+    if not arguments.out.parent.is_dir():
+        raise ConfigError(f"The folder of --out, {arguments.out.parent}, does not exist.")
+    if arguments.out.exists():
+        read_config(arguments.out)  # no other kind of file is overwritten
+    cases, (model, fixed) = read_cases(arguments.dataset), engine_arguments(arguments)
+    model, *drafts = (
+        str(Path(name).resolve()) if Path(name).is_dir() else name
+        for name in (model, *arguments.draft)
+    )
+    trial = engine_trial(model, fixed, cases, arguments.count, arguments.concurrency)
+    space = search_space(drafts, arguments.concurrency)
+    free = {name: values for name, values in space.items() if name not in fixed}
+    best, report = tune(trial, free, arguments.rounds, arguments.max_p99_ms)
+    write_config(arguments.out, model, fixed | best)
+    return {**report, "config": str(arguments.out)}

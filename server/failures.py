@@ -1,0 +1,37 @@
+"""Errors in OpenAI's shape."""
+
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+from typedraft.decoding import errors
+
+STATUSES: dict[type[Exception], tuple[int, str]] = {
+    errors.ConfigError: (400, "invalid_request"),
+    errors.SchemaError: (400, "invalid_schema"),
+    errors.ContextLengthError: (400, "context_length_exceeded"),
+    errors.OutputValidationError: (422, "invalid_output"),
+    errors.RequestTimeoutError: (408, "timeout"),
+    errors.EngineClosedError: (503, "engine_stopped"),
+}
+
+
+def failure_body(
+    error: Exception, status: int | None = None, code: str | None = None
+) -> tuple[int, dict[str, Any]]:
+    usual = STATUSES.get(type(error), (500, "engine_error"))
+    status, code = status or usual[0], code or usual[1]
+    details = {
+        "message": str(error).encode(errors="backslashreplace").decode(),
+        "type": "invalid_request_error" if status < 500 else "server_error",
+        "param": None,
+        "code": code,
+        "cause": type(error).__name__,
+    }
+    return status, {"error": details}
+
+
+def failure(error: Exception, status: int | None = None, code: str | None = None) -> JSONResponse:
+    status, body = failure_body(error, status, code)
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+    return JSONResponse(body, status, headers.get(status))

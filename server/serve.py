@@ -1,0 +1,83 @@
+"""`typedraft serve`: HTTP in this process, and the engine's core in another."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from signal import SIGINT, SIGTERM, signal
+
+import uvicorn
+
+from typedraft.decoding.errors import ConfigError, EngineClosedError
+from typedraft.engine.config import EngineConfig
+from typedraft.engine.handle import Engine
+from typedraft.engine.start import start_engine
+from typedraft.server.app import ServerOptions, create_app
+
+LINGER_SECONDS = 10.0
+"""How long the server goes on answering with errors after its engine has died."""
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own raises the signal again at the end, before the engine could be closed."""
+        for number in (SIGINT, SIGTERM):
+            signal(number, self.handle_exit)
+        yield
+
+
+def serve(
+    config: EngineConfig, options: ServerOptions, host: str, port: int, drain_seconds: int
+) -> None:
+    # Binding comes first, so that a port in use is found before the model loads.
+    with _bound(host, port) as listener:
+        engine = start_engine(config, apart=True)
+        try:
+            settings = uvicorn.Config(
+                create_app(engine, options),
+                log_level="warning",
+                timeout_graceful_shutdown=drain_seconds,
+                timeout_keep_alive=75,
+            )
+            listener.listen(settings.backlog)
+            where = f"[{host}]" if ":" in host else host
+            url = f"http://{where}:{listener.getsockname()[1]}"
+            print(f"Serving {options.model_name} at {url}/v1", file=sys.stderr, flush=True)
+            asyncio.run(_run(_Server(settings), listener, engine, options.max_requests))
+            engine.loop.check_open()
+        finally:
+            engine.loop.close()
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    listener = socket.socket(
+        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
+    )
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except (OSError, OverflowError) as error:
+        listener.close()
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error}. See --host and --port."
+        ) from None
+    return listener
+
+
+async def _run(server: _Server, listener: socket.socket, engine: Engine, threads: int) -> None:
+    async def exit_if_the_engine_dies() -> None:
+        with contextlib.suppress(EngineClosedError):
+            while True:
+                engine.loop.check_open()
+                await asyncio.sleep(0.5)
+        await asyncio.sleep(LINGER_SECONDS)
+        server.should_exit = True
+
+    # A thread for every request if need be, so that slow grammars hold up no other.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
+    watch = asyncio.create_task(exit_if_the_engine_dies())
+    await server.serve([listener])
+    watch.cancel()

@@ -1,0 +1,198 @@
+"""The Triton path: on a GPU if there is one, and otherwise under Triton's interpreter."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pydantic import BaseModel, Field
+
+pytest.importorskip("triton")
+
+from typedraft.bench.gpu import measure_gpu
+from typedraft.decoding import bitmask, noise
+from typedraft.decoding.params import SamplingParams
+from typedraft.decoding.sampler import Sampler, logprob_of
+from typedraft.decoding.spans import Row, Span
+from typedraft.engine.executor import flatten
+from typedraft.engine.gpu_executor import GpuExecutor
+from typedraft.engine.kernels import gpu
+from typedraft.engine.kernels.interface import Attention, Norm
+from typedraft.engine.kernels.plain import TorchKernels
+from typedraft.engine.kernels.step_buffers import StepBuffers
+from typedraft.engine.loading import ModelSource
+
+import tiny
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
+# The interpreter computes with numpy, which has no bfloat16.
+DTYPES = {torch.float32: 1e-4, torch.float16: 6e-3} | ({torch.bfloat16: 5e-2} if ON_GPU else {})
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # numpy's, on rows of padding
+
+
+def randn(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def assert_close(got, wanted, dtype):
+    torch.testing.assert_close(got.float().cpu(), wanted, atol=DTYPES[dtype], rtol=DTYPES[dtype])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_norm_and_activation(dtype):
+    x, weight, scale = randn(5, 72), randn(2 * 1100, 72, seed=1) / 20, 1 + randn(72, seed=2) / 9
+    kernels = gpu.TritonKernels(DEVICE, dtype)
+    on_device = (kernels.pack(tensor, "fast") for tensor in (x, weight))
+    got = kernels.gated(*on_device, Norm(kernels.vector(scale), 1e-5))
+    assert_close(got, TorchKernels().gated(x, weight, Norm(scale, 1e-5)), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("heads", "options", "block_size", "busy"),
+    [
+        ((6, 2, 64), {}, 16, 1),
+        ((2, 2, 12), {"scale": 0.1, "softcap": 2}, 4, 32),
+        ((7, 1, 80), {"window": 37}, 24, 32),
+        ((2, 1, 128), {"norms": True}, 16, 16),
+    ],
+)
+def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_size, busy):
+    """`busy` decides how often the keys are split."""
+    monkeypatch.setattr(gpu, "BUSY_PROGRAMS", busy)
+    (count, kv_heads, dim), options = heads, dict(options)
+    norms = [1 + randn(dim, seed=seed) / 9 for seed in (1, 2)] * options.pop("norms", 0)
+    table, frequencies = randn(200, (count + 2 * kv_heads) * dim), 0.8 ** torch.arange(dim // 2)
+    blocks = np.random.default_rng(0).permutation(120).tolist()
+    tokens, tables = list(range(200)), [blocks[:40], blocks[40:80], blocks[80:]]
+    steps = [[(0, 0, 133), (1, 0, 3)], [(0, 133, 134), (1, 3, 9), (2, 0, 21)]]
+
+    def outputs(kernels, load):
+        cache = torch.full((120, 2, kv_heads, 2, block_size * dim), torch.nan)
+        cache = cache.to(kernels.device, kernels.dtype)[:, 1]
+        named = dict(zip(("query_norm", "key_norm"), norms, strict=False))
+        spec = Attention(
+            *heads, **options, **{k: Norm(kernels.vector(v), 1e-6) for k, v in named.items()}
+        )
+        packed, waves = kernels.pack(table, "fast"), kernels.vector(frequencies)
+
+        def model():
+            return kernels.attention(kernels.embed(packed), kernels.rotary(waves), cache, spec)
+
+        batches = (
+            flatten([Span(tokens, a, b, tables[i], None) for i, a, b in s], block_size)
+            for s in steps
+        )
+        return torch.cat([load(model, batch) for batch in batches])
+
+    def on_triton(model, batch):
+        triton.inputs = buffers.load(batch)
+        return model().cpu()
+
+    plain, triton, buffers = (
+        TorchKernels(),
+        gpu.TritonKernels(DEVICE, dtype),
+        StepBuffers(DEVICE, 200, 40),
+    )
+    wanted = outputs(plain, lambda model, batch: torch.from_numpy(plain.compile(model, 200)(batch)))
+    assert_close(outputs(triton, on_triton), wanted, dtype)
+
+
+def test_masks_and_sampling_equal_the_cpus_on_a_large_vocabulary():
+    size, chance = 150_001, np.random.default_rng(0)
+    logits = (3 * randn(6, size)).half()
+    logits[0, [9000, 70_000]] = 40  # a tie goes to the lowest id
+    counts, temperatures = [size, size, size, 3, 5000, 1], [0, 0.8, 5, 5, 1, 0.3]
+    masks = np.array([bitmask.from_ids(chance.permutation(size)[:n], size) for n in counts])
+    masked = gpu.apply_bitmask(logits.to(DEVICE), torch.from_numpy(masks.view(np.int32)).to(DEVICE))
+    wanted = np.where(bitmask.to_flags(masks)[:, :size], logits.float().numpy(), -np.inf)
+    assert np.array_equal(masked.cpu().numpy(), wanted)
+    settings = [[*noise.position_key(b"key", row), t] for row, t in enumerate(temperatures)]
+    drawn = gpu.sample(masked, torch.from_numpy(np.array(settings, np.float64)).to(DEVICE)).tolist()
+    for row, (token, logprob, likeliest) in enumerate(drawn):
+        sampler = Sampler(SamplingParams(temperature=temperatures[row]), b"key", 0)
+        assert (token, likeliest) == (sampler.pick(wanted[row], [], row), wanted[row].argmax())
+        assert logprob == pytest.approx(logprob_of(int(token), wanted[row]).logprob, abs=1e-4)
+
+
+@pytest.fixture
+def on_triton(monkeypatch):
+    """Returns a function, so that a test can first open its oracle on the CPU's kernels."""
+    if not ON_GPU:
+        monkeypatch.setattr(gpu, "BUSY_PROGRAMS", 4)  # the interpreter runs programs one by one
+    return lambda: ON_GPU or monkeypatch.setenv("TYPEDRAFT_KERNELS", "triton")
+
+
+def test_padded_graphs_equal_eager_and_write_no_other_slot(model, on_triton):
+    on_triton()
+    loaded = ModelSource.open(model).load(DEVICE, "float32", None)
+    tokens, mask = list(range(20, 90)), bitmask.from_ids(range(300), loaded.spec.vocab_size)
+    # Each step is shorter than the last, so stale inputs would show.
+    steps = [[(0, 0, 19), (1, 0, 2)], [(1, 2, 7)], [(0, 19, 21), (1, 7, 8)], [(0, 21, 22)]]
+    runs = []
+    for graphs in (False, True):
+        executor = GpuExecutor(loaded, 6, 16, 32, graphs=graphs)
+        executor.cache.fill_(7)
+        logits = [
+            np.array(
+                executor.logits(
+                    [Span(tokens, a, b, [[4, 2], [1]][i], None, [Row(b, mask)]) for i, a, b in step]
+                )
+            )
+            for step in steps
+        ]
+        runs.append((np.concatenate(logits), executor.cache.cpu().numpy()))
+    assert sorted(executor._graphs) == [1, 2, 4, 8, 16, 24, 32]
+    for eager, replayed in zip(*runs, strict=True):
+        np.testing.assert_allclose(replayed, eager, atol=1e-4)
+    assert (runs[1][1][[0, 3, 5]] == 7).all()
+
+
+class Record(BaseModel):
+    name: str = Field(max_length=5)
+    ok: bool
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_triton, family):
+    shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
+    folder = tiny.save_model(tmp_path, family, dtype=torch.float32, **shape)
+    options = {"schema": Record, "describe_schema": False, "seed": 1, "logprobs": 0}
+    runs = [{}, {"temperature": 0.8}, {"temperature": 0.8, "top_p": 0.9, "presence_penalty": 1}]
+    oracle = open_llm(folder, device="cpu")
+    on_triton()
+    draft = {"model": folder, "adaptive": False} if family == "qwen3" else {"adaptive": False}
+    llm = open_llm(
+        folder,
+        speculative_config=draft,
+        max_num_batched_tokens=24,
+        gpu_memory_utilization=0.5,
+        max_num_seqs=4,
+    )
+    for run in runs:
+        got, wanted = (
+            engine.complete(["Ada", "Bob"], **options, **run) for engine in (llm, oracle)
+        )
+        assert [r.token_ids for r in got] == [r.token_ids for r in wanted]
+        assert got[0].confidence == pytest.approx(wanted[0].confidence, rel=0.01)
+    assert llm.stats().kernels == "triton" and llm.stats().accepted_tokens
+
+
+def test_every_kernel_compiles_for_sm_80_and_sm_90():
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("ahead_of_time.py")
+    compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
+    kernels = ["apply_bitmask", "join_splits", "paged_attention", "rms_norm", "rotate_and_write"]
+    kernels += ["sample_stretch", "silu_times"]
+    assert sorted(set(compiled.splitlines())) == [f"{k} {sm}" for k in kernels for sm in (80, 90)]
+
+
+def test_the_benchmark_runs():
+    shape = {**tiny.SHAPE, "vocab_size": 300}
+    shape = {key: value for key, value in shape.items() if "token_id" not in key}
+    report = measure_gpu(str(DEVICE), shape, batches=(2,), length=4)
+    assert report["typedraft_batch_2_tokens_per_second"] > 0

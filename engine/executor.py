@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from typedraft.decoding import bitmask
 from typedraft.decoding.sampler import Logits
@@ -49,19 +50,21 @@ class LocalExecutor:
 
     def logits(self, spans: Sequence[Span]) -> list[Logits]:
         """One row for each of the spans' rows, valid until the next step."""
+        batch, order = self._batch(spans)
+        logits = self._forward(batch)
+        return [logits[index] for index in np.argsort(order).tolist()]
+
+    def run(self, spans: Sequence[Span]) -> None:
+        """For a part of a model that has no output head."""
+        self._forward(self._batch(spans)[0])
+
+    def _batch(self, spans: Sequence[Span]) -> tuple[Batch, NDArray[np.intp]]:
         batch = flatten(spans, self._block_size)
         masks = np.array([row.mask for span in spans for row in span.rows], np.uint32)
         masks = masks.reshape(len(batch.logit_rows), bitmask.word_count(self.vocab_size))
         # With wide masks side by side, the output head multiplies them in one pass over each panel.
         order = np.argsort(-np.count_nonzero(masks, axis=1), kind="stable")
-        logits = self._forward(
-            replace(batch, logit_rows=batch.logit_rows[order], masks=masks[order])
-        )
-        return [logits[index] for index in np.argsort(order).tolist()]
-
-    def run(self, spans: Sequence[Span]) -> None:
-        """For a part of a model that has no output head."""
-        self._forward(flatten(spans, self._block_size))
+        return replace(batch, logit_rows=batch.logit_rows[order], masks=masks[order]), order
 
     def close(self) -> None:
         self._kernels.close()

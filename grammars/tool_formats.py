@@ -19,6 +19,8 @@ class ToolFormat:
     parallel: bool = True
     no_calls: str = ""
     """What the model writes to say that it needs no tool, if it was trained to say so."""
+    never_starts_text: str = ""
+    """Characters with which a small model begins a call of its own making, and never an answer."""
 
     def head(self, name: str) -> str:
         return f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{self.arguments_key}": '
@@ -33,7 +35,12 @@ FALLBACK = "list"
 FORMATS = {
     # SmolLM2-1.7B was trained on this one. It serves wherever the chat template has none.
     FALLBACK: ToolFormat(
-        "<tool_call>", "<tool_call>[", ", ", "]</tool_call>", no_calls="<tool_call>[]</tool_call>"
+        "<tool_call>",
+        "<tool_call>[",
+        ", ",
+        "]</tool_call>",
+        no_calls="<tool_call>[]</tool_call>",
+        never_starts_text="<[ \n",
     ),
     "hermes": ToolFormat(
         "<tool_call>", "<tool_call>\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"

@@ -41,7 +41,10 @@ def turn_grammar(
 
     if spec.required or answer is not None:
         return e.alt(calls(0), e.NOTHING if answer is None or spec.required else answer)
-    return text_with_islands({form.trigger: calls(len(form.trigger))}, abilities, rules, last=True)
+    text = text_with_islands({form.trigger: calls(len(form.trigger))}, abilities, rules, last=True)
+    if not form.never_starts_text:
+        return text
+    return e.alt(calls(0), e.seq(e.lexeme(~e.one_of(form.never_starts_text)), e.optional(text)))
 
 
 @dataclass

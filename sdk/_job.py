@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from typedraft._confidence import ALTERNATIVES, field_confidence, option_probabilities
 from typedraft._constraint import Constraint, ParsedTurn, compile_constraint, compile_turn
 from typedraft._options import Message, Settings
-from typedraft._prompts import Preamble, answer_without_tools, correction
+from typedraft._prompts import Preamble, correction
 from typedraft._result import Result
 from typedraft.decoding.errors import (
     ConfigError,
@@ -77,7 +77,7 @@ class Task:
         retries = 0 if self.stream or self.settings.raw else params.retries
         while True:
             try:
-                tokens = self._encode(prompt, added)
+                tokens = self._encode(prompt, added, constraint)
             except TypedraftError as error:
                 result.error = result.error or error  # a retry that does not fit is not the cause
                 return result
@@ -98,7 +98,6 @@ class Task:
                 yield from self._add_probabilities(result, request, output)
             if result._value is _DECLINED:
                 constraint = self._turn(replace(self.settings, tool_choice="none"))
-                added = answer_without_tools(self._value_text(output.text))
                 continue
             # Asking again cannot mend a validator that crashed.
             retryable = isinstance(result.error and result.error.__cause__, ValueError | None)
@@ -111,12 +110,15 @@ class Task:
         form = self.engine.tokenizer.tool_format
         return compile_turn(self.engine.compiler, settings, self.answer, form)
 
-    def _encode(self, prompt: Any, added: list[Message]) -> list[int]:
+    def _encode(
+        self, prompt: Any, added: list[Message], constraint: Constraint[Any] | None
+    ) -> list[int]:
         tokenizer, limit = self.engine.tokenizer, self.engine.facts.context
         if not self.settings.raw:
-            messages = self.preamble.around(prompt) + added
+            may_call = bool(constraint and constraint._turn and constraint._turn.max_calls)
+            messages = self.preamble.around(prompt, must_answer=not may_call) + added
             tokens = tokenizer.encode_chat(messages, limit, self.preamble.template_options)
-            tokens += self._vocabulary.encode(self.preamble.lead.encode())
+            tokens += [] if may_call else self._vocabulary.encode(self.preamble.lead.encode())
         elif isinstance(prompt, TokenIds):
             self.engine.check_ids("The prompt", tokens := list(prompt))
         elif isinstance(prompt, str):

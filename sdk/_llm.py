@@ -214,7 +214,8 @@ class LLM:
 
         With a `checkpoint`, each row is saved before it is yielded, and saved rows are skipped.
         """
-        return run_bulk(self._task("map", "", sampling_params, schema, options), pairs, checkpoint)
+        task = self._task("map", "", sampling_params, schema, options)
+        yield from run_bulk(task, pairs, checkpoint)
 
     @overload
     async def agenerate(

@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typedraft._constraint import Constraint
 from typedraft._describe import Description, describe
 from typedraft._options import Message, Settings
-from typedraft._tool_prompts import describe_tools, for_template
+from typedraft._tool_prompts import demand_answer, describe_tools, for_template
 from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.engine.handle import Prompts
 from typedraft.grammars.schema.render import dumps
@@ -41,14 +41,16 @@ class Preamble:
         described = constraint if settings.describe_schema else None
         description = describe(described._source.spec) if described else Description("")
         self._description = description.instruction
-        self.lead = "" if settings.reasoning_tokens or settings.tools else description.lead
-        if tools := settings.tools.values():
-            if self._description:
-                self._description = f"Once you need no more function calls: {self._description}"
-            if tokenizer.tool_format == FALLBACK:
-                self._description = f"{describe_tools(tools)}\n\n{self._description}".strip()
-            else:
-                self.template_options["tools"] = [tool._definition for tool in tools]
+        self.lead = "" if settings.reasoning_tokens else description.lead
+        self._for_the_answer: str | None = None
+        if (tools := settings.tools.values()) and tokenizer.tool_format == FALLBACK:
+            # A small model that is shown the answer's schema skips the tools and makes it up.
+            self._for_the_answer, self._description = self._description, describe_tools(tools)
+        elif tools:
+            self.template_options["tools"] = [tool._definition for tool in tools]
+            self._description = (
+                self._description and f"When you need no more calls: {self._description}"
+            )
         self._examples: list[Message] = []
         for number, example in enumerate(settings.examples or (), 1):
             match example:
@@ -58,16 +60,18 @@ class Preamble:
                 case _:
                     raise ConfigError(f"Example {number} is not a (text, value) pair: {example!r}.")
 
-    def around(self, prompt: object) -> list[Message]:
+    def around(self, prompt: object, *, must_answer: bool = False) -> list[Message]:
         if isinstance(prompt, str):
             messages = [_turn("user", prompt)]
         elif isinstance(prompt, Sequence) and not isinstance(prompt, bytes) and prompt:
             messages = [*map(checked_message, prompt)]
-            if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
-                tokenizer = self._tokenizer
-                messages = for_template(messages, tokenizer.tool_format, tokenizer.markers)
         else:
             raise _not_a_prompt(prompt)
+        question = next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
+        if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+            messages = for_template(messages, self._tokenizer)
+        if must_answer and self._for_the_answer is not None:
+            messages.append(demand_answer(question, self._for_the_answer))
         additions = self._system or self._description or self._examples
         if not additions:
             return messages
@@ -82,11 +86,6 @@ def correction(answer: str, error: Exception) -> list[Message]:
         _turn("assistant", answer),
         _turn("user", f"{str(error)[:600]} Answer again, corrected."),
     ]
-
-
-def answer_without_tools(declined: str) -> list[Message]:
-    """The turns that ask for the answer, after the model has said that it needs no tool."""
-    return [_turn("assistant", declined), _turn("user", "Then answer me without any function.")]
 
 
 def _turn(role: str, content: str) -> Message:

@@ -1,13 +1,18 @@
-"""Brings tools, calls and results into the prompt, also where the chat template knows none."""
+"""Brings tools, calls and results into the prompt, also where the chat template knows none.
+
+The wording for such templates was chosen on SmolLM2, which can call but has never seen a result.
+"""
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from typedraft._options import Message
 from typedraft._tools import Tool
 from typedraft.decoding.errors import ConfigError
+from typedraft.engine.handle import Prompts
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.tool_formats import FALLBACK, FORMATS
 
@@ -17,35 +22,39 @@ TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
 def describe_tools(tools: Iterable[Tool]) -> str:
     example = FORMATS[FALLBACK].write([("function_name", '{"argument": "value"}')])
     return (
-        "You can call functions to get what a request needs. These are the functions:\n"
+        "You are an expert at calling functions. Given a question and some functions, make the "
+        "calls that answer it.\nIf none of the functions can be used, say so and refuse. Do the "
+        "same if the question lacks a required parameter.\n\nThese are the tools that you have:\n"
         f"<tools>{dumps([tool._definition for tool in tools])}</tools>\n\n"
-        f"To call one or more of them, reply in this form and with nothing else:\n{example}\n"
-        f"If none of them fits the request, reply {FORMATS[FALLBACK].no_calls}"
+        "Calls MUST follow this format strictly, with NO other text. If no call is needed, leave "
+        f"the list empty: '[]'.\n{example}"
     )
 
 
-def for_template(messages: Sequence[Message], form: str, markers: Sequence[str]) -> list[Message]:
-    """OpenAI's messages, as a template with tools in the format `form` expects them."""
-    structure = re.compile("|".join(map(re.escape, [*TAGS, *markers])))
+def demand_answer(question: str, description: str) -> Message:
+    """Masks can stop a call, but a model that still means to make one then writes junk."""
+    again = f": {question}" if len(question) < 300 else "."
+    demand = (
+        f"Answer my request{again}\n{description}"
+        if description
+        else f"Answer in plain words{again}"
+    )
+    return {"role": "user", "content": f"Call no more functions. {demand}"}
+
+
+def for_template(messages: Sequence[Message], tokenizer: Prompts) -> list[Message]:
+    """OpenAI's messages, as the tokenizer's chat template needs them."""
+    structure = re.compile("|".join(map(re.escape, [*TAGS, *tokenizer.markers])))
     turns: list[Message] = []
-    after_result = False
     for message in messages:
-        if message["role"] == "tool":
+        turn = {key: value for key, value in message.items() if key != "tool_calls"}
+        if turn["role"] == "tool":
             # A backslash keeps a result from closing its own tag, or from faking a call.
-            text = structure.sub(lambda tag: f"{tag[0][0]}\\{tag[0][1:]}", message["content"])
-            message = {**message, "content": text}
-        if calls := message.get("tool_calls"):
-            message = {**message, "tool_calls": [*map(with_parsed_arguments, calls)]}
-        elif "tool_calls" in message:  # some templates ask only whether the key is there
-            message = {key: value for key, value in message.items() if key != "tool_calls"}
-        is_result = message["role"] == "tool"
-        if form == FALLBACK:
-            message = _as_plain_turn(message)
-            if is_result and after_result:
-                message = {**message, "content": f"{turns.pop()['content']}\n{message['content']}"}
-        turns.append(message)
-        after_result = is_result
-    return turns
+            turn["content"] = structure.sub(lambda m: f"{m[0][0]}\\{m[0][1:]}", turn["content"])
+        if calls := message.get("tool_calls"):  # some templates ask only whether the key is there
+            turn["tool_calls"] = [*map(with_parsed_arguments, calls)]
+        turns.append(turn)
+    return [*_as_plain_turns(turns)] if tokenizer.tool_format == FALLBACK else turns
 
 
 def with_parsed_arguments(call: Any) -> dict[str, Any]:
@@ -61,10 +70,22 @@ def with_parsed_arguments(call: Any) -> dict[str, Any]:
     )
 
 
-def _as_plain_turn(message: Message) -> Message:
-    if message["role"] == "tool":
-        return {"role": "user", "content": f"<tool_response>{message['content']}</tool_response>"}
-    if functions := [call["function"] for call in message.get("tool_calls", ())]:
-        calls = FORMATS[FALLBACK].write((f["name"], dumps(f["arguments"])) for f in functions)
-        return {"role": "assistant", "content": f"{message['content']}\n{calls}".lstrip()}
-    return message
+def _as_plain_turns(messages: Sequence[Message]) -> Iterator[Message]:
+    """Results are in plain words, since a model that never saw a tag for them echoes the tag."""
+    names: dict[str, str] = {}
+    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
+        if are_results:
+            lines = (
+                f"The function {names.get(str(m.get('tool_call_id')), 'call')} returned: {m['content']}"
+                for m in group
+            )
+            yield {"role": "user", "content": "\n".join(lines)}
+            continue
+        for message in group:
+            if not (calls := message.get("tool_calls")):
+                yield message
+                continue
+            names |= {str(call.get("id")): call["function"]["name"] for call in calls}
+            functions = (call["function"] for call in calls)
+            text = FORMATS[FALLBACK].write((f["name"], dumps(f["arguments"])) for f in functions)
+            yield {"role": "assistant", "content": f"{message['content']}\n{text}".lstrip()}

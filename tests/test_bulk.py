@@ -4,9 +4,11 @@ import csv
 import itertools
 import json
 import random
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pyarrow
 import pytest
@@ -52,7 +54,7 @@ def test_a_restart_skips_what_is_done_wherever_the_file_was_cut(llm, tmp_path):
 
 
 def test_a_checkpoint_of_version_1_opens(tmp_path):
-    (path := tmp_path / "job.jsonl").write_text("VERSION_1")
+    path = shutil.copy(Path(__file__).with_name("data") / "checkpoint_v1.jsonl", tmp_path)
     llm = ScriptedLLM([2])
     pairs = [("a", "one"), ("b", "two")]
     assert [(k, r.value) for k, r in llm.map(pairs, schema=int, checkpoint=path)] == [("b", 2)]

@@ -18,7 +18,7 @@ from typedraft.server.cli import main
 import tiny
 from serving import KEY, serving
 
-HI = [{"role": "user", "content": "Ada lives in London."}]
+HI = [{"role": "user", "content": "Ada lives in London, and Bob in Paris."}]
 ASK = {"model": "tiny", "messages": HI, "temperature": 0, "max_tokens": 300}
 CHAT = "/v1/chat/completions"
 
@@ -76,6 +76,7 @@ def test_chat_equals_the_sdk_whole_and_streamed(client, llm):
     assert [model.id for model in client.models.list()] == ["tiny"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_completions(client, llm):
     wanted = llm.complete(["Ada", "Bob"], raw=True, max_tokens=16)
     ask = {"model": "tiny", "temperature": 0}
@@ -88,7 +89,7 @@ def test_completions(client, llm):
 
 
 def test_parse_with_a_pydantic_model(client, llm):
-    parts = [{"type": "text", "text": "Ada lives in London."}]
+    parts = [{"type": "text", "text": HI[0]["content"]}]
     messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": parts}]
     reply = client.chat.completions.parse(**ASK | {"messages": messages}, response_format=Person)
     wanted = llm.generate(HI, schema=Person, system="Be brief.", describe_schema=False)

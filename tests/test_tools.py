@@ -115,11 +115,16 @@ def test_bad_tools(llm, options, error, message):
         llm.complete("hi", **options)
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("model"), max_position_embeddings=2048)
+
+
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
 @pytest.mark.parametrize("schema", [None, Report, Regex(r"\d")])
 @pytest.mark.parametrize("choice", ["auto", "required", "none", "clock"])
 def test_a_random_model_makes_only_valid_calls(open_llm, backend, schema, choice):
-    llm = open_llm(grammar_backend=backend, max_model_len=1024)
+    llm = open_llm(grammar_backend=backend)
     options = {"temperature": 2, "seed": 1, "n": 6, "max_tokens": 200, "parallel_tool_calls": 2}
     tools = [Tool(weather, description=""), clock]
     result = llm.complete("hi", schema=schema, tools=tools, tool_choice=choice, **options)
@@ -164,7 +169,7 @@ def test_with_a_schema_the_turn_is_a_call_or_the_answer(scripted):
 
 
 def test_a_model_that_declines_its_tools_is_asked_for_the_answer(scripted):
-    llm = scripted(says(lambda prompt: "Hello." if "Then" in prompt else LIST.no_calls))
+    llm = scripted(says(lambda prompt: "Hello." if "no more" in prompt else LIST.no_calls))
     assert llm.complete("hi", tools=[clock]).message == {"role": "assistant", "content": "Hello."}
     assert "".join(piece.delta for piece in llm.stream("hi", tools=[clock])) == "Hello."
 
@@ -219,11 +224,14 @@ def test_a_template_with_tools_keeps_its_own_format(tmp_path, scripted, name):
     assert added.count(marker) == run.turns[0].token_ids.count(marker) == (name == "mistral")
 
 
-def test_each_turn_finds_the_conversation_in_the_cache(scripted):
-    llm = scripted(
-        says(lambda p: "Done." if p.count("noon") > 1 else LIST.write([("clock", "{}")]))
-    )
-    turns = Agent(llm, [clock]).run("Time?").turns
-    assert len(turns) == 3
-    for earlier, later in itertools.pairwise(turns):
-        assert later.usage.cached_tokens >= earlier.usage.prompt_tokens
+def test_turns_hit_the_cache_and_a_repeated_call_is_the_cue_to_answer(scripted):
+    def reply(prompt):
+        if "Call no more functions" in prompt:
+            return "Done."
+        return LIST.write([OSLO if "clock returned: noon" in prompt else ("clock", "{}")])
+
+    llm = scripted(says(reply))
+    run = Agent(llm, TOOLS).run("Time?")
+    assert (run.value, [call.name for call in run.calls]) == ("Done.", ["clock", "weather"])
+    for earlier, later in itertools.pairwise(run.turns):
+        assert later.usage.cached_tokens >= earlier.usage.prompt_tokens - 16

@@ -55,15 +55,9 @@ def rotate_and_write(
     high = tl.load(source + DIM // 2, used, other=0).to(tl.float32)
     if NORMS:
         scale = 1 / tl.sqrt(tl.sum(low * low + high * high, 0) / DIM + epsilon)
-        is_query, is_key = used & (head < HEADS), used & (head >= HEADS)
-        low *= scale * (
-            tl.load(query_norm + lanes, is_query, other=0)
-            + tl.load(key_norm + lanes, is_key, other=0)
-        )
-        high *= scale * (
-            tl.load(query_norm + DIM // 2 + lanes, is_query, other=0)
-            + tl.load(key_norm + DIM // 2 + lanes, is_key, other=0)
-        )
+        weights = query_norm if head < HEADS else key_norm
+        low *= scale * tl.load(weights + lanes, used)
+        high *= scale * tl.load(weights + DIM // 2 + lanes, used)
     if ROTATE:
         cos = tl.load(angles + token * DIM + lanes, used)
         sin = tl.load(angles + token * DIM + DIM // 2 + lanes, used)

@@ -75,10 +75,8 @@ def _as_plain_turns(messages: Sequence[Message]) -> Iterator[Message]:
     names: dict[str, str] = {}
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
         if are_results:
-            lines = (
-                f"The function {names.get(str(m.get('tool_call_id')), 'call')} returned: {m['content']}"
-                for m in group
-            )
+            results = ((names.get(str(m.get("tool_call_id")), "call"), m["content"]) for m in group)
+            lines = (f"The function {name} returned: {result}" for name, result in results)
             yield {"role": "user", "content": "\n".join(lines)}
             continue
         for message in group:

@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
+# Only typedraft may start Ray, since with Ray's own defaults it listens on every interface.
+os.environ.update(RAY_ENABLE_AUTO_CONNECT="0", RAY_USAGE_STATS_ENABLED="0")
+os.environ.pop("RAY_ADDRESS", None)
 # Triton reads this as its kernels are defined, so it comes before any import that defines one.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"

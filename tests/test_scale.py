@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
+import torch
 from pydantic import BaseModel, Field
 
 from typedraft import LLM, ConfigError, EngineClosedError, ray_data
@@ -87,8 +88,6 @@ def test_a_split_model_gives_the_same_output_and_a_lost_rank_is_an_error(
 
 
 def test_a_rank_holds_only_its_shard(model):
-    import torch
-
     part = ModelSource.open(model).load(torch.device("cpu"), "auto", None, 1, Shard(1, 2, 1, 2))
     assert (part.embedding, part.head, len(part.layers), part.spec.kv_heads) == (None, None, 2, 2)
 
@@ -131,7 +130,11 @@ def test_split_prefill_and_its_fallbacks(model, wanted, monkeypatch, caplog):
 
         connector = llm._engine.loop.connector
         take = connector.take
-        faults = [{"layout": "another model"}, {"last_hash": b"x"}, {"data": b"\0" * 64}]
+        faults = [
+            {"layout": "another model"},
+            {"last_hash": b"x"},
+            {"data": torch.zeros(64, dtype=torch.uint8)},
+        ]
         for failures, fault in enumerate([*faults, None], 1):
             if fault is None:
                 descendants()[0].kill()

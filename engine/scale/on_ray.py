@@ -98,7 +98,7 @@ class RayWorker:
             else:
                 settle(future, *done.result())
 
-        if actor := self._actor:
+        if (actor := self._actor) and ray.is_initialized():  # or the call would start a new Ray
             actor.call.remote(method, *arguments).future().add_done_callback(forward)
         else:
             settle(future, None, EngineClosedError("A Ray actor of the engine was stopped."))

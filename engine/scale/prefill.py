@@ -16,11 +16,11 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine, Sink
 from typedraft.engine.loop import EngineLoop
 from typedraft.engine.request import Request, Stats, Update
-from typedraft.engine.scale.store import host_store, own_address
+from typedraft.engine.scale.store import host_meeting
 from typedraft.engine.scale.transfer import (
     Connector,
+    GlooConnector,
     RayConnector,
-    StoreConnector,
     export_blocks,
     import_blocks,
 )
@@ -42,8 +42,11 @@ class Prefiller:
         self._check = engine.check_prompt
         self.abort, self.close = self._loop.abort, self._loop.close
 
-    def attach(self, connector: Connector) -> None:
-        self._connector = connector
+    def attach(self, connect: Callable[[], Connector]) -> None:
+        self._connector = connect()
+
+    def ready(self) -> None:
+        """Answers once the model is loaded."""
 
     def prefill(self, request: Request) -> Any:
         self._check(len(request.prompt))
@@ -62,11 +65,7 @@ class SplitLoop:
         assert isinstance(engine.loop, EngineLoop)
         self._loop, self._identity = engine.loop, engine.facts.identity
         self._worker, self._block_size = worker, block_size
-        self.connector: Connector = RayConnector()
-        if backend == "mp":
-            self._store = host_store(own_address(backend))
-            self.connector = StoreConnector(self._store.host, self._store.port)
-        worker.call("attach", self.connector).result()
+        self.connector = _connect(worker, backend)
         self._threads = ThreadPoolExecutor(engine.facts.batch)
         self._waiting: dict[int, Sink] = {}
         self._lock = threading.RLock()
@@ -142,6 +141,18 @@ class SplitLoop:
     def _discard(self, call: Future[Any]) -> None:
         with contextlib.suppress(Exception):
             self._threads.submit(self.connector.take, call.result())
+
+
+def _connect(worker: Worker, backend: str) -> Connector:
+    if backend == "ray":
+        worker.call("attach", RayConnector).result()
+        return RayConnector()
+    worker.call("ready").result()
+    with host_meeting() as meeting:
+        attached = worker.call("attach", partial(GlooConnector, meeting, sender=True))
+        connector = GlooConnector(meeting, sender=False)
+        attached.result()
+    return connector
 
 
 def _fail(sink: Sink, request: int, error: TypedraftError) -> None:

@@ -1,5 +1,6 @@
 """Tensor and pipeline parallelism: an executor whose model is split over worker processes."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.shard import Shard
 from typedraft.engine.models.spec import ModelSpec
-from typedraft.engine.scale.store import LOOPBACK, host_store, join_store, own_address
+from typedraft.engine.scale.store import LOOPBACK, Meeting, host_meeting
 from typedraft.engine.scale.workers import Job, Place, Worker, gather, start_worker
 
 MICROBATCH_TOKENS = 64
@@ -37,13 +38,18 @@ class RankExecutor:
             )
         self._stages, self._head = stages, (stages - 1) * ranks
         self._workers: list[Worker] = []
+        self._resources = contextlib.ExitStack()
         backend, gpu = config.distributed_executor_backend, config.device != "cpu"
         try:
             for index in range(config.ranks):
                 job = Job(Rank, (config, index), place.split(index, config.ranks), True, gpu)
                 self._workers.append(start_worker(backend, job))
-            self._store = host_store(own_address(backend))
-            self._all("load", self._store.host, self._store.port)
+            address = LOOPBACK
+            if backend == "ray":
+                from typedraft.engine.scale.on_ray import node_address
+
+                address = node_address()
+            self._all("load", self._resources.enter_context(host_meeting(address)))
         except BaseException:
             self.close()
             raise
@@ -71,6 +77,7 @@ class RankExecutor:
     def close(self) -> None:
         for worker in self._workers:
             worker.kill()
+        self._resources.close()
 
     def _all(self, method: str, *arguments: Any) -> list[Any]:
         return gather([worker.call(method, *arguments) for worker in self._workers])
@@ -91,17 +98,17 @@ class Rank:
     def __init__(self, place: Place, config: EngineConfig, index: int) -> None:
         self._place, self._config, self._index = place, config, index
 
-    def load(self, address: str, port: int) -> None:
+    def load(self, meeting: Meeting) -> None:
         config = self._config
         device = choose_device(config.device, self._place.card)
-        if address == LOOPBACK:
+        if meeting.port is None:
             interface = "lo0" if sys.platform == "darwin" else "lo"
             os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=join_store(address, port),
+            store=meeting.store(),
             rank=self._index,
             world_size=config.ranks,
         )

@@ -1,29 +1,39 @@
-"""torch.distributed's key-value store, where the processes of one engine meet."""
+"""Where the processes of one engine meet to set up torch.distributed."""
 
+import contextlib
 import socket
+import tempfile
+from collections.abc import Iterator
 from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from torch.distributed import TCPStore  # type: ignore[attr-defined]
+from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 
 LOOPBACK = "127.0.0.1"
 PATIENCE = timedelta(minutes=30)
 
 
-def own_address(backend: str) -> str:
-    """With Ray, this must be asked while a worker is running."""
-    if backend == "mp":
-        return LOOPBACK
-    from typedraft.engine.scale.on_ray import node_address
+class Meeting(NamedTuple):
+    """A private file on one machine, and a port on a cluster."""
 
-    return node_address()
+    where: str
+    port: int | None = None
+
+    def store(self) -> Any:
+        if self.port is None:
+            return FileStore(self.where)
+        return TCPStore(self.where, self.port, timeout=PATIENCE)
 
 
-def host_store(address: str) -> TCPStore:
-    """The socket is bound here, since the store itself would listen on every interface."""
+@contextlib.contextmanager
+def host_meeting(address: str = LOOPBACK) -> Iterator[Meeting]:
+    if address == LOOPBACK:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            yield Meeting(str(Path(folder, "store")))
+        return
+    # The socket is bound here, since the store itself would listen on every interface.
     listener = socket.create_server((address, 0))
     port = listener.getsockname()[1]
-    return TCPStore(address, port, None, True, PATIENCE, False, master_listen_fd=listener.detach())
-
-
-def join_store(address: str, port: int, timeout: timedelta = PATIENCE) -> TCPStore:
-    return TCPStore(address, port, timeout=timeout)
+    store = TCPStore(address, port, None, True, PATIENCE, False, master_listen_fd=listener.detach())
+    yield Meeting(address, store.port)

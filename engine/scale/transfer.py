@@ -1,9 +1,9 @@
 """KV blocks on their way from one engine's prefix cache to another's."""
 
-import pickle
-from dataclasses import dataclass
+import itertools
+import threading
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -12,10 +12,7 @@ from typedraft.decoding.errors import ModelError
 from typedraft.engine.block_pool import BlockTable
 from typedraft.engine.core import EngineCore
 from typedraft.engine.executor import LocalExecutor
-from typedraft.engine.scale.store import join_store
-
-CHUNK = 4 << 20
-"""The store refuses larger values."""
+from typedraft.engine.scale.store import LOOPBACK, PATIENCE, Meeting
 
 
 @dataclass(frozen=True)
@@ -26,11 +23,12 @@ class Blocks:
     """The model, the kernels and the shape. Blocks mean nothing under another."""
     last_hash: bytes
     count: int
-    data: bytes
+    data: torch.Tensor
+    """As bytes."""
 
 
 class Connector(Protocol):
-    """Carries blocks between two processes. Each has a copy, and only tickets pass otherwise."""
+    """Carries blocks between two processes. Each has an end, and only tickets pass otherwise."""
 
     def put(self, blocks: Blocks) -> Any:
         """Returns a ticket."""
@@ -39,30 +37,30 @@ class Connector(Protocol):
         """Works once for each ticket."""
 
 
-class StoreConnector:
-    """Through torch.distributed's TCP store."""
+class GlooConnector:
+    """Through torch.distributed, on one machine. Both ends must be made at the same time."""
 
-    def __init__(self, address: str, port: int) -> None:
-        self._where = address, port
+    def __init__(self, meeting: Meeting, *, sender: bool) -> None:
+        gloo: Any = torch.distributed.ProcessGroupGloo  # type: ignore[attr-defined]
+        options = gloo._Options()
+        options._devices, options._timeout = [gloo.create_device(hostname=LOOPBACK)], PATIENCE
+        # A group of its own leaves torch.distributed's default group to the user's program.
+        self._group = gloo(meeting.store(), int(sender), 2, options)
+        self._tags = itertools.count()
 
-    def put(self, blocks: Blocks) -> list[str]:
-        data, number = pickle.dumps(blocks), self._store.add("transfers", 1)
-        chunks = {f"{number}/{at}": data[at : at + CHUNK] for at in range(0, len(data), CHUNK)}
-        for key, chunk in chunks.items():
-            self._store.set(key, chunk)
-        return list(chunks)
+    def put(self, blocks: Blocks) -> tuple[Blocks, int, int]:
+        tag = next(self._tags) % 2**31
+        sending = self._group.send([blocks.data], 0, tag)
+        threading.Thread(
+            target=sending.wait, daemon=True
+        ).start()  # keeps the data until it is sent
+        return replace(blocks, data=torch.empty(0)), len(blocks.data), tag
 
-    def take(self, ticket: list[str]) -> Blocks:
-        try:
-            blocks: Blocks = pickle.loads(b"".join(map(self._store.get, ticket)))
-        finally:
-            for key in ticket:
-                self._store.delete_key(key)
-        return blocks
-
-    @cached_property
-    def _store(self) -> Any:
-        return join_store(*self._where, timedelta(seconds=30))
+    def take(self, ticket: tuple[Blocks, int, int]) -> Blocks:
+        blocks, size, tag = ticket
+        data = torch.empty(size, dtype=torch.uint8)
+        self._group.recv([data], 1, tag).wait(timedelta(seconds=60))
+        return replace(blocks, data=data)
 
 
 class RayConnector:
@@ -76,6 +74,8 @@ class RayConnector:
     def take(self, ticket: list[Any]) -> Blocks:
         import ray
 
+        if not ray.is_initialized():  # `get` would start a new Ray
+            raise ModelError("Ray has stopped.")
         blocks: Blocks = ray.get(ticket[0], timeout=30)
         return blocks
 
@@ -86,7 +86,7 @@ def export_blocks(identity: str, prompt: list[int], salt: str | None, core: Engi
         pool.shrink(table, 0)
         raise ModelError("The prompt's blocks have left the prefix cache.")
     count = table.published
-    data = _cache(core)[table.blocks[:count]].cpu().view(torch.uint8).numpy().tobytes()
+    data = _cache(core)[table.blocks[:count]].cpu().view(torch.uint8).flatten()
     pool.shrink(table, 0)
     return Blocks(_layout(identity, core), table.hashes[count - 1], count, data)
 
@@ -103,7 +103,7 @@ def import_blocks(
     try:
         if table.hashes[blocks.count - 1 : blocks.count] != [blocks.last_hash]:
             raise ModelError("The blocks are of another prompt.")
-        values = torch.frombuffer(bytearray(blocks.data), dtype=cache.dtype)
+        values = blocks.data.view(cache.dtype)
         values = values.view(blocks.count, *cache.shape[1:])[table.published :]
         cache[table.blocks[table.published : blocks.count]] = values.to(cache.device)
         pool.publish(table, prompt, blocks.count * pool.block_size)

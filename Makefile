@@ -29,7 +29,7 @@ view:
 # Installs nothing and needs no network. $(PYTHON) must have the dependencies, pytest and CUDA.
 gpu-check: view
 	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
-	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -m pytest tests/test_gpu.py
+	PYTHONPATH=$(CURDIR)/$(VIEW) TYPEDRAFT_GPU_CHECK=1 $(PYTHON) -m pytest tests/test_gpu.py
 	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'from typedraft.server.cli import main; exit(main(["bench", "gpu"]))'
 
 lint: install view

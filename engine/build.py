@@ -10,7 +10,7 @@ from typedraft.engine.config import EngineConfig
 from typedraft.engine.core import EngineCore, Executor
 from typedraft.engine.draft_runner import PagedDraftRunner
 from typedraft.engine.handle import Engine, Facts
-from typedraft.engine.kernels.choose import choose_device
+from typedraft.engine.kernels.choose import CPU, choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.loop import EngineLoop
 from typedraft.engine.scale.ranks import RankExecutor
@@ -25,7 +25,11 @@ IDLE_CACHE_TOKENS = 8192
 
 def build_engine(config: EngineConfig, place: Place = ALONE) -> Engine:
     speculation, size = config.speculative_config, config.block_size
-    budget, device = config.max_num_batched_tokens, choose_device(config.device, place.card)
+    budget = config.max_num_batched_tokens
+    # Ranks choose their own, and may be on machines with other devices than this one's.
+    device = (
+        choose_device(config.device, place.card) if config.ranks == 1 or speculation.model else CPU
+    )
     target = ModelSource.of(config)
     tokenizer = Tokenizer(target.checkpoint)
     context = config.max_model_len or target.spec.context
@@ -45,7 +49,7 @@ def build_engine(config: EngineConfig, place: Place = ALONE) -> Engine:
         return blocks if config.kv_cache_memory_bytes else min(blocks, most)
 
     def pool() -> BlockPool:
-        keeps_all = config.kv_cache_memory_bytes or device.type == "cuda"
+        keeps_all = config.kv_cache_memory_bytes or kernels == "triton"
         idle = None if keeps_all else IDLE_CACHE_TOKENS // size
         return BlockPool(blocks, size, caching=config.enable_prefix_caching, idle_limit=idle)
 

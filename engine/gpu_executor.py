@@ -91,8 +91,12 @@ class GpuExecutor(LocalExecutor):
         batch = flatten(spans, self._block_size)
         size = min((size for size in self._graphs if size >= len(batch.token_ids)), default=None)
         self._kernels.inputs = self._buffers.load(batch, size)
-        logits: Tensor = self._graphs[size]() if size else self._model.forward(self.cache)
+        logits = self._graphs[size]() if size else self._forward_pass()
         return logits[: len(batch.logit_rows)]
+
+    def _forward_pass(self) -> Tensor:
+        logits: Tensor = self._model.forward(self.cache)
+        return logits
 
     def _masked_logits(self, spans: Sequence[Span]) -> Tensor:
         logits = self._launch(spans)
@@ -118,7 +122,7 @@ class GpuExecutor(LocalExecutor):
 
             def forward(size: int = size) -> Tensor:
                 self._kernels.inputs = self._buffers.views(size, size, size)
-                return self._model.forward(self.cache)
+                return self._forward_pass()
 
             self._graphs[size] = forward if pool is None else _graph_of(forward, pool)
 

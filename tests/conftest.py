@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 
 # Only typedraft may start Ray, since with Ray's own defaults it listens on every interface.
 os.environ.update(RAY_ENABLE_AUTO_CONNECT="0", RAY_USAGE_STATS_ENABLED="0")
 os.environ.pop("RAY_ADDRESS", None)
-# Triton reads this as its kernels are defined, so it comes before any import that defines one.
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
+# `make gpu-check` alone uses a GPU. Triton reads its setting as a kernel is defined, so this comes
+# before any import that defines one.
+if not os.environ.get("TYPEDRAFT_GPU_CHECK"):
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 from typedraft import LLM
 from typedraft.engine import loading

@@ -1,4 +1,4 @@
-"""The Triton path: on a GPU if there is one, and otherwise under Triton's interpreter."""
+"""The Triton path: on a GPU under `make gpu-check`, and otherwise under Triton's interpreter."""
 
 import os
 import subprocess

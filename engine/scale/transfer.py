@@ -41,7 +41,7 @@ class GlooConnector:
     """Through torch.distributed, on one machine. Both ends must be made at the same time."""
 
     def __init__(self, meeting: Meeting, *, sender: bool) -> None:
-        gloo: Any = torch.distributed.ProcessGroupGloo  # type: ignore[attr-defined]
+        gloo: Any = torch.distributed.ProcessGroupGloo
         options = gloo._Options()
         options._devices, options._timeout = [gloo.create_device(hostname=LOOPBACK)], PATIENCE
         # A group of its own leaves torch.distributed's default group to the user's program.

@@ -167,7 +167,7 @@ def test_closing_or_dropping_frees_the_model(model, monkeypatch, closed):
     loaded, load = [], loading.load_llama
 
     def tracked(*arguments):
-        loaded.append(weakref.ref((llama := load(*arguments)).head.memory))
+        loaded.append(weakref.ref((llama := load(*arguments)).head[0].memory))
         return llama
 
     monkeypatch.setattr(loading, "load_llama", tracked)

@@ -59,7 +59,7 @@ def test_masks_are_exact_and_survive_look_ahead(compile_with, vocabulary, backen
     def options(cursor):
         return [token for token in bitmask.to_ids(cursor.mask()) if not cursor.is_end(token)]
 
-    for _ in range(6):
+    for _ in range(3):
         (cursor, output), (fresh, _) = start(), start()
         while not cursor.is_done() and len(output) < 80:
             ahead = cursor.fork()

@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import string
+import sys
 
 import pytest
 import safetensors.torch
@@ -165,7 +166,8 @@ def test_a_model_whose_logits_change_on_the_paged_cache_is_refused(tmp_path, mon
 
 
 def test_remote_code_runs_only_when_trusted(model, tmp_path, monkeypatch, open_llm):
-    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", tmp_path / "modules")
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", f"{tmp_path}/code")
+    monkeypatch.setattr(sys, "path", [*sys.path])
     folder, proof = shutil.copytree(model, tmp_path / "copy"), tmp_path / "ran"
     (folder / "own.py").write_text(
         f"import transformers as t\nopen({str(proof)!r}, 'w').close()\n"

@@ -47,7 +47,7 @@ def _start_private() -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         # Ray would otherwise find its address by routing to a public DNS server, and bind to that.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "PYTHONPATH": os.pathsep.join(str(path) for path in sys.path if path),
     }
     with (
         mock.patch.dict(os.environ, environment),

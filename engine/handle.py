@@ -1,10 +1,12 @@
 """An engine as its callers see it, on a thread, in other processes or on a server."""
 
+import contextlib
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from typedraft.decoding.errors import ConfigError, ContextLengthError
+from typedraft.decoding.errors import ConfigError, ContextLengthError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.engine.request import Request, Stats, Update
@@ -26,6 +28,17 @@ class Loop(Protocol):
     def stats(self) -> Stats: ...
 
     def close(self) -> None: ...
+
+
+def check_not_forked(process: int) -> None:
+    """A loop's threads and workers stay with the process that opened it."""
+    if os.getpid() != process:
+        raise EngineClosedError("This LLM belongs to the parent process. Open one after the fork.")
+
+
+def tell(sink: Sink, update: Update) -> None:
+    with contextlib.suppress(RuntimeError):  # its event loop has closed
+        sink(update)
 
 
 class Prompts(Protocol):

@@ -1,7 +1,6 @@
 """Runs the engine core on a thread of its own, for callers on any thread or event loop."""
 
 import atexit
-import contextlib
 import os
 import queue
 import threading
@@ -12,7 +11,7 @@ from typing import TypeVar
 
 from typedraft.decoding.errors import EngineClosedError, ModelError
 from typedraft.engine.core import EngineCore
-from typedraft.engine.handle import Sink
+from typedraft.engine.handle import Sink, check_not_forked, tell
 from typedraft.engine.request import Request, Stats
 from typedraft.grammars.compiler import Compiler
 
@@ -36,10 +35,7 @@ class EngineLoop:
         atexit.register(self.close)
 
     def check_open(self) -> None:
-        if os.getpid() != self._process:
-            raise EngineClosedError(
-                "This LLM belongs to the parent process. Open one after the fork."
-            )
+        check_not_forked(self._process)
         if self._closed:
             raise EngineClosedError(self._failure or "This LLM is closed. Open a new one.")
 
@@ -123,5 +119,4 @@ class EngineLoop:
     def _deliver(self, core: EngineCore) -> None:
         for update in core.take_updates():
             sink = self._sinks.pop(update.request) if update.output else self._sinks[update.request]
-            with contextlib.suppress(RuntimeError):  # its event loop has closed
-                sink(update)
+            tell(sink, update)

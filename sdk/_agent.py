@@ -12,7 +12,6 @@ from typedraft._tools import ToolCall, ToolLike
 from typedraft._transcript import AgentEvent, AgentRun, Transcript
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError, OutputValidationError
-from typedraft.grammars.tool_formats import FALLBACK
 
 Approvals: TypeAlias = Mapping[str, bool | str] | bool | None
 """By call id, or for all pending calls: True to run it, False or a reason to refuse it."""
@@ -110,14 +109,10 @@ class Agent(Generic[T]):
     def _transcript(
         self, prompt: Prompt, history: Sequence[Message] | None, approvals: Approvals
     ) -> Transcript:
-        # A model with no format of its own was never taught to stop. It repeats its last calls.
-        untaught = self._llm._engine.tokenizer.tool_format == FALLBACK
-        return Transcript(
-            self._tools, prompt, history or (), approvals, self._max_result_chars, untaught
-        )
+        return Transcript(self._tools, prompt, history or (), approvals, self._max_result_chars)
 
     def _turn_options(self, transcript: Transcript) -> Any:
-        if transcript.must_answer or transcript.turn + 1 >= self._max_turns:
+        if transcript.turn + 1 >= self._max_turns:
             return {**self._options, "tool_choice": "none"}
         if transcript.turn and self._options.get("tool_choice") != "none":
             return {**self._options, "tool_choice": "auto"}

@@ -18,7 +18,7 @@ from typedraft import _wire as wire
 from typedraft._llm import LLM
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
-from typedraft.engine.handle import Engine, Sink
+from typedraft.engine.handle import Engine, Sink, tell
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.compiler import Compiler
 
@@ -178,5 +178,4 @@ class _RemoteLoop:
     def _tell(self, update: Update) -> None:
         take = self._open.pop if update.output else self._open.get
         if entry := take(update.request, None):
-            with contextlib.suppress(RuntimeError):  # its event loop has closed
-                entry[1](update)
+            tell(entry[1], update)

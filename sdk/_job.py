@@ -16,6 +16,7 @@ from typedraft._constraint import Constraint, ParsedTurn, compile_constraint, co
 from typedraft._options import Message, Settings
 from typedraft._prompts import Preamble, correction
 from typedraft._result import Result
+from typedraft._tool_prompts import last_calls
 from typedraft.decoding.errors import (
     ConfigError,
     OutputValidationError,
@@ -31,6 +32,7 @@ from typedraft.grammars import reasoning
 from typedraft.grammars.closing import endings
 from typedraft.grammars.recipe import Recipe
 from typedraft.grammars.specs import JsonSchema
+from typedraft.grammars.tool_formats import FALLBACK
 from typedraft.grammars.tool_turns import read_turn
 
 Job: TypeAlias = Generator[Request, Output, Result[Any]]
@@ -96,7 +98,10 @@ class Task:
             result = self._result(constraint, request, output, result)
             if self._options and not result.error:
                 yield from self._add_probabilities(result, request, output)
-            if result._value is _DECLINED:
+            repeats = result.tool_calls and self._value_text(output.text) == self.stale_calls(
+                prompt
+            )
+            if repeats or result._value is _DECLINED:
                 constraint = self._turn(replace(self.settings, tool_choice="none"))
                 continue
             # Asking again cannot mend a validator that crashed.
@@ -105,6 +110,14 @@ class Task:
                 return result
             retries -= 1
             added = correction(self.preamble.lead + self._value_text(output.text), result.error)
+
+    def stale_calls(self, prompt: Any) -> str:
+        """A model with no tool format of its own was never taught to stop, and repeats its last
+        calls once it has what it needs. That output, if any, is the cue to ask for its answer."""
+        turn = self.constraint._turn if self.constraint else None
+        if not (self.constraint and turn) or turn.required or turn.format != FALLBACK:
+            return ""
+        return last_calls(prompt, self.constraint._layout)
 
     def _turn(self, settings: Settings) -> Constraint[Any]:
         form = self.engine.tokenizer.tool_format

@@ -25,7 +25,7 @@ from typedraft._result import Partial, Result
 from typedraft._stream import Pieces
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.params import SamplingParams
-from typedraft.engine.handle import Engine
+from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.request import Stats
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, Grammar, Regex
@@ -64,7 +64,7 @@ class LLM:
 
     def _attach(self, engine: Engine) -> None:
         self._engine = engine
-        self._close = weakref.finalize(self, engine.loop.close)
+        self._close = weakref.finalize(self, _close_unless_forked, engine.loop, os.getpid())
 
     @overload
     def generate(
@@ -173,7 +173,7 @@ class LLM:
     ) -> Generator[Partial[Any], None, None]:
         """Yields the output as it grows. If it fails, the error follows the last piece."""
         task = self._task("stream", prompt, sampling_params, schema, options)
-        pieces = Pieces(task)
+        pieces = Pieces(task, prompt)
         with contextlib.closing(Call(task, [prompt]).run()) as events:
             for event in events:
                 if piece := pieces.next(event.news):
@@ -323,7 +323,7 @@ class LLM:
         task = await asyncio.to_thread(
             self._task, "stream", prompt, sampling_params, schema, options
         )
-        pieces = Pieces(task)
+        pieces = Pieces(task, prompt)
         async with contextlib.aclosing(Call(task, [prompt]).run_async()) as events:
             async for event in events:
                 if piece := pieces.next(event.news):
@@ -370,3 +370,8 @@ class LLM:
 
     async def _run(self, *arguments: Any) -> Batch:
         return await (await asyncio.to_thread(self._batch, *arguments)).run_async()
+
+
+def _close_unless_forked(loop: Loop, process: int) -> None:
+    if os.getpid() == process:
+        loop.close()

@@ -16,7 +16,8 @@ from typedraft.grammars.tool_turns import Turn, read_turn
 class Pieces:
     """Beside tools, the pieces are those of the answer alone, and `turn` has the calls so far."""
 
-    def __init__(self, task: Task, *, parse: bool = True) -> None:
+    def __init__(self, task: Task, prompt: Any, *, parse: bool = True) -> None:
+        self._stale = task.stale_calls(prompt)
         self._thinks = task.settings.reasoning_tokens
         self._tools = task.constraint._turn if task.constraint else None
         spec = task.answer._source.spec if task.answer else None
@@ -39,6 +40,7 @@ class Pieces:
     def _piece(self, text: str, result: Result[Any] | None) -> Partial[Any]:
         value = split_reasoning(text)[1] if self._thinks else text
         if self._tools:
+            value = "" if self._stale.startswith(value) else value  # it may yet be withdrawn
             self.turn = read_turn(self._tools, value, final=result is not None)
             text = value = self.turn.answer
         delta, self._shown = text[len(self._shown) :], text

@@ -3,6 +3,7 @@
 The wording for such templates was chosen on SmolLM2, which can call but has never seen a result.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typedraft._options import Message
 from typedraft._tools import Tool
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Prompts
-from typedraft.grammars.schema.render import dumps
+from typedraft.grammars.schema.render import Layout, dumps
 from typedraft.grammars.tool_formats import FALLBACK, FORMATS
 
 TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
@@ -84,6 +85,21 @@ def _as_plain_turns(messages: Sequence[Message]) -> Iterator[Message]:
                 yield message
                 continue
             names |= {str(call.get("id")): call["function"]["name"] for call in calls}
-            functions = (call["function"] for call in calls)
-            text = FORMATS[FALLBACK].write((f["name"], dumps(f["arguments"])) for f in functions)
-            yield {"role": "assistant", "content": f"{message['content']}\n{text}".lstrip()}
+            text = f"{message['content']}\n{_written(calls, 'line')}"
+            yield {"role": "assistant", "content": text.lstrip()}
+
+
+def last_calls(prompt: object, layout: Layout) -> str:
+    """The calls whose results end the conversation, as the model would write them again."""
+    turns = prompt if isinstance(prompt, Sequence) and not isinstance(prompt, str) else ()
+    with contextlib.suppress(AttributeError, TypeError, ConfigError):  # the job will report it
+        for message in reversed(turns):
+            if message.get("role") != "tool":
+                calls = [*map(with_parsed_arguments, message.get("tool_calls") or ())]
+                return _written(calls, layout) if calls else ""
+    return ""
+
+
+def _written(calls: Iterable[Any], layout: Layout) -> str:
+    functions = (call["function"] for call in calls)
+    return FORMATS[FALLBACK].write((f["name"], dumps(f["arguments"], layout)) for f in functions)

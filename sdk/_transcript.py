@@ -60,7 +60,6 @@ class Transcript:
         history: Sequence[Message],
         approvals: Mapping[str, bool | str] | bool | None,
         max_result_chars: int,
-        stop_at_repeat: bool,
     ) -> None:
         new = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not all(isinstance(part, list | tuple) for part in (history, new)):
@@ -79,8 +78,7 @@ class Transcript:
             raise ConfigError("An approval is True, False, or the reason for refusing as a string.")
         if lost := [call.name for call in self._open if call.name not in tools]:
             raise ConfigError(f"The messages call {lost[0]!r}, which this agent does not have.")
-        self._stop_at_repeat = stop_at_repeat
-        self.finished = self.must_answer = False
+        self.finished = False
 
     @property
     def turn(self) -> int:
@@ -93,15 +91,8 @@ class Transcript:
         self.run.usage = added_usage(self.run.usage, result.usage)
         if result.error:
             raise result.error
-        if self._stop_at_repeat and result.tool_calls and result.tool_calls == self._last_calls():
-            self.must_answer = True
-            return
         self.run.messages.append(result.message)
         self._open, self.finished = list(result.tool_calls), not result.tool_calls
-
-    def _last_calls(self) -> list[ToolCall]:
-        turns = (message for message in reversed(self.run.messages) if message["role"] != "tool")
-        return _calls_of(next(turns))
 
     def take_calls(self) -> list[ToolCall]:
         """The open calls that may run. Refused ones are answered, and the rest become pending."""
@@ -143,10 +134,6 @@ def _unanswered(messages: Sequence[Message]) -> list[ToolCall]:
                 f"The call {next(iter(calls))!r} in the history has no result. "
                 "Resume the run with agent.resume(messages, approvals) before asking more."
             )
-        calls = {call.id: call for call in _calls_of(message)}
+        for part in map(with_parsed_arguments, message.get("tool_calls") or ()):
+            calls[part.get("id", "")] = ToolCall(**part["function"], id=part.get("id", ""))
     return [*calls.values()]
-
-
-def _calls_of(message: Message) -> list[ToolCall]:
-    parts = map(with_parsed_arguments, message.get("tool_calls") or ())
-    return [ToolCall(**part["function"], id=part.get("id", "")) for part in parts]

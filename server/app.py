@@ -56,8 +56,6 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
         body = kind.model_validate_json(data)
         check_name(body.model)
         settings = read_options(None, body.options() | {"describe_schema": options.describe_schema})
-        if settings.raw:
-            settings = replace(settings, describe_schema=False)
         task = Task(engine, settings, body.constraint(), stream=body.stream, detailed=False)
         return Reply(task, body.prompts(), options.model_name, chat=kind is ChatRequest), body
 

@@ -43,7 +43,9 @@ class Reply:
             "model": model,
         }
         self._results: dict[int, Result[Any]] = {}
-        self._pieces: defaultdict[int, Pieces] = defaultdict(lambda: Pieces(task, parse=False))
+        self._pieces: defaultdict[int, Pieces] = defaultdict(
+            lambda: Pieces(task, prompts[0], parse=False)
+        )
         self._sent_arguments: defaultdict[int, list[str]] = defaultdict(list)
         self._unsent_logprobs: defaultdict[int, list[TokenLogprob]] = defaultdict(list)
         self._offsets: defaultdict[int, int] = defaultdict(int)

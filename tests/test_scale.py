@@ -1,6 +1,7 @@
 """Ranks, replicas and split prefill, with real processes."""
 
 import json
+import os
 import time
 from dataclasses import replace
 
@@ -92,7 +93,7 @@ def test_a_rank_holds_only_its_shard(model):
     assert (part.embedding, part.head, len(part.layers), part.spec.kv_heads) == (None, None, 2, 2)
 
 
-def test_replicas_route_by_prefix_and_a_dead_one_loses_no_request(model, wanted, llm):
+def test_replicas_route_by_prefix_and_a_dead_one_loses_no_request(model, wanted, monkeypatch):
     with LLM(model, data_parallel_size=2, **EXACT) as replicas:
         assert answers(replicas) == wanted
         members = replicas._engine.loop._members
@@ -101,6 +102,10 @@ def test_replicas_route_by_prefix_and_a_dead_one_loses_no_request(model, wanted,
             usage = replicas.complete(prompt, max_tokens=1).usage
             assert usage.prompt_tokens - usage.cached_tokens <= 16
         assert_idle(replicas)
+        with monkeypatch.context() as forked:
+            forked.setattr(os, "getpid", lambda: 0)
+            with pytest.raises(EngineClosedError, match="after the fork"):
+                replicas.generate("hi")
 
         first, stream = busy_stream(replicas, logprobs=0)
         [victim] = [member for member in members if member.flights]

@@ -1,5 +1,6 @@
 """One turn with tools, on the real grammar under scripted logits."""
 
+import asyncio
 import datetime
 import enum
 import functools
@@ -24,6 +25,7 @@ from typedraft import (
 from typedraft.grammars.specs import JsonSchema, ToolTurn
 from typedraft.grammars.tool_formats import FORMATS
 from typedraft.grammars.tool_turns import read_turn
+from typedraft.server.replies import Reply
 
 import tiny
 from scripts import prefers, says
@@ -235,3 +237,31 @@ def test_turns_hit_the_cache_and_a_repeated_call_is_the_cue_to_answer(scripted):
     assert (run.value, [call.name for call in run.calls]) == ("Done.", ["clock", "weather"])
     for earlier, later in itertools.pairwise(run.turns):
         assert later.usage.cached_tokens >= earlier.usage.prompt_tokens - 16
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_the_servers_deltas_join_to_the_calls_and_a_withdrawn_one_is_never_sent(scripted, repeats):
+    earlier = {
+        "id": "a",
+        "type": "function",
+        "function": dict(zip(("name", "arguments"), OSLO, strict=True)),
+    }
+    messages = [
+        {"role": "assistant", "tool_calls": [earlier]},
+        {"role": "tool", "tool_call_id": "a", "content": "3"},
+    ]
+    calls = [OSLO] if repeats else [OSLO, ("weather", '{"city": "山</tool_call>"}')]
+    llm = scripted(says(lambda p: "Cold." if "no more" in p else LIST.write(calls), bytewise=True))
+    task = llm._task("stream", messages, None, None, {"tools": TOOLS})
+
+    async def deltas():
+        chunks = Reply(task, [messages], "tiny", chat=True)._chunks(with_usage=False)
+        return [chunk["choices"][0]["delta"] async for chunk in chunks]
+
+    text, joined = "", {}
+    for delta in asyncio.run(deltas()):
+        text += delta.get("content", "")
+        for call in delta.get("tool_calls", ()):
+            name, arguments = joined.get(call["index"]) or (call["function"]["name"], "")
+            joined[call["index"]] = name, arguments + call["function"]["arguments"]
+    assert (text, joined) == (("Cold.", {}) if repeats else ("", dict(enumerate(calls))))

@@ -13,7 +13,7 @@ from typing import Any
 
 from typedraft.decoding.errors import EngineClosedError, TypedraftError
 from typedraft.decoding.params import SamplingParams
-from typedraft.engine.handle import Engine, Sink
+from typedraft.engine.handle import Engine, Sink, tell
 from typedraft.engine.loop import EngineLoop
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.engine.scale.store import host_meeting
@@ -87,7 +87,9 @@ class SplitLoop:
         with self._lock:
             if sink := self._waiting.pop(request, None):
                 self._worker.call("abort", request)
-                _fail(sink, request, EngineClosedError("The request was ended early."))
+                tell(
+                    sink, Update.failure(request, EngineClosedError("The request was ended early."))
+                )
             self._loop.abort(request)
 
     def stats(self) -> Stats:
@@ -121,7 +123,7 @@ class SplitLoop:
             try:
                 self._loop.submit(request.aged(started), sink)
             except TypedraftError as error:
-                _fail(sink, request.id, error)
+                tell(sink, Update.failure(request.id, error))
 
     def _transfer(self, request: Request) -> int:
         params = request.params
@@ -153,8 +155,3 @@ def _connect(worker: Worker, backend: str) -> Connector:
         connector = GlooConnector(meeting, sender=False)
         attached.result()
     return connector
-
-
-def _fail(sink: Sink, request: int, error: TypedraftError) -> None:
-    with contextlib.suppress(RuntimeError):  # its event loop has closed
-        sink(Update.failure(request, error))

@@ -1,6 +1,7 @@
 """Whole engines in other processes, behind one loop: the server's core, and data parallelism."""
 
 import contextlib
+import os
 import queue
 import threading
 import time
@@ -12,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftError
-from typedraft.engine.handle import Engine, Facts, Sink
+from typedraft.engine.handle import Engine, Facts, Sink, check_not_forked, tell
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.engine.scale.workers import Place, Worker, gather, stop_all
 
@@ -82,12 +83,8 @@ class _Flight:
             ]
             update = replace(update, delta=self.text[len(self.shown) :], logprobs=fresh)
             self.shown, self.shown_tokens = self.text, self.tokens
-            self.tell(update)
+            tell(self.sink, update)
         return True
-
-    def tell(self, update: Update) -> None:
-        with contextlib.suppress(RuntimeError):  # its event loop has closed
-            self.sink(update)
 
 
 class ReplicaLoop:
@@ -95,12 +92,13 @@ class ReplicaLoop:
         self._workers = workers
         self._members = [_Member(worker) for worker in workers]
         self._lock = threading.RLock()
-        self._failure = ""
+        self._failure, self._process = "", os.getpid()
         self._last_stats = self.stats()
         for member in self._members:
             threading.Thread(target=self._listen, args=[member], daemon=True).start()
 
     def check_open(self) -> None:
+        check_not_forked(self._process)
         if self._failure:
             raise EngineClosedError(self._failure)
 
@@ -115,10 +113,10 @@ class ReplicaLoop:
                 if flight := member.flights.get(request):
                     flight.aborted = True
                     # The abort must not overtake a request whose grammar is still compiling.
-                    abort = partial(member.worker.call, "abort", request)
-                    flight.submitted.add_done_callback(lambda _, abort=abort: abort())  # type: ignore[misc]
+                    flight.submitted.add_done_callback(partial(_abort, member.worker, request))
 
     def stats(self) -> Stats:
+        check_not_forked(self._process)
         each = []
         for future in [member.worker.call("stats") for member in list(self._members)]:
             with contextlib.suppress(TypedraftError):
@@ -134,7 +132,7 @@ class ReplicaLoop:
             for member in members:
                 for flight in member.flights.values():
                     closed = EngineClosedError("The LLM was closed during the request.")
-                    flight.tell(Update.failure(flight.request.id, closed))
+                    tell(flight.sink, Update.failure(flight.request.id, closed))
                 member.flights.clear()
         stop_all(self._workers)
 
@@ -178,12 +176,12 @@ class ReplicaLoop:
                 if update.output:
                     del member.flights[update.request]
                 if update.output and update.output.error:
-                    flight.tell(replace(update, delta="") if flight.shown else update)
+                    tell(flight.sink, replace(update, delta="") if flight.shown else update)
                 elif not flight.pass_on(update):
                     member.flights.pop(update.request, None)
                     member.worker.call("abort", update.request)
                     error = ModelError("A replica died, and another wrote a different text.")
-                    flight.tell(Update.failure(update.request, error))
+                    tell(flight.sink, Update.failure(update.request, error))
 
     def _bury(self, member: _Member, cause: TypedraftError) -> None:
         """The same request gives the same tokens, so another replica can take over a stream."""
@@ -196,10 +194,17 @@ class ReplicaLoop:
             flights, member.flights = member.flights, {}
             for flight in flights.values():
                 if self._failure or flight.aborted:
-                    flight.tell(Update.failure(flight.request.id, EngineClosedError(self._failure)))
+                    tell(
+                        flight.sink,
+                        Update.failure(flight.request.id, EngineClosedError(self._failure)),
+                    )
                 else:
                     self._dispatch(replace(flight, text="", tokens=0))
         stop_all([member.worker])
+
+
+def _abort(worker: Worker, request: int, submitted: Future[Any]) -> None:
+    worker.call("abort", request)
 
 
 def connect_replicas(workers: list[Worker]) -> tuple[ReplicaLoop, Facts]:

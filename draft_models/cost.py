@@ -2,7 +2,7 @@
 
 import math
 
-SHARPNESS = 3
+SHARPNESS = 2
 PRIOR_FREE_TOKENS = 12
 
 

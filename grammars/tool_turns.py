@@ -86,6 +86,15 @@ def read_turn(spec: ToolTurn, text: str, *, final: bool = False) -> Turn:
     return turn
 
 
+def before_loop(spec: ToolTurn, text: str) -> str:
+    """If `text` has some call twice, the whole turn that ends before the repeat. Else empty."""
+    turn = read_turn(spec, text, final=True)
+    for count, call in enumerate(turn.calls):
+        if call in turn.calls[:count]:
+            return turn.answer + FORMATS[spec.format].write(turn.calls[:count])
+    return ""
+
+
 def _object_end(text: str, start: int) -> int:
     depth = 0
     for match in _STRING_OR_BRACE.finditer(text, start):

@@ -33,7 +33,7 @@ from typedraft.grammars.closing import endings
 from typedraft.grammars.recipe import Recipe
 from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.tool_formats import FALLBACK
-from typedraft.grammars.tool_turns import read_turn
+from typedraft.grammars.tool_turns import before_loop, read_turn
 
 Job: TypeAlias = Generator[Request, Output, Result[Any]]
 
@@ -213,6 +213,9 @@ class Task:
         is_free = turn and not turn.answer and not read_turn(turn, text, final=True).calling
         if output.whole or is_free:
             result._value = constraint._parse(text)
+        elif turn and not self.stream and (capped := before_loop(turn, text)):
+            # A model that goes round in circles is capped, also where its tokens run out first.
+            result._value, result.finish_reason = constraint._parse(capped), "stop"
         else:
             added = self._vocabulary.encode(self._close(constraint, request, output, result))
             logprobs = logprobs + [TokenLogprob(token, -math.inf) for token in added]

@@ -163,6 +163,23 @@ def test_a_model_that_never_stops_calling_is_capped(scripted, parallel, calls):
     assert len(result.tool_calls) == calls
 
 
+def test_a_loop_that_runs_out_of_tokens_ends_before_its_first_repeat(scripted):
+    def cut(cities):
+        llm = scripted(says(LIST.write(("weather", f'{{"city": "{city}"}}') for city in cities)))
+        limit = llm.complete("", tools=[weather]).usage.output_tokens * 4 // 5
+        return llm, {"tools": [weather], "max_tokens": limit}
+
+    llm, options = cut("ABABAB")
+    looped = llm.complete("", **options)
+    assert [call.arguments["city"] for call in looped.tool_calls] == ["A", "B"]
+    assert (looped.finish_reason, looped.error) == ("tool_calls", None)
+    with pytest.raises(TruncatedError):
+        list(llm.stream("", **options))
+    llm, options = cut("ABCDEF")
+    distinct = llm.complete("", **options)
+    assert (distinct.finish_reason, distinct.tool_calls) == ("length", [])
+
+
 def test_with_a_schema_the_turn_is_a_call_or_the_answer(scripted):
     llm = scripted(says(lambda p: '{"name": true}' if "answer me" in p else LIST.write([OSLO])))
     called = llm.complete("call", tools=TOOLS, schema=Report)

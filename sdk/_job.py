@@ -98,9 +98,8 @@ class Task:
             result = self._result(constraint, request, output, result)
             if self._options and not result.error:
                 yield from self._add_probabilities(result, request, output)
-            repeats = result.tool_calls and self._value_text(output.text) == self.stale_calls(
-                prompt
-            )
+            text = self._value_text(output.text)
+            repeats = result.tool_calls and text == self.stale_calls(prompt)
             if repeats or result._value is _DECLINED:
                 constraint = self._turn(replace(self.settings, tool_choice="none"))
                 continue
@@ -109,7 +108,7 @@ class Task:
             if not (isinstance(result.error, OutputValidationError) and retryable and retries):
                 return result
             retries -= 1
-            added = correction(self.preamble.lead + self._value_text(output.text), result.error)
+            added = correction(self.preamble.lead + text, result.error)
 
     def stale_calls(self, prompt: Any) -> str:
         """A model with no tool format of its own was never taught to stop, and repeats its last

@@ -86,6 +86,9 @@ class _Flight:
             tell(self.sink, update)
         return True
 
+    def fail(self, error: TypedraftError) -> None:
+        tell(self.sink, Update.failure(self.request.id, error))
+
 
 class ReplicaLoop:
     def __init__(self, workers: list[Worker]) -> None:
@@ -131,8 +134,7 @@ class ReplicaLoop:
             members, self._members = self._members, []
             for member in members:
                 for flight in member.flights.values():
-                    closed = EngineClosedError("The LLM was closed during the request.")
-                    tell(flight.sink, Update.failure(flight.request.id, closed))
+                    flight.fail(EngineClosedError("The LLM was closed during the request."))
                 member.flights.clear()
         stop_all(self._workers)
 
@@ -180,8 +182,7 @@ class ReplicaLoop:
                 elif not flight.pass_on(update):
                     member.flights.pop(update.request, None)
                     member.worker.call("abort", update.request)
-                    error = ModelError("A replica died, and another wrote a different text.")
-                    tell(flight.sink, Update.failure(update.request, error))
+                    flight.fail(ModelError("A replica died, and another wrote a different text."))
 
     def _bury(self, member: _Member, cause: TypedraftError) -> None:
         """The same request gives the same tokens, so another replica can take over a stream."""
@@ -194,10 +195,7 @@ class ReplicaLoop:
             flights, member.flights = member.flights, {}
             for flight in flights.values():
                 if self._failure or flight.aborted:
-                    tell(
-                        flight.sink,
-                        Update.failure(flight.request.id, EngineClosedError(self._failure)),
-                    )
+                    flight.fail(EngineClosedError(self._failure))
                 else:
                     self._dispatch(replace(flight, text="", tokens=0))
         stop_all([member.worker])

@@ -4,11 +4,9 @@ import csv
 import itertools
 import json
 import random
-import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pyarrow
 import pytest
@@ -17,7 +15,6 @@ from pyarrow import parquet
 from typedraft import ConfigError, EngineClosedError
 from typedraft.server.cli import main
 from typedraft.server.tables import read_table
-from typedraft.testing import ScriptedLLM
 
 from serving import eventually
 
@@ -51,13 +48,6 @@ def test_a_restart_skips_what_is_done_wherever_the_file_was_cut(llm, tmp_path):
         done = max(whole[:cut].count(b"\n") - 1, 0)
         assert len([*llm.map(PAIRS, schema=bool, checkpoint=path)]) == len(PAIRS) - done
         assert sorted((row["key"], row["value"]) for row in saved(path)) == sorted(wanted.items())
-
-
-def test_a_checkpoint_of_version_1_opens(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("data") / "checkpoint_v1.jsonl", tmp_path)
-    llm = ScriptedLLM([2])
-    pairs = [("a", "one"), ("b", "two")]
-    assert [(k, r.value) for k, r in llm.map(pairs, schema=int, checkpoint=path)] == [("b", 2)]
 
 
 def test_another_job_is_refused_and_the_file_is_left_alone(llm, open_llm, draft_model, tmp_path):

@@ -121,9 +121,13 @@ def test_calls_are_scored_against_each_arguments_right_values():
     assert (case.score_calls([]), Case(request, []).score_calls([])) == (None, 1)
 
 
-def test_latency(run, model):
-    _, report = run("bench", "latency", "--model", model, "-n", 3, "--max-num-seqs", 2)
-    assert report["requests"] == 3
+def test_latency(run, model, tmp_path):
+    request = {"messages": [{"role": "user", "content": "x"}], "max_tokens": 9, "ignore_eos": True}
+    (dataset := tmp_path / "cases.jsonl").write_text(f"{json.dumps({'request': request})}\n" * 4)
+    _, report = run("bench", "latency", "--model", model, "--dataset", dataset, "--max-num-seqs", 2)
+    assert report["requests"] == report["valid"] == 3
+    assert 0 < report["first_token_p50_ms"] <= report["end_to_end_p99_ms"]
+    assert 0 < report["per_token_p50_ms"] < report["end_to_end_p99_ms"]
 
 
 SPACE = {"a": [1, 2], "b": [1]}
@@ -152,7 +156,9 @@ def test_tune_writes_a_config_that_opens(run, model, draft_model, tmp_path):
     with LLM.from_config(out, max_num_seqs=3) as llm:
         assert (llm._engine.facts.context, llm._engine.facts.batch) == (99, 3)
     assert run("bench", "throughput", "--config", out, "--dataset", dataset)[1]["valid"] == 2
-    assert "config" in run("tune", model, *flags, "--out", dataset)[1]
+    status, message = run("tune", model, *flags, "--out", dataset)
+    assert status == 1 and "Cannot read the config" in message
+    assert dataset.read_text() == f"{row}\n" * 3
 
 
 def test_a_config_of_version_1_opens(model, tmp_path):

@@ -70,7 +70,7 @@ def test_masks_are_exact_and_survive_look_ahead(compile_with, vocabulary, backen
             legal = [
                 t for t, p in enumerate(vocabulary.pieces) if p and fresh.matcher.fork().consume(t)
             ]
-            assert options(cursor) == legal or set(legal) - set(options(cursor)) <= long_quotes
+            assert set(legal) - long_quotes <= set(options(cursor)) <= set(legal)
             token = chance.choice(options(cursor))
             assert (forced := cursor.advance(token)) == fresh.advance(token)
             output += [token, *forced]

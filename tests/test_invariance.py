@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from typedraft import LLM, Regex
+from typedraft.draft_models.speculator import Speculator
 
 from scripts import assert_idle
 
@@ -87,7 +88,11 @@ def test_any_thread_count(open_llm, plain, monkeypatch, threads):
 
 @pytest.mark.parametrize("adaptive", [False, True])
 @pytest.mark.parametrize("method", ["ngram", "suffix", "draft_model", "auto"])
-def test_any_speculation(open_llm, draft_model, plain, method, adaptive):
+def test_any_speculation(open_llm, draft_model, plain, monkeypatch, method, adaptive):
+    # A tiny model's steps are too quick for drafts to pay, so the controller is told of slow ones.
+    clock = Speculator.clock
+    slow = {"forward": 0.5, "total": 0.5}
+    monkeypatch.setattr(Speculator, "clock", lambda self, **step: clock(self, **step | slow))
     config = {"method": method, "adaptive": adaptive}
     if method in ("draft_model", "auto"):
         config |= {"model": draft_model, "quantization": "int8" if adaptive else None}
@@ -95,7 +100,7 @@ def test_any_speculation(open_llm, draft_model, plain, method, adaptive):
     assert one_by_one(llm) == plain
     assert together(llm) == plain
     stats = llm.stats()
-    assert adaptive or 0 < stats.accepted_tokens < stats.drafted_tokens
+    assert 0 < stats.accepted_tokens < stats.drafted_tokens
     assert_idle(llm)
 
 

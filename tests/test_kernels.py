@@ -1,5 +1,6 @@
 """Every instruction set that runs here, against plain torch and against itself."""
 
+import platform
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +41,8 @@ def relative_error(got, wanted):
 
 
 def test_the_native_kernels_were_built():
+    wanted = abi.INSTRUCTION_SETS if platform.machine() == "x86_64" else ["portable"]
+    assert [name for name in wanted if abi._path(name) is None] == []
     assert "portable" in ISAS
 
 

@@ -298,7 +298,7 @@ def test_a_pattern_that_backtracks_cannot_hang_validation(compile_schema, monkey
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
 @pytest.mark.parametrize("name", ["tricky", "test_suite"])
 def test_no_invalid_instance_gets_through(shared, compile_schema, name, backend):
-    cases, refused = shared(f"schemas/{name}.jsonl"), 0
+    cases, refused, reached = shared(f"schemas/{name}.jsonl"), 0, []
     for case in cases:
         try:
             compiled = compile_schema(case["schema"], backend)
@@ -306,7 +306,10 @@ def test_no_invalid_instance_gets_through(shared, compile_schema, name, backend)
             refused += 1
             continue
         assert all(passes(compiled, dumps(value)) for value in case["valid"]), case["name"]
+        reached += [compiled.accepts(dumps(value)) for value in case["valid"]]
         for text in map(dumps, case["invalid"]):
             assert not passes(compiled, text), case["name"]
             assert compiled.checked_after or not compiled.accepts(text), case["name"]
     assert refused < len(cases) / 20
+    # The masks allow one order of keys and one spelling of a number, and the suite has others.
+    assert sum(reached) >= len(reached) * (1 if name == "tricky" else 0.95)

@@ -150,7 +150,7 @@ def test_parallel_calls_have_distinct_ids_and_no_parameters_means_an_empty_objec
 def test_required_overrules_prose_and_a_cut_call_is_no_call(scripted):
     llm = scripted(says("I would rather chat."))
     assert llm.complete("hi", tools=[clock]).value == "I would rather chat."
-    assert llm.complete("hi", tools=[clock], max_tokens=2).value in "I would"
+    assert llm.complete("hi", tools=[clock], max_tokens=2).value == "I "
     assert llm.complete("hi", tools=[clock], tool_choice="required").tool_calls[0].name == "clock"
     cut = llm.complete("hi", tools=[clock], tool_choice="required", max_tokens=9)
     assert (cut.finish_reason, cut.tool_calls, type(cut.error)) == ("length", [], TruncatedError)

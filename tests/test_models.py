@@ -195,7 +195,7 @@ def test_what_the_hub_refuses_is_one_clear_message(monkeypatch, error, message):
     def refuse(*arguments, **options):
         raise error.__new__(error, "no")
 
-    monkeypatch.setattr(checkpoint, "snapshot_download", refuse)
+    monkeypatch.setattr(checkpoint, "hf_hub_download", refuse)
     with pytest.raises(ModelError, match=message):
         LLM("someone/some-model")
 

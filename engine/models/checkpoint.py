@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -41,6 +41,7 @@ class Checkpoint:
     ) -> None:
         self.name, self.trust_remote_code = os.fspath(model), trust_remote_code
         self._revision = revision
+        self._commit: str | None = None
         self.folder = Path(model).expanduser()
         self._local = self.folder.is_dir()
         if not self._local:
@@ -142,9 +143,13 @@ class Checkpoint:
         return files
 
     def _download(self, patterns: list[str]) -> Path:
+        """The first download settles the commit, so that all files are of one."""
         try:
+            if self._commit is None:
+                config = hf_hub_download(self.name, "config.json", revision=self._revision)
+                self._commit = Path(config).parent.name
             return Path(
-                snapshot_download(self.name, revision=self._revision, allow_patterns=patterns)
+                snapshot_download(self.name, revision=self._commit, allow_patterns=patterns)
             )
         except Exception as error:
             raise ModelError(f"Cannot load {self.name!r}: {_explain(error)}") from error

@@ -10,7 +10,7 @@ FOLDERS := bench decoding draft_models engine grammars server
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml setup.py $(wildcard engine/kernels/csrc/*)
+.venv/installed: pyproject.toml setup.py $(wildcard engine/kernels/cpu/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet --editable '.[dev,server,ray,parquet,plot]'
@@ -40,4 +40,4 @@ lint: install view
 	PYTHONPATH=$(VIEW) $(BIN)/lint-imports
 
 clean:
-	rm -rf build *.egg-info engine/kernels/*.so .venv/installed
+	rm -rf build *.egg-info engine/kernels/cpu/*.so .venv/installed

@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCES = Path("engine/kernels/csrc")
+SOURCES = Path("engine/kernels/cpu/csrc")
 # Contraction is off because the compiler could fuse a multiply-add in one tile shape and not in
 # another, and a row's bits would then depend on its batch.
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
@@ -39,7 +39,7 @@ setup(
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     ext_modules=[
         Extension(
-            f"typedraft.engine.kernels._{name}",
+            f"typedraft.engine.kernels.cpu._{name}",
             sources=[str(SOURCES / "program.cpp")],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=[*FLAGS, *flags, "-pthread"],

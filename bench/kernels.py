@@ -13,10 +13,10 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Logits, Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
+from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, open_executor
-from typedraft.engine.tokenizer import Tokenizer
 
 STEP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 PREFILL = 256

@@ -16,12 +16,12 @@ from typedraft.decoding.spans import Verdict
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.config import SpeculativeConfig
 from typedraft.draft_models.cost import StepCost
-from typedraft.draft_models.custom import CustomDrafter
-from typedraft.draft_models.hints import GrammarLookup, RecycledLookup
-from typedraft.draft_models.model import DraftRunner, ModelDrafter
-from typedraft.draft_models.ngram import NgramLookup
 from typedraft.draft_models.odds import Odds
-from typedraft.draft_models.suffix import SuffixLookup
+from typedraft.draft_models.proposers.custom import CustomDrafter
+from typedraft.draft_models.proposers.hints import GrammarLookup, RecycledLookup
+from typedraft.draft_models.proposers.model import DraftRunner, ModelDrafter
+from typedraft.draft_models.proposers.ngram import NgramLookup
+from typedraft.draft_models.proposers.suffix import SuffixLookup
 from typedraft.draft_models.walk import Drafter, Lookup, Walk
 
 MAX_GUESSES = {True: 48, False: 8}

@@ -5,18 +5,18 @@ import contextlib
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
-from typedraft.engine.block_pool import BlockPool
+from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.core import EngineCore, Executor
-from typedraft.engine.draft_runner import PagedDraftRunner
+from typedraft.engine.core.block_pool import BlockPool
+from typedraft.engine.core.loop import EngineLoop
+from typedraft.engine.core.scheduler import Scheduler
+from typedraft.engine.core.step import EngineCore, Executor
+from typedraft.engine.executors.draft_runner import PagedDraftRunner
 from typedraft.engine.handle import Engine, Facts
 from typedraft.engine.kernels.choose import CPU, choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
-from typedraft.engine.loop import EngineLoop
-from typedraft.engine.scale.ranks import RankExecutor
-from typedraft.engine.scale.workers import ALONE, Place
-from typedraft.engine.scheduler import Scheduler
-from typedraft.engine.tokenizer import Tokenizer
+from typedraft.engine.parallel.ranks import RankExecutor
+from typedraft.engine.process.workers import ALONE, Place
 from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192

@@ -12,15 +12,15 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Sampler
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.executor import LocalExecutor, Model
+from typedraft.engine.executors.local import LocalExecutor, Model
 from typedraft.engine.kernels.choose import choose_kernels
 from typedraft.engine.kernels.interface import Precision
-from typedraft.engine.kernels.plain import TorchKernels
+from typedraft.engine.kernels.reference import TorchKernels
 from typedraft.engine.limits import free_memory
-from typedraft.engine.models.checkpoint import Checkpoint
-from typedraft.engine.models.llama import Llama, load_llama
+from typedraft.engine.models.decoder import Llama, load_llama
 from typedraft.engine.models.shard import WHOLE, Shard
 from typedraft.engine.models.spec import ModelSpec, read_spec
+from typedraft.engine.models.weights.checkpoint import Checkpoint
 
 KV_SHARE = 0.5
 """Of the main memory that is free once the weights are loaded."""
@@ -43,7 +43,7 @@ class ModelSource:
         checkpoint = Checkpoint(model, revision, trust_remote_code=trust_remote_code)
         spec = read_spec(checkpoint.name, checkpoint.model_config)
         if spec.frequencies is None:
-            from typedraft.engine.models.borrowed import inspect_borrowed
+            from typedraft.engine.models.fallback import inspect_borrowed
 
             inspect_borrowed(checkpoint, spec)
         return cls(checkpoint, spec)
@@ -84,7 +84,7 @@ class ModelSource:
             precision = "int8" if quantization else precision
             return load_llama(checkpoint, self.spec, kernels, storage, precision, shard)
 
-        from typedraft.engine.models.borrowed import check_borrowed, load_borrowed
+        from typedraft.engine.models.fallback import check_borrowed, load_borrowed
 
         assert isinstance(kernels, TorchKernels)
         model = load_borrowed(checkpoint, self.spec, kernels)
@@ -97,7 +97,7 @@ def open_executor(
 ) -> LocalExecutor:
     if model.kernels.name != "triton":
         return LocalExecutor(model, blocks, block_size, max_tokens)
-    from typedraft.engine.gpu_executor import GpuExecutor
+    from typedraft.engine.executors.gpu import GpuExecutor
 
     # Other ranks and transformers' code do things that a graph cannot record.
     graphs = not eager and isinstance(model, Llama) and model.shard == WHOLE
@@ -117,7 +117,7 @@ def affordable_blocks(
     """
     size, on_gpu = block_bytes(model, config.block_size), model.kernels.device.type == "cuda"
     if on_gpu:
-        from typedraft.engine.gpu_executor import memory_for_cache
+        from typedraft.engine.executors.gpu import memory_for_cache
 
         limits = config.gpu_memory_utilization, config.block_size, config.max_num_batched_tokens
         free = memory_for_cache(model, *limits)

@@ -6,13 +6,13 @@ from functools import partial
 
 from typedraft.draft_models.config import SpeculativeConfig
 from typedraft.engine.build import build_engine
+from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.handle import Engine
 from typedraft.engine.loading import ModelSource
-from typedraft.engine.scale.prefill import Prefiller, SplitLoop
-from typedraft.engine.scale.replicas import Replica, connect_replicas
-from typedraft.engine.scale.workers import ALONE, Job, Place, start_worker
-from typedraft.engine.tokenizer import Tokenizer
+from typedraft.engine.parallel.prefill import Prefiller, SplitLoop
+from typedraft.engine.process.replicas import Replica, connect_replicas
+from typedraft.engine.process.workers import ALONE, Job, Place, start_worker
 from typedraft.grammars.compiler import Compiler
 
 

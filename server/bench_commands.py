@@ -174,8 +174,8 @@ def _schemas(arguments: argparse.Namespace) -> Report:
     from typedraft._engine_options import default_model
     from typedraft.bench.schemas import measure_schemas
     from typedraft.bench.workload import read_rows
-    from typedraft.engine.models.checkpoint import Checkpoint
-    from typedraft.engine.tokenizer import Tokenizer
+    from typedraft.engine.chat.tokenizer import Tokenizer
+    from typedraft.engine.models.weights.checkpoint import Checkpoint
 
     rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
     vocabulary = Tokenizer(Checkpoint(arguments.model or default_model())).vocabulary

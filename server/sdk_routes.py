@@ -12,8 +12,8 @@ from typedraft import _wire as wire
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine import request as core
+from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.handle import Engine
-from typedraft.engine.tokenizer import Tokenizer
 from typedraft.server.replies import Streamed
 
 HEARTBEAT_SECONDS = 5.0

@@ -8,10 +8,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from typedraft.decoding.spans import Span
-from typedraft.engine.executor import flatten
-from typedraft.engine.kernels import gpu
+from typedraft.engine.executors.local import flatten
+from typedraft.engine.kernels.cuda import launch as gpu
+from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
 from typedraft.engine.kernels.interface import Attention, Norm
-from typedraft.engine.kernels.step_buffers import StepBuffers
 
 TYPES = {
     "bfloat16": "bf16",

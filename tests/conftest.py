@@ -15,8 +15,8 @@ if not os.environ.get("TYPEDRAFT_GPU_CHECK"):
 
 from typedraft import LLM
 from typedraft.engine import loading
-from typedraft.engine.models.checkpoint import Checkpoint
-from typedraft.engine.tokenizer import Tokenizer
+from typedraft.engine.chat.tokenizer import Tokenizer
+from typedraft.engine.models.weights.checkpoint import Checkpoint
 
 import tiny
 from scripts import Script

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from typedraft.decoding import bitmask
-from typedraft.engine.executor import LocalExecutor
+from typedraft.engine.executors.local import LocalExecutor
 
 from tiny import TURN_END
 

@@ -17,12 +17,12 @@ from typedraft.decoding import bitmask, noise
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
-from typedraft.engine.executor import flatten
-from typedraft.engine.gpu_executor import GpuExecutor
-from typedraft.engine.kernels import gpu
+from typedraft.engine.executors.gpu import GpuExecutor
+from typedraft.engine.executors.local import flatten
+from typedraft.engine.kernels.cuda import launch as gpu
+from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
 from typedraft.engine.kernels.interface import Attention, Norm
-from typedraft.engine.kernels.plain import TorchKernels
-from typedraft.engine.kernels.step_buffers import StepBuffers
+from typedraft.engine.kernels.reference import TorchKernels
 from typedraft.engine.loading import ModelSource
 
 import tiny

@@ -9,11 +9,11 @@ import torch
 
 from typedraft.decoding import bitmask
 from typedraft.decoding.spans import Row, Span
-from typedraft.engine.executor import flatten
-from typedraft.engine.kernels import abi
+from typedraft.engine.executors.local import flatten
+from typedraft.engine.kernels.cpu import abi
+from typedraft.engine.kernels.cpu.native import NativeKernels
 from typedraft.engine.kernels.interface import Attention, Linear, Norm
-from typedraft.engine.kernels.native import NativeKernels
-from typedraft.engine.kernels.plain import TorchKernels
+from typedraft.engine.kernels.reference import TorchKernels
 from typedraft.engine.memory import untouched_zeros
 
 ISAS = abi.usable_instruction_sets()

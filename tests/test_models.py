@@ -15,8 +15,9 @@ from huggingface_hub import errors as hub_errors
 
 from typedraft import LLM, ConfigError, ModelError, Regex
 from typedraft.engine import limits, loading
-from typedraft.engine.kernels import abi, choose
-from typedraft.engine.models import checkpoint
+from typedraft.engine.kernels import choose
+from typedraft.engine.kernels.cpu import abi
+from typedraft.engine.models.weights import checkpoint
 
 import tiny
 from scripts import says

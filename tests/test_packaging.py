@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from typedraft.engine.kernels import abi
+from typedraft.engine.kernels.cpu import abi
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ["bench", "decoding", "draft_models", "engine", "grammars", "server"]

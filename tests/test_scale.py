@@ -154,7 +154,7 @@ def test_split_prefill_and_its_fallbacks(model, wanted, monkeypatch, caplog):
 def test_on_ray(model, wanted, llm):
     import ray
 
-    from typedraft.engine.scale.on_ray import using_ray
+    from typedraft.engine.process.on_ray import using_ray
 
     on_ray = {"distributed_executor_backend": "ray", **EXACT}
     with using_ray():

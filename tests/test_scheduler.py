@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from typedraft.engine.block_pool import BlockPool, BlockTable
-from typedraft.engine.scheduler import Scheduled, Scheduler
+from typedraft.engine.core.block_pool import BlockPool, BlockTable
+from typedraft.engine.core.scheduler import Scheduled, Scheduler
 
 
 def sequence(tokens, arrival=0, priority=0, salt=None):

@@ -10,7 +10,7 @@ from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.spans import Verdict
 from typedraft.draft_models import speculator
 from typedraft.draft_models.cost import StepCost
-from typedraft.draft_models.suffix import SuffixLookup
+from typedraft.draft_models.proposers.suffix import SuffixLookup
 from typedraft.draft_models.walk import Walk
 from typedraft.grammars.cursor import Cursor
 

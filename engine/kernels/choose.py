@@ -8,10 +8,10 @@ import torch
 
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import ConfigError
-from typedraft.engine.kernels import abi
+from typedraft.engine.kernels.cpu import abi
+from typedraft.engine.kernels.cpu.native import NativeKernels
 from typedraft.engine.kernels.interface import AnyKernels
-from typedraft.engine.kernels.native import NativeKernels
-from typedraft.engine.kernels.plain import TorchKernels
+from typedraft.engine.kernels.reference import TorchKernels
 from typedraft.engine.limits import usable_cores
 
 CPU = torch.device("cpu")
@@ -41,7 +41,7 @@ def choose_kernels(
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"
     if device.type == "cuda" or (interpreted and os.environ.get("TYPEDRAFT_KERNELS") == "triton"):
         try:
-            from typedraft.engine.kernels.gpu import TritonKernels
+            from typedraft.engine.kernels.cuda.launch import TritonKernels
         except ImportError as error:
             raise ConfigError(f'A GPU needs Triton ({error}). Or pass device="cpu".') from error
         return TritonKernels(device, dtype)

@@ -14,8 +14,8 @@ from typing import Any
 
 from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftError
 from typedraft.engine.handle import Engine, Facts, Sink, check_not_forked, tell
+from typedraft.engine.process.workers import Place, Worker, gather, stop_all
 from typedraft.engine.request import Request, Stats, Update
-from typedraft.engine.scale.workers import Place, Worker, gather, stop_all
 
 AFFINITY_STEP = 64
 """Prefixes are compared in steps of this many tokens."""

@@ -9,8 +9,8 @@ from typedraft.decoding import bitmask
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.spans import Row, Span
 from typedraft.draft_models.walk import Walk
-from typedraft.engine.block_pool import BlockPool, BlockTable
-from typedraft.engine.executor import LocalExecutor
+from typedraft.engine.core.block_pool import BlockPool, BlockTable
+from typedraft.engine.executors.local import LocalExecutor
 from typedraft.engine.memory import Scalar
 
 

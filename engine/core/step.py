@@ -14,9 +14,9 @@ from typedraft.decoding.spans import Span, Verdict
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
 from typedraft.draft_models.walk import Walk
+from typedraft.engine.core.scheduler import Scheduler
+from typedraft.engine.core.sequence import Sequence
 from typedraft.engine.request import Acceptance, Request, Stats, Update
-from typedraft.engine.scheduler import Scheduler
-from typedraft.engine.sequence import Sequence
 from typedraft.grammars.matcher import Matcher
 
 COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")

@@ -22,7 +22,7 @@ from typedraft.engine.limits import usable_cores
 # A fresh interpreter, so that the user's script needs no main guard.
 BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from typedraft.engine.scale.workers import serve; serve(int(sys.argv[1]))"
+    "from typedraft.engine.process.workers import serve; serve(int(sys.argv[1]))"
 )
 
 
@@ -60,7 +60,7 @@ class Job(NamedTuple):
 def start_worker(backend: str, job: Job) -> Worker:
     if backend == "mp":
         return ProcessWorker(job)
-    from typedraft.engine.scale.on_ray import RayWorker
+    from typedraft.engine.process.on_ray import RayWorker
 
     return RayWorker(job)
 

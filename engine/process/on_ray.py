@@ -11,7 +11,7 @@ from unittest import mock
 
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.engine.limits import usable_cores
-from typedraft.engine.scale.workers import Hosted, Job, Place, settle
+from typedraft.engine.process.workers import Hosted, Job, Place, settle
 
 try:
     import ray

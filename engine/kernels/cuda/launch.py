@@ -9,10 +9,10 @@ from torch.nn import functional
 from triton import cdiv, next_power_of_2
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.kernels import triton_source as source
+from typedraft.engine.kernels.cuda import triton_source as source
+from typedraft.engine.kernels.cuda.step_buffers import TILE
 from typedraft.engine.kernels.interface import Attention, Forward, Norm
-from typedraft.engine.kernels.plain import TorchKernels
-from typedraft.engine.kernels.step_buffers import TILE
+from typedraft.engine.kernels.reference import TorchKernels
 
 BUSY_PROGRAMS = 256
 """With fewer attention programs than this, the keys are split to fill the card."""

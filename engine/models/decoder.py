@@ -16,9 +16,9 @@ from typedraft.engine.kernels.interface import (
     Norm,
     Precision,
 )
-from typedraft.engine.models.checkpoint import Checkpoint
 from typedraft.engine.models.shard import WHOLE, Exchange, Shard
 from typedraft.engine.models.spec import ModelSpec
+from typedraft.engine.models.weights.checkpoint import Checkpoint
 
 Columns: TypeAlias = tuple[int, slice]
 

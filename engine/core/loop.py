@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from typedraft.decoding.errors import EngineClosedError, ModelError
-from typedraft.engine.core import EngineCore
+from typedraft.engine.core.step import EngineCore
 from typedraft.engine.handle import Sink, check_not_forked, tell
 from typedraft.engine.request import Request, Stats
 from typedraft.grammars.compiler import Compiler

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.kernels import abi
-from typedraft.engine.kernels.abi import PANEL, Format, Kind
+from typedraft.engine.kernels.cpu import abi
+from typedraft.engine.kernels.cpu.abi import PANEL, Format, Kind
 from typedraft.engine.kernels.interface import Attention, Batch, Forward, Linear, Norm, Precision
 from typedraft.engine.memory import Arena, untouched_zeros
 

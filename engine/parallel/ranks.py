@@ -17,8 +17,8 @@ from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.shard import Shard
 from typedraft.engine.models.spec import ModelSpec
-from typedraft.engine.scale.store import LOOPBACK, Meeting, host_meeting
-from typedraft.engine.scale.workers import Job, Place, Worker, gather, start_worker
+from typedraft.engine.parallel.rendezvous import LOOPBACK, Meeting, host_meeting
+from typedraft.engine.process.workers import Job, Place, Worker, gather, start_worker
 
 MICROBATCH_TOKENS = 64
 """A smaller part of a step would not repay reading the weights once more."""
@@ -46,7 +46,7 @@ class RankExecutor:
                 self._workers.append(start_worker(backend, job))
             address = LOOPBACK
             if backend == "ray":
-                from typedraft.engine.scale.on_ray import node_address
+                from typedraft.engine.process.on_ray import node_address
 
                 address = node_address()
             self._all("load", self._resources.enter_context(host_meeting(address)))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from typedraft.engine.kernels.interface import Batch
-from typedraft.engine.kernels.plain import Inputs
+from typedraft.engine.kernels.reference import Inputs
 
 TILE = 16
 """The most tokens of one span that one attention program takes."""

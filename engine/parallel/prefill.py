@@ -13,18 +13,18 @@ from typing import Any
 
 from typedraft.decoding.errors import EngineClosedError, TypedraftError
 from typedraft.decoding.params import SamplingParams
+from typedraft.engine.core.loop import EngineLoop
 from typedraft.engine.handle import Engine, Sink, tell
-from typedraft.engine.loop import EngineLoop
-from typedraft.engine.request import Request, Stats, Update
-from typedraft.engine.scale.store import host_meeting
-from typedraft.engine.scale.transfer import (
+from typedraft.engine.parallel.rendezvous import host_meeting
+from typedraft.engine.parallel.transfer import (
     Connector,
     GlooConnector,
     RayConnector,
     export_blocks,
     import_blocks,
 )
-from typedraft.engine.scale.workers import Place, Worker, stop_all
+from typedraft.engine.process.workers import Place, Worker, stop_all
+from typedraft.engine.request import Request, Stats, Update
 
 PATIENCE = 600.0
 """Seconds after which a prompt is computed here after all."""

@@ -12,9 +12,9 @@ from transformers import AttentionInterface, AutoModelForCausalLM
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.interface import Attention
-from typedraft.engine.kernels.plain import TorchKernels
-from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.engine.kernels.reference import TorchKernels
 from typedraft.engine.models.spec import ModelSpec, refusal
+from typedraft.engine.models.weights.checkpoint import Checkpoint
 
 UNSUPPORTED = {"s_aux": "attention sinks", "alibi": "ALiBi", "position_bias": "a position bias"}
 

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import torch
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.block_pool import BlockTable
-from typedraft.engine.core import EngineCore
-from typedraft.engine.executor import LocalExecutor
-from typedraft.engine.scale.store import LOOPBACK, PATIENCE, Meeting
+from typedraft.engine.core.block_pool import BlockTable
+from typedraft.engine.core.step import EngineCore
+from typedraft.engine.executors.local import LocalExecutor
+from typedraft.engine.parallel.rendezvous import LOOPBACK, PATIENCE, Meeting
 
 
 @dataclass(frozen=True)

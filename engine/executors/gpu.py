@@ -14,9 +14,9 @@ from typedraft.decoding.errors import ModelError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import GREEDY, Logits, Sampler, TokenLogprob
 from typedraft.decoding.spans import Drawn, Row, Span, Verdict, verify
-from typedraft.engine.executor import LocalExecutor, Model, cache_shape, flatten
-from typedraft.engine.kernels import gpu
-from typedraft.engine.kernels.step_buffers import Staged, StepBuffers
+from typedraft.engine.executors.local import LocalExecutor, Model, cache_shape, flatten
+from typedraft.engine.kernels.cuda import launch as gpu
+from typedraft.engine.kernels.cuda.step_buffers import Staged, StepBuffers
 
 GRAPH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 

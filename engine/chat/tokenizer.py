@@ -11,7 +11,7 @@ import jinja2
 
 from typedraft.decoding.errors import ConfigError, ContextLengthError, ModelError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
-from typedraft.engine.models.checkpoint import Checkpoint
+from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.grammars.tool_formats import FALLBACK, FORMATS
 
 RESERVED = {"chat_template", "tokenize", "add_generation_prompt", "continue_final_message"}

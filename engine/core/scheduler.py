@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Generic, TypeVar
 
-from typedraft.engine.block_pool import BlockPool, BlockTable
+from typedraft.engine.core.block_pool import BlockPool, BlockTable
 
 
 @dataclass(eq=False)

@@ -6,9 +6,9 @@ from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.text import OutputText
 from typedraft.decoding.vocabulary import Vocabulary
-from typedraft.engine.block_pool import BlockTable
+from typedraft.engine.core.block_pool import BlockTable
+from typedraft.engine.core.scheduler import Scheduled
 from typedraft.engine.request import FinishReason, Output, Request, Update, Usage
-from typedraft.engine.scheduler import Scheduled
 from typedraft.grammars.cursor import Cursor
 from typedraft.grammars.matcher import Matcher
 

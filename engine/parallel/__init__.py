@@ -1,0 +1,1 @@
+"""One engine over several processes: ranks and split prefill."""

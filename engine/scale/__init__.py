@@ -1,1 +1,0 @@
-"""Engines and parts of engines in other processes: ranks, replicas and split prefill."""

@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # The package as it is installed, made of links, for tools that cannot follow an editable install.
 VIEW := build/view
-FOLDERS := bench decoding draft_models engine grammars server
+FOLDERS := bench cli decoding draft_models engine grammars server
 
 .PHONY: install demo test lint view gpu-check clean
 
@@ -24,13 +24,13 @@ test: install
 
 view:
 	rm -rf $(VIEW) && mkdir -p $(VIEW)/typedraft
-	for path in sdk/*.py sdk/py.typed $(FOLDERS); do ln -s ../../../$$path $(VIEW)/typedraft/; done
+	for path in sdk/*.py sdk/py.typed sdk/_[a-z]*/ $(FOLDERS); do ln -s ../../../$$path $(VIEW)/typedraft/; done
 
 # Installs nothing and needs no network. $(PYTHON) must have the dependencies, pytest and CUDA.
 gpu-check: view
 	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
 	PYTHONPATH=$(CURDIR)/$(VIEW) TYPEDRAFT_GPU_CHECK=1 $(PYTHON) -m pytest tests/test_gpu.py
-	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'from typedraft.server.cli import main; exit(main(["bench", "gpu"]))'
+	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'from typedraft.cli.main import main; exit(main(["bench", "gpu"]))'
 
 lint: install view
 	$(BIN)/ruff check .

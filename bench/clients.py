@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from typedraft._batch import Batch
 from typedraft._llm import LLM
-from typedraft._options import Options
+from typedraft._requests.collect import Batch
+from typedraft._requests.options import Options
 from typedraft.bench.workload import Case
 from typedraft.decoding.errors import ConfigError, SchemaError
 

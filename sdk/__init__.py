@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from typedraft._agent import Agent
-    from typedraft._connect import connect
-    from typedraft._constraint import Constraint
+    from typedraft._agents.agent import Agent
+    from typedraft._agents.transcript import AgentEvent, AgentRun
     from typedraft._default import generate
     from typedraft._llm import LLM
-    from typedraft._result import Partial, Result
-    from typedraft._tools import Tool, ToolCall
-    from typedraft._transcript import AgentEvent, AgentRun
+    from typedraft._remote.connect import connect
+    from typedraft._requests.result import Partial, Result
+    from typedraft._schemas.constraint import Constraint
+    from typedraft._tools.tool import Tool, ToolCall
     from typedraft.decoding.errors import (
         ConfigError,
         ContextLengthError,
@@ -64,14 +64,14 @@ __version__ = "0.1.0"
 
 # This module is the parent of every other, so it imports none of them until a name is used.
 _HOMES = {
-    "_agent": ["Agent"],
-    "_connect": ["connect"],
-    "_constraint": ["Constraint"],
+    "_agents.agent": ["Agent"],
+    "_remote.connect": ["connect"],
+    "_schemas.constraint": ["Constraint"],
     "_default": ["generate"],
     "_llm": ["LLM"],
-    "_result": ["Partial", "Result"],
-    "_tools": ["Tool", "ToolCall"],
-    "_transcript": ["AgentEvent", "AgentRun"],
+    "_requests.result": ["Partial", "Result"],
+    "_tools.tool": ["Tool", "ToolCall"],
+    "_agents.transcript": ["AgentEvent", "AgentRun"],
     "decoding.errors": [name for name in __all__ if name.endswith("Error")],
     "decoding.params": ["SamplingParams"],
     "draft_models.config": ["Proposer", "SpeculativeConfig"],

@@ -10,7 +10,7 @@ from typing import Any, Unpack, overload
 
 from typedraft._engine_options import default_model
 from typedraft._llm import LLM, Params, Schema, T
-from typedraft._options import Options, Prompt
+from typedraft._requests.options import Options, Prompt
 
 _lock = threading.Lock()
 _loaded: dict[tuple[str, int], LLM] = {}

@@ -12,17 +12,17 @@ from typing import Any, Self, TypeAlias, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
-from typedraft._batch import Batch
-from typedraft._bulk import run_bulk
-from typedraft._call import Call
-from typedraft._checkpoint import Key
-from typedraft._constraint import Constraint, compile_constraint
+from typedraft._bulk.checkpoint import Key
+from typedraft._bulk.rows import run_bulk
 from typedraft._engine_options import EngineOptions, engine_config, read_config
-from typedraft._job import Task
-from typedraft._options import Options, Prompt, read_options
-from typedraft._prompts import as_batch
-from typedraft._result import Partial, Result
-from typedraft._stream import Pieces
+from typedraft._prompts.messages import as_batch
+from typedraft._requests.attempts import Task
+from typedraft._requests.collect import Batch
+from typedraft._requests.dispatch import Call
+from typedraft._requests.options import Options, Prompt, read_options
+from typedraft._requests.result import Partial, Result
+from typedraft._requests.stream import Pieces
+from typedraft._schemas.constraint import Constraint, compile_constraint
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine, Loop

@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from typedraft._bulk import as_row, run_rows
+from typedraft._bulk.rows import as_row, run_rows
 from typedraft._engine_options import engine_config
 from typedraft._llm import LLM
-from typedraft._options import Options, read_options
+from typedraft._requests.options import Options, read_options
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 

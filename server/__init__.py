@@ -1,1 +1,1 @@
-"""The command line and the OpenAI-compatible server."""
+"""The OpenAI-compatible server."""

@@ -10,11 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from typedraft._job import Task
-from typedraft._options import read_options
+from typedraft._requests.attempts import Task
+from typedraft._requests.options import read_options
 from typedraft.decoding.errors import ConfigError, TypedraftError
 from typedraft.engine.handle import Engine
-from typedraft.server.failures import failure
+from typedraft.server.errors import failure
 from typedraft.server.gate import Gate
 from typedraft.server.metrics import MeteredLoop
 from typedraft.server.protocol import ChatRequest, CompletionRequest

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from typedraft.decoding.errors import ConfigError, EngineClosedError
-from typedraft.server.failures import failure
+from typedraft.server.errors import failure
 
 OPEN_PATHS = ("/health", "/metrics")
 BODY_SECONDS = 60.0

@@ -12,14 +12,14 @@ from typing import Any, TypeAlias
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from typedraft._call import Call, Event
-from typedraft._job import Task
-from typedraft._result import Result
-from typedraft._stream import Pieces
-from typedraft._tools import ToolCall
+from typedraft._requests.attempts import Task
+from typedraft._requests.dispatch import Call, Event
+from typedraft._requests.result import Result
+from typedraft._requests.stream import Pieces
+from typedraft._tools.tool import ToolCall
 from typedraft.decoding.errors import TruncatedError, TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
-from typedraft.server.failures import failure_body
+from typedraft.server.errors import failure_body
 
 Json: TypeAlias = dict[str, Any]
 

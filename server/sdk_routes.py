@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from typedraft import _wire as wire
+from typedraft._remote import wire
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine import request as core

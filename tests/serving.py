@@ -10,7 +10,7 @@ from typing import NamedTuple
 import httpx
 import psutil
 
-MAIN = [sys.executable, "-c", "from typedraft.server.cli import main; raise SystemExit(main())"]
+MAIN = [sys.executable, "-c", "from typedraft.cli.main import main; raise SystemExit(main())"]
 KEY = "open-sesame"
 
 

@@ -13,8 +13,8 @@ import pytest
 from pyarrow import parquet
 
 from typedraft import ConfigError, EngineClosedError
-from typedraft.server.cli import main
-from typedraft.server.tables import read_table
+from typedraft._bulk.tables import read_table
+from typedraft.cli.main import main
 
 from serving import eventually
 
@@ -102,7 +102,7 @@ def test_rows_in_flight_are_saved_if_the_input_fails_but_not_if_the_engine_does(
 SCRIPTED_JOB = """
 import resource, sys
 from typedraft import _llm
-from typedraft.server.cli import main
+from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 _llm.LLM = lambda *_: ScriptedLLM([lambda messages: int(messages[-1]["content"])] * 9999)
 resource.setrlimit(resource.RLIMIT_FSIZE, [int(sys.argv[1])] * 2)

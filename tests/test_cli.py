@@ -7,7 +7,7 @@ import pytest
 from typedraft import LLM, ConfigError
 from typedraft.bench.tune import tune
 from typedraft.bench.workload import Case, made_up_cases
-from typedraft.server.cli import main
+from typedraft.cli.main import main
 
 
 @pytest.fixture

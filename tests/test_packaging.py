@@ -12,7 +12,7 @@ import pytest
 from typedraft.engine.kernels.cpu import abi
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ["bench", "decoding", "draft_models", "engine", "grammars", "server"]
+FOLDERS = ["bench", "cli", "decoding", "draft_models", "engine", "grammars", "server"]
 
 
 @pytest.mark.parametrize("has_compiler", [True, False])

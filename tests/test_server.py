@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 import typedraft
 from typedraft import Agent, Choice, Grammar, Regex, StructuralTags, Tag
-from typedraft._wire import ROOT
-from typedraft.server.cli import main
+from typedraft._remote.wire import ROOT
+from typedraft.cli.main import main
 
 import tiny
 from serving import KEY, serving

@@ -8,12 +8,12 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
-from typedraft._job import added_usage
-from typedraft._options import Message, Prompt
-from typedraft._prompts import checked_message
-from typedraft._result import Result
-from typedraft._tool_prompts import with_parsed_arguments
-from typedraft._tools import Tool, ToolCall
+from typedraft._prompts.messages import checked_message
+from typedraft._prompts.tools import with_parsed_arguments
+from typedraft._requests.attempts import added_usage
+from typedraft._requests.options import Message, Prompt
+from typedraft._requests.result import Result
+from typedraft._tools.tool import Tool, ToolCall
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.request import Usage
 

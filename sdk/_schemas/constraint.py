@@ -10,9 +10,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
-from typedraft._options import MAX_CALLS, Settings
-from typedraft._python_types import adapt, validated
-from typedraft._tools import ToolCall
+from typedraft._requests.options import MAX_CALLS, Settings
+from typedraft._schemas.python_types import adapt, validated
+from typedraft._tools.tool import ToolCall
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError, SchemaError
 from typedraft.grammars.compiler import Compiled, Compiler

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, Unpack, overload
 
-from typedraft._execution import Outcome, execute, execute_blocking
+from typedraft._agents.execution import Outcome, execute, execute_blocking
+from typedraft._agents.transcript import AgentEvent, AgentRun, Transcript
 from typedraft._llm import LLM, Schema, T
-from typedraft._options import Message, Options, Prompt
-from typedraft._result import Result
-from typedraft._tools import ToolCall, ToolLike
-from typedraft._transcript import AgentEvent, AgentRun, Transcript
+from typedraft._requests.options import Message, Options, Prompt
+from typedraft._requests.result import Result
+from typedraft._tools.tool import ToolCall, ToolLike
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError, OutputValidationError
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from typedraft._call import Call, Event
-from typedraft._job import Task
-from typedraft._prompts import as_batch
-from typedraft._result import Result
+from typedraft._prompts.messages import as_batch
+from typedraft._requests.attempts import Task
+from typedraft._requests.dispatch import Call, Event
+from typedraft._requests.result import Result
 
 
 class Batch:

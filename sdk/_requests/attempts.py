@@ -11,12 +11,12 @@ from collections.abc import Generator
 from dataclasses import fields, replace
 from typing import Any, TypeAlias
 
-from typedraft._confidence import ALTERNATIVES, field_confidence, option_probabilities
-from typedraft._constraint import Constraint, ParsedTurn, compile_constraint, compile_turn
-from typedraft._options import Message, Settings
-from typedraft._prompts import Preamble, correction
-from typedraft._result import Result
-from typedraft._tool_prompts import last_calls
+from typedraft._prompts.messages import Preamble, correction
+from typedraft._prompts.tools import last_calls
+from typedraft._requests.confidence import ALTERNATIVES, field_confidence, option_probabilities
+from typedraft._requests.options import Message, Settings
+from typedraft._requests.result import Result
+from typedraft._schemas.constraint import Constraint, ParsedTurn, compile_constraint, compile_turn
 from typedraft.decoding.errors import (
     ConfigError,
     OutputValidationError,

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
-from typedraft import _wire as wire
 from typedraft._llm import LLM
+from typedraft._remote import wire
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
 from typedraft.engine.handle import Engine, Sink, tell

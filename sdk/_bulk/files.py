@@ -14,12 +14,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from typedraft._bulk import as_row, open_checkpoint, run_rows
-from typedraft._checkpoint import Checkpoint, Key, Row, digest
-from typedraft._job import Task
+from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
+from typedraft._bulk.rows import as_row, open_checkpoint, run_rows
+from typedraft._bulk.tables import read_table
+from typedraft._requests.attempts import Task
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.specs import JsonSchema
-from typedraft.server.tables import read_table
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from typedraft._job import Task
-from typedraft._result import Partial, Result
+from typedraft._requests.attempts import Task
+from typedraft._requests.result import Partial, Result
 from typedraft.engine.request import Update
 from typedraft.grammars.reasoning import split_reasoning
 from typedraft.grammars.specs import JsonSchema

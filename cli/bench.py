@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from typedraft.decoding.errors import ConfigError
-from typedraft.server.flags import (
+from typedraft.cli.flags import (
     BACKENDS,
     Report,
     add_engine_flags,
@@ -17,6 +16,7 @@ from typedraft.server.flags import (
     positive,
     positive_number,
 )
+from typedraft.decoding.errors import ConfigError
 
 if TYPE_CHECKING:
     from typedraft.bench.clients import Client

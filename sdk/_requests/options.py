@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from typedraft._tools import Tool, ToolLike, read_tools
+from typedraft._tools.tool import Tool, ToolLike, read_tools
 from typedraft.decoding.checks import check_choice, check_int, check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.params import SamplingParams

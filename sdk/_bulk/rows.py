@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from typedraft._call import Call
-from typedraft._checkpoint import Checkpoint, Key, Row, digest
-from typedraft._job import Task
-from typedraft._result import Result
+from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
+from typedraft._requests.attempts import Task
+from typedraft._requests.dispatch import Call
+from typedraft._requests.result import Result
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.grammars.specs import JsonSchema

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from typedraft._tools import Tool, ToolCall
+from typedraft._tools.tool import Tool, ToolCall
 from typedraft.decoding.errors import OutputValidationError, ToolError
 
 

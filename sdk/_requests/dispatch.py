@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from typedraft._job import Job, Task
-from typedraft._result import Result
+from typedraft._requests.attempts import Job, Task
+from typedraft._requests.result import Result
 from typedraft.decoding.errors import EngineClosedError
 from typedraft.engine.handle import Sink
 from typedraft.engine.request import Output, Update

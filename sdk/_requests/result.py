@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
-from typedraft._tools import ToolCall
+from typedraft._tools.tool import ToolCall
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage

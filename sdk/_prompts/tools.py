@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from typedraft._options import Message
-from typedraft._tools import Tool
+from typedraft._requests.options import Message
+from typedraft._tools.tool import Tool
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Prompts
 from typedraft.grammars.schema.render import Layout, dumps

@@ -15,7 +15,7 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
-from typedraft._python_types import adapt, validated
+from typedraft._schemas.python_types import adapt, validated
 from typedraft.decoding.checks import check_number
 from typedraft.decoding.errors import ConfigError, SchemaError
 

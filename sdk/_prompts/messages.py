@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from typedraft._constraint import Constraint
-from typedraft._describe import Description, describe
-from typedraft._options import Message, Settings
-from typedraft._tool_prompts import demand_answer, describe_tools, for_template
+from typedraft._prompts.describe import Description, describe
+from typedraft._prompts.tools import demand_answer, describe_tools, for_template
+from typedraft._requests.options import Message, Settings
+from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.engine.handle import Prompts
 from typedraft.grammars.schema.render import dumps

@@ -1,0 +1,1 @@
+"""The `typedraft` command."""

@@ -1,0 +1,1 @@
+"""Jobs of many rows, which can be resumed."""

@@ -1,0 +1,1 @@
+"""From a prompt and its options to token ids."""

@@ -1,0 +1,1 @@
+"""The SDK over a typedraft server."""

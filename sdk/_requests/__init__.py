@@ -1,0 +1,1 @@
+"""One call's path: plan, dispatch, attempts, reading, result."""

@@ -1,0 +1,1 @@
+"""From what is passed as `schema` to a grammar, and from the output to a typed value."""

@@ -29,14 +29,14 @@ view:
 # Installs nothing and needs no network. $(PYTHON) must have the dependencies, pytest and CUDA.
 gpu-check: view
 	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
-	PYTHONPATH=$(CURDIR)/$(VIEW) TYPEDRAFT_GPU_CHECK=1 $(PYTHON) -m pytest tests/test_gpu.py
+	PYTHONPATH=$(CURDIR)/$(VIEW) TYPEDRAFT_GPU_CHECK=1 $(PYTHON) -m pytest tests/engine/test_gpu.py
 	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'from typedraft.cli.main import main; exit(main(["bench", "gpu"]))'
 
 lint: install view
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=$(VIEW) $(BIN)/mypy -p typedraft
-	MYPYPATH=$(VIEW) $(BIN)/mypy examples tests/typing_cases.py
+	MYPYPATH=$(VIEW) $(BIN)/mypy examples tests/sdk/typing_cases.py
 	PYTHONPATH=$(VIEW) $(BIN)/lint-imports
 
 clean:

@@ -1,6 +1,7 @@
 """Everything that a user's program can name, as plain data.
 
-Run it at a release to record that release: `python tests/released/surface.py > FILE`.
+Run it at a release to record that release:
+`PYTHONPATH=tests/support python tests/released/surface.py > FILE`.
 """
 
 import contextlib

@@ -184,7 +184,7 @@ def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_
 
 def test_every_kernel_compiles_for_sm_80_and_sm_90():
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    script = Path(__file__).with_name("ahead_of_time.py")
+    script = Path(tiny.__file__).with_name("ahead_of_time.py")
     compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
     kernels = ["apply_bitmask", "join_splits", "paged_attention", "rms_norm", "rotate_and_write"]
     kernels += ["sample_stretch", "silu_times"]

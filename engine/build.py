@@ -56,7 +56,7 @@ def build_engine(config: EngineConfig, place: Place = ALONE) -> Engine:
     with contextlib.ExitStack() as on_failure:
         executor: Executor
         if config.ranks > 1:
-            executor = ranks = RankExecutor(config, target.spec, place)
+            executor = ranks = RankExecutor(config, target, place)
             on_failure.callback(ranks.close)
             blocks, bytes_per_block, kernels = ranks.allocate(useful)
         else:

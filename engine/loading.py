@@ -12,14 +12,17 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Sampler
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.config import EngineConfig
+from typedraft.engine.executors.cpu import CpuExecutor
 from typedraft.engine.executors.local import LocalExecutor, Model
 from typedraft.engine.kernels.choose import choose_kernels
-from typedraft.engine.kernels.interface import Precision
-from typedraft.engine.kernels.reference import TorchKernels
+from typedraft.engine.kernels.interface import AnyKernels, CpuKernels, Precision
+from typedraft.engine.kernels.reference import TorchOps
 from typedraft.engine.limits import free_memory
-from typedraft.engine.models.decoder import Llama, load_llama
+from typedraft.engine.models.decoder import DecoderLoader
+from typedraft.engine.models.families import Family
+from typedraft.engine.models.registry import identify
 from typedraft.engine.models.shard import WHOLE, Shard
-from typedraft.engine.models.spec import ModelSpec, read_spec
+from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 
 KV_SHARE = 0.5
@@ -31,6 +34,8 @@ class ModelSource:
     """A model that is known to be usable, before its weights are fetched."""
 
     checkpoint: Checkpoint
+    family: Family | None
+    """None for a model that runs on transformers' code."""
     spec: ModelSpec
 
     @classmethod
@@ -41,12 +46,12 @@ class ModelSource:
         trust_remote_code: bool = False,
     ) -> Self:
         checkpoint = Checkpoint(model, revision, trust_remote_code=trust_remote_code)
-        spec = read_spec(checkpoint.name, checkpoint.model_config)
-        if spec.frequencies is None:
-            from typedraft.engine.models.fallback import inspect_borrowed
+        family, spec = identify(checkpoint.name, checkpoint.model_config)
+        if family is None:
+            from typedraft.engine.models.fallback import inspect_fallback
 
-            inspect_borrowed(checkpoint, spec)
-        return cls(checkpoint, spec)
+            inspect_fallback(checkpoint, spec)
+        return cls(checkpoint, family, spec)
 
     @classmethod
     def of(cls, config: EngineConfig) -> Self:
@@ -60,15 +65,31 @@ class ModelSource:
         siblings: int = 1,
         shard: Shard = WHOLE,
     ) -> Model:
-        checkpoint, tuned = self.checkpoint, self.spec.frequencies is not None
-        if quantization and not tuned:
+        checkpoint, family = self.checkpoint, self.family
+        if quantization and family is None:
             raise ConfigError(
-                f"quantization is for the Llama family, which {checkpoint.name!r} is not."
+                f"{checkpoint.name!r} runs on transformers' code, which has no quantization here."
             )
         asked = checkpoint.dtype if dtype == "auto" else getattr(torch, dtype)
-        kernels = choose_kernels(device, asked, native=tuned, siblings=siblings)
+        kernels = choose_kernels(device, asked, native=family is not None, siblings=siblings)
+        self._check_memory(kernels, quantization, shard)
+        if family is None:
+            return self._load_fallback(kernels)
+        precision: Precision = "exact" if dtype == "float32" else "fast"
+        loader = DecoderLoader(
+            shard.spec(self.spec),
+            shard.weights(family.weights(checkpoint, self.spec), self.spec),
+            kernels,
+            "int8" if quantization else precision,
+            # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
+            None if dtype in ("auto", "float32") else asked,
+        )
+        return shard.link(loader.load())
+
+    def _check_memory(self, kernels: AnyKernels, quantization: str | None, shard: Shard) -> None:
+        checkpoint, device = self.checkpoint, kernels.device
         growth = 0.5 if quantization else 1.0
-        if isinstance(kernels, TorchKernels):
+        if isinstance(kernels, TorchOps):
             growth = kernels.dtype.itemsize / checkpoint.dtype.itemsize
         needed = checkpoint.size_bytes * growth / (shard.ranks * shard.stages)
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_memory()
@@ -77,35 +98,29 @@ class ModelSource:
                 f"{checkpoint.name!r} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
                 f'are free on {device}. Use a smaller model, or on a CPU, quantization="int8".'
             )
-        if tuned:
-            precision: Precision = "exact" if dtype == "float32" else "fast"
-            # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
-            storage = None if dtype in ("auto", "float32") else asked
-            precision = "int8" if quantization else precision
-            return load_llama(checkpoint, self.spec, kernels, storage, precision, shard)
 
-        from typedraft.engine.models.fallback import check_borrowed, load_borrowed
+    def _load_fallback(self, kernels: AnyKernels) -> Model:
+        from typedraft.engine.models.fallback import check_fallback, load_fallback
 
-        assert isinstance(kernels, TorchKernels)
-        model = load_borrowed(checkpoint, self.spec, kernels)
-        check_borrowed(model, lambda tokens: _logits_the_hard_way(model, tokens))
+        assert isinstance(kernels, TorchOps)
+        model = load_fallback(self.checkpoint, self.spec, kernels)
+        check_fallback(model, lambda tokens: _logits_in_chunks(model, tokens))
         return model
 
 
 def open_executor(
     model: Model, blocks: int, block_size: int, max_tokens: int, *, eager: bool = False
 ) -> LocalExecutor:
-    if model.kernels.name != "triton":
-        return LocalExecutor(model, blocks, block_size, max_tokens)
+    if isinstance(model.kernels, CpuKernels):
+        return CpuExecutor(model, blocks, block_size, max_tokens)
     from typedraft.engine.executors.gpu import GpuExecutor
 
-    # Other ranks and transformers' code do things that a graph cannot record.
-    graphs = not eager and isinstance(model, Llama) and model.shard == WHOLE
+    graphs = model.fits_a_graph and not eager
     return GpuExecutor(model, blocks, block_size, max_tokens, graphs=graphs)
 
 
 def block_bytes(model: Model, block_size: int) -> int:
-    return block_size * model.spec.kv_values_per_token * model.kernels.dtype.itemsize
+    return block_size * model.spec.cache_width * model.kernels.dtype.itemsize
 
 
 def affordable_blocks(
@@ -136,7 +151,7 @@ def affordable_blocks(
     return blocks
 
 
-def _logits_the_hard_way(model: Model, tokens: list[int]) -> torch.Tensor:
+def _logits_in_chunks(model: Model, tokens: list[int]) -> torch.Tensor:
     """After the last token, computed in two chunks that each follow another sequence's span."""
     executor = open_executor(model, 2, len(tokens), 2 * len(tokens))
     sampler, size = Sampler(SamplingParams(), b"", 0), model.spec.vocab_size

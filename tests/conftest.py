@@ -54,7 +54,7 @@ def scripted(open_llm, monkeypatch):
     def open_scripted(likes, delay=0.0, **options):
         script = Script(likes, delay)
         with monkeypatch.context() as patch:
-            patch.setattr(loading, "LocalExecutor", script.executor())
+            patch.setattr(loading, "CpuExecutor", script.executor())
             opened = open_llm(**options)
         script.vocabulary, opened.script = opened._engine.tokenizer.vocabulary, script
         return opened

@@ -32,10 +32,10 @@ class GpuExecutor(LocalExecutor):
         kernels, spec = model.kernels, model.spec
         assert isinstance(kernels, gpu.TritonKernels)
         self._kernels: gpu.TritonKernels = kernels
-        self._model, self._block_size, self.vocab_size = model, block_size, spec.vocab_size
         device = self._device = kernels.device
         shape = cache_shape(spec, blocks, block_size)
-        self.cache = torch.empty(shape, dtype=kernels.dtype, device=device)
+        super().__init__(model, torch.empty(shape, dtype=kernels.dtype, device=device), block_size)
+        self._model = model
         self._buffers = StepBuffers(device, max_tokens, min(blocks, -(-spec.context // block_size)))
         self._masks = Staged(device, torch.int32, max_tokens, bitmask.word_count(spec.vocab_size))
         self._settings = Staged(device, torch.float64, max_tokens, 3)
@@ -88,7 +88,7 @@ class GpuExecutor(LocalExecutor):
         torch.cuda.empty_cache()
 
     def _launch(self, spans: Sequence[Span]) -> Tensor:
-        batch = flatten(spans, self._block_size)
+        batch = flatten(spans, self.block_size)
         size = min((size for size in self._graphs if size >= len(batch.token_ids)), default=None)
         self._kernels.inputs = self._buffers.load(batch, size)
         logits = self._graphs[size]() if size else self._forward_pass()
@@ -117,7 +117,7 @@ class GpuExecutor(LocalExecutor):
         """Largest first, so that the smaller graphs fit in the memory that it leaves."""
         pool = torch.cuda.graph_pool_handle() if self._device.type == "cuda" else None
         sampler = Sampler(SamplingParams(), b"", 0)
-        self._buffers.load(flatten([Span([0], 0, 1, [0], sampler)], self._block_size), 1)
+        self._buffers.load(flatten([Span([0], 0, 1, [0], sampler)], self.block_size), 1)
         for size in reversed(sizes):
 
             def forward(size: int = size) -> Tensor:

@@ -1,19 +1,15 @@
-"""Runs the spans of a step through a model."""
+"""What the executors that run a model in this process have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from typedraft.decoding import bitmask
 from typedraft.decoding.sampler import Logits
-from typedraft.decoding.spans import Span, Verdict, verify
+from typedraft.decoding.spans import Span, Verdict
 from typedraft.engine.kernels.interface import AnyKernels, Batch
-from typedraft.engine.memory import untouched_zeros
 from typedraft.engine.models.spec import ModelSpec
 
 
@@ -25,49 +21,37 @@ class Model(Protocol):
     @property
     def kernels(self) -> AnyKernels: ...
 
+    @property
+    def fits_a_graph(self) -> bool: ...
+
     def forward(self, cache: torch.Tensor) -> Any: ...
 
 
-def cache_shape(spec: ModelSpec, blocks: int, block_size: int) -> tuple[int, ...]:
+def cache_shape(spec: ModelSpec, blocks: int, block_size: int) -> tuple[int, int]:
     """Blocks come first, so that the memory in use is one run at the start."""
-    return blocks, spec.layers, spec.kv_heads, 2, block_size * spec.head_dim
+    return blocks, block_size * spec.cache_width
 
 
-class LocalExecutor:
+class LocalExecutor(ABC):
     """Holds a model and its KV cache in this process."""
 
-    def __init__(self, model: Model, blocks: int, block_size: int, max_tokens: int):
-        shape = cache_shape(model.spec, blocks, block_size)
-        cache = self.cache = torch.from_numpy(untouched_zeros(shape, np.float32))
-        self._block_size = block_size
+    def __init__(self, model: Model, cache: torch.Tensor, block_size: int) -> None:
+        self.cache, self.block_size = cache, block_size
         self.vocab_size = model.spec.vocab_size
-        self._kernels = model.kernels
-        self._forward = model.kernels.compile(lambda: model.forward(cache), max_tokens)
 
-    def execute(self, spans: Sequence[Span]) -> list[Verdict]:
-        rows = iter(self.logits(spans))
-        return [verify(span, list(islice(rows, len(span.rows)))) for span in spans]
+    @abstractmethod
+    def execute(self, spans: Sequence[Span]) -> list[Verdict]: ...
 
+    @abstractmethod
     def logits(self, spans: Sequence[Span]) -> list[Logits]:
         """One row for each of the spans' rows, valid until the next step."""
-        batch, order = self._batch(spans)
-        logits = self._forward(batch)
-        return [logits[index] for index in np.argsort(order).tolist()]
 
+    @abstractmethod
     def run(self, spans: Sequence[Span]) -> None:
         """For a part of a model that has no output head."""
-        self._forward(self._batch(spans)[0])
 
-    def _batch(self, spans: Sequence[Span]) -> tuple[Batch, NDArray[np.intp]]:
-        batch = flatten(spans, self._block_size)
-        masks = np.array([row.mask for span in spans for row in span.rows], np.uint32)
-        masks = masks.reshape(len(batch.logit_rows), bitmask.word_count(self.vocab_size))
-        # With wide masks side by side, the output head multiplies them in one pass over each panel.
-        order = np.argsort(-np.count_nonzero(masks, axis=1), kind="stable")
-        return replace(batch, logit_rows=batch.logit_rows[order], masks=masks[order]), order
-
-    def close(self) -> None:
-        self._kernels.close()
+    @abstractmethod
+    def close(self) -> None: ...
 
 
 def flatten(spans: Sequence[Span], block_size: int) -> Batch:

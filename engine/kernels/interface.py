@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -60,7 +60,14 @@ class Attention:
     key_norm: Norm | None = None
     scale: float | None = None
     softcap: float | None = None
-    """These two are for models that run on transformers' code, so the native kernels lack them."""
+    """Scores become softcap * tanh(score / softcap)."""
+
+    @property
+    def score_scale(self) -> float:
+        return self.scale or self.head_dim**-0.5
+
+    def block_size(self, cache: Tensor) -> int:
+        return cache.shape[1] // (2 * self.kv_heads * self.head_dim)
 
 
 Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
@@ -68,7 +75,7 @@ Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
 
 
 class Kernels(Protocol[Matrix, Activations]):
-    """Operations on the current batch. Only a function given to `compile` may call them."""
+    """Operations on the current batch. A kernel set raises `ModelError` on what it lacks."""
 
     name: str
     device: torch.device
@@ -82,8 +89,6 @@ class Kernels(Protocol[Matrix, Activations]):
         """Takes an [outputs, inputs] weight into the kernels' own layout."""
 
     def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Matrix: ...
-
-    def compile(self, model: Callable[[], Activations], max_tokens: int) -> Forward: ...
 
     def embed(self, table: Matrix) -> Activations: ...
 
@@ -103,11 +108,11 @@ class Kernels(Protocol[Matrix, Activations]):
         """silu(gate(norm(x))) * up(norm(x))"""
 
     def attention(
-        self, qkv: Activations, angles: Activations, cache: Tensor, spec: Attention
+        self, qkv: Activations, angles: Activations | None, cache: Tensor, spec: Attention
     ) -> Activations:
-        """Applies RoPE, writes the keys and values of all spans, then attends.
+        """Applies RoPE if there are `angles`, writes the keys and values of all spans, and attends.
 
-        `cache` is [blocks, kv_heads, 2, block_size * head_dim], ordered as suits the kernels.
+        `cache` is [blocks, kv_heads * 2 * block_size * head_dim], ordered as suits the kernels.
         """
 
     def select(self, x: Activations) -> Activations:
@@ -123,6 +128,13 @@ class Kernels(Protocol[Matrix, Activations]):
         """Lets `work` read and overwrite x as a contiguous tensor, to share it with other ranks."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class CpuKernels(Kernels[Matrix, Activations], Protocol):
+    """Kernels whose logits reach the host whole. Only a compiled model may call them."""
+
+    def compile(self, model: Callable[[], Activations], max_tokens: int) -> Forward: ...
 
 
 AnyKernels: TypeAlias = Kernels[Any, Any]

@@ -28,9 +28,12 @@ class Inputs(NamedTuple):
     block_tables: Tensor
 
 
-class TorchKernels:
-    name = "torch"
-    device, dtype = torch.device("cpu"), torch.float32
+class TorchOps:
+    """The operations on tensors. Whoever runs a step sets `inputs` first."""
+
+    name: str
+    device: torch.device
+    dtype: torch.dtype
     inputs: Inputs
 
     def vector(self, values: Tensor) -> Tensor:
@@ -46,17 +49,6 @@ class TorchKernels:
 
     def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Tensor:
         return self.pack(torch.cat([gate, up]), precision)
-
-    def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
-        def forward(batch: Batch) -> NDArray[np.float32]:
-            arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
-            arrays_of_spans = (batch.query_starts, batch.block_tables)
-            self.inputs = Inputs(*map(torch.from_numpy, (*arrays, *arrays_of_spans)))
-            self._masks: Bitmask = batch.masks
-            with torch.no_grad():
-                return model().numpy()
-
-        return forward
 
     def embed(self, table: Tensor) -> Tensor:
         return functional.embedding(self.inputs.token_ids, table)
@@ -88,9 +80,8 @@ class TorchKernels:
     def attention(
         self, qkv: Tensor, angles: Tensor | None, cache: Tensor, spec: Attention
     ) -> Tensor:
-        """With no `angles`, the positions are in the queries and keys already."""
-        inputs, dim = self.inputs, spec.head_dim
-        size = cache.shape[-1] // dim
+        inputs, dim, size = self.inputs, spec.head_dim, spec.block_size(cache)
+        cache = torch.unflatten(cache, 1, (spec.kv_heads, 2, -1))
         heads = qkv.view(len(qkv), -1, dim)
         queries, keys, values = torch.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads], 1)
         queries = _rotate(self.normalise(queries, spec.query_norm), angles)
@@ -111,7 +102,7 @@ class TorchKernels:
             where = table[seen // size], seen % size
             grouped = torch.unflatten(queries[start:end], 1, (spec.kv_heads, -1))
             scores = torch.einsum("qhgd,khd->hgqk", grouped, key_cache[where])
-            scores *= spec.scale or dim**-0.5
+            scores *= spec.score_scale
             if spec.softcap:
                 scores = spec.softcap * (scores / spec.softcap).tanh()
             weights = scores.masked_fill_(~visible, -torch.inf).softmax(-1)
@@ -125,8 +116,8 @@ class TorchKernels:
         return self.masked(functional.linear(self.normalise(x, norm), matrix))
 
     def masked(self, logits: Tensor) -> Tensor:
-        allowed = torch.from_numpy(bitmask.to_flags(self._masks)[:, : logits.shape[1]])
-        return logits.masked_fill(~allowed, -torch.inf)
+        """Unchanged, where the executor applies the masks after the forward pass."""
+        return logits
 
     def empty(self, width: int) -> Tensor:
         return torch.empty(len(self.inputs.token_ids), width, dtype=self.dtype, device=self.device)
@@ -138,6 +129,26 @@ class TorchKernels:
 
     def close(self) -> None:
         pass
+
+
+class TorchKernels(TorchOps):
+    name = "torch"
+    device, dtype = torch.device("cpu"), torch.float32
+
+    def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
+        def forward(batch: Batch) -> NDArray[np.float32]:
+            arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
+            arrays_of_spans = (batch.query_starts, batch.block_tables)
+            self.inputs = Inputs(*map(torch.from_numpy, (*arrays, *arrays_of_spans)))
+            self._masks: Bitmask = batch.masks
+            with torch.no_grad():
+                return model().numpy()
+
+        return forward
+
+    def masked(self, logits: Tensor) -> Tensor:
+        allowed = torch.from_numpy(bitmask.to_flags(self._masks)[:, : logits.shape[1]])
+        return logits.masked_fill(~allowed, -torch.inf)
 
 
 def _rotate(heads: Tensor, angles: Tensor | None) -> Tensor:

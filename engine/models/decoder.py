@@ -1,149 +1,124 @@
-"""Llama, and the families that differ from it by a bias, a norm or a window."""
+"""The one decoder: it builds any family's spec from its weights, on any kernel set."""
 
-import functools
 from dataclasses import dataclass
-from typing import Generic, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from typedraft.engine.kernels.interface import (
-    Activations,
-    Attention,
-    Kernels,
-    Linear,
-    Matrix,
-    Norm,
-    Precision,
-)
-from typedraft.engine.models.shard import WHOLE, Exchange, Shard
-from typedraft.engine.models.spec import ModelSpec
-from typedraft.engine.models.weights.checkpoint import Checkpoint
+from typedraft.engine.kernels.interface import AnyKernels, Attention, Linear, Norm, Precision
+from typedraft.engine.models import layers
+from typedraft.engine.models.layers import Part, Pass, Projection, Residual, Rows
+from typedraft.engine.models.spec import LayerSpec, ModelSpec, Rope
+from typedraft.engine.models.weights.source import Weights
 
-Columns: TypeAlias = tuple[int, slice]
+EMBEDDING = "model.embed_tokens"
 
 
 @dataclass(frozen=True)
-class Layer(Generic[Matrix]):
-    attention_norm: Norm
-    qkv: Linear[Matrix]
-    attention: Attention
-    output: Linear[Matrix]
-    mlp_norm: Norm
-    gate_up: Matrix
-    down: Linear[Matrix]
-
-
-@dataclass(frozen=True)
-class Llama(Generic[Matrix, Activations]):
+class Decoder:
     spec: ModelSpec
-    kernels: Kernels[Matrix, Activations]
-    shard: Shard
-    frequencies: Tensor
-    embedding: Matrix | None
-    layers: list[Layer[Matrix]]
-    head: tuple[Matrix, Norm] | None
+    kernels: AnyKernels
+    embedding: Any | None
+    """With none, the first part fills in the rows."""
+    parts: tuple[Part, ...]
+    fits_a_graph: bool = True
+    """Whether a CUDA graph can record all that `forward` does."""
 
-    def forward(self, cache: Tensor) -> Activations:
-        """`cache` is [blocks, layers, ...]."""
-        k, shard = self.kernels, self.shard
-
-        def shared(x: Activations, work: Exchange | None) -> Activations:
-            return k.exchange(x, work) if work else x
-
-        def added(x: Activations, update: Activations, linear: Linear[Matrix]) -> Activations:
-            return shared(
-                k.linear(update, linear, residual=None if shard.rank else x), shard.add_up
-            )
-
-        x = k.empty(self.spec.hidden) if self.embedding is None else k.embed(self.embedding)
-        x = shared(x, shard.receive)
-        angles = k.rotary(self.frequencies)
-        for index, layer in enumerate(self.layers):
-            qkv = k.linear(x, layer.qkv, norm=layer.attention_norm)
-            attended = k.attention(qkv, angles, cache[:, index], layer.attention)
-            if layer is self.layers[-1] and shard.is_last:  # only logit rows matter from here
-                x, attended = k.select(x), k.select(attended)
-            x = added(x, attended, layer.output)
-            x = added(x, k.gated(x, layer.gate_up, layer.mlp_norm), layer.down)
-        return k.head(x, *self.head) if self.head else shared(x, shard.send)
+    def forward(self, cache: Tensor) -> Rows:
+        step = Pass(self.kernels, self.spec.split_cache(cache))
+        if self.embedding is None:
+            x = self.kernels.empty(self.spec.hidden_size)
+        else:
+            x = self.kernels.embed(self.embedding)
+        for part in self.parts:
+            x = part(step, x)
+        return x
 
 
-def load_llama(
-    checkpoint: Checkpoint,
-    whole: ModelSpec,
-    kernels: Kernels[Matrix, Activations],
-    dtype: torch.dtype | None,
-    precision: Precision,
-    shard: Shard = WHOLE,
-) -> Llama[Matrix, Activations]:
-    """With no `dtype`, weights keep the checkpoint's. Only the shard's part of a file is read."""
-    spec, hidden = whole.part(shard), whole.hidden
-    group = whole.heads // whole.kv_heads
-    # Each is a whole width, and this rank's columns of it.
-    queries = whole.heads * whole.head_dim, shard.columns(whole.kv_heads, group * whole.head_dim)
-    keys = whole.kv_heads * whole.head_dim, shard.columns(whole.kv_heads, whole.head_dim)
-    inner = whole.intermediate, shard.columns(whole.intermediate)
-    residual, vocabulary = (hidden, slice(None)), (whole.vocab_size, slice(None))
+@dataclass
+class DecoderLoader:
+    """Packs one matrix at a time, so that the model is never in memory twice."""
 
-    def weight(name: str, outputs: Columns, inputs: Columns) -> Tensor:
-        tensor = checkpoint.tensor(f"{name}.weight", outputs[0], inputs[0])[outputs[1], inputs[1]]
-        return tensor.to(dtype or tensor.dtype)
+    spec: ModelSpec
+    weights: Weights
+    kernels: AnyKernels
+    precision: Precision
+    dtype: torch.dtype | None = None
+    """What the weights are rounded to. By default they keep the checkpoint's type."""
 
-    def norm(name: str, size: int = hidden) -> Norm:
-        return Norm(kernels.vector(checkpoint.tensor(f"{name}.weight", size)), spec.epsilon)
+    def __post_init__(self) -> None:
+        self._frequencies: dict[Rope, Tensor] = {}
 
-    def head_norm(name: str) -> Norm | None:
-        return norm(name, spec.head_dim) if f"{name}.weight" in checkpoint else None
+    def load(self) -> Decoder:
+        spec = self.spec
+        embedding = self._table(EMBEDDING) if spec.has_embedding else None
+        parts: list[Part] = []
+        for layer in spec.layers:
+            parts += [self._attention(layer), self._mlp(layer)]
+        if spec.has_head:
+            head = embedding if spec.tied else None
+            if head is None:
+                head = self._table(EMBEDDING if spec.tied else "lm_head")
+            parts.append(layers.Head(self._norm("model.norm"), head))
+        return Decoder(spec, self.kernels, embedding, tuple(parts))
 
-    def linear(inputs: Columns, parts: dict[str, Columns]) -> Linear[Matrix]:
-        matrix = torch.cat([weight(name, outputs, inputs) for name, outputs in parts.items()])
-        bias = None
-        # Where the ranks' results are summed, one rank adds the bias.
-        if any(f"{name}.bias" in checkpoint for name in parts) and (
-            inputs is residual or not shard.rank
-        ):
-            biases = [checkpoint.tensor(f"{name}.bias", n)[own] for name, (n, own) in parts.items()]
-            bias = kernels.vector(torch.cat(biases))
-        return Linear(kernels.pack(matrix, precision), bias)
-
-    def layer(index: int) -> Layer[Matrix]:
-        name = f"model.layers.{index}"
-        attn, mlp = f"{name}.self_attn", f"{name}.mlp"
-        qkv = {f"{attn}.q_proj": queries, f"{attn}.k_proj": keys, f"{attn}.v_proj": keys}
-        return Layer(
-            attention_norm=norm(f"{name}.input_layernorm"),
-            qkv=linear(residual, qkv),
-            attention=Attention(
-                spec.heads,
-                spec.kv_heads,
-                spec.head_dim,
-                whole.windows[index],
-                head_norm(f"{attn}.q_norm"),
-                head_norm(f"{attn}.k_norm"),
-            ),
-            output=linear(queries, {f"{attn}.o_proj": residual}),
-            mlp_norm=norm(f"{name}.post_attention_layernorm"),
-            gate_up=kernels.pack_gated(
-                weight(f"{mlp}.gate_proj", inner, residual),
-                weight(f"{mlp}.up_proj", inner, residual),
-                precision,
-            ),
-            down=linear(inner, {f"{mlp}.down_proj": residual}),
+    def _attention(self, layer: LayerSpec) -> Residual:
+        spec, name, hidden = layer.mixer, f"{layer.name}.self_attn", self.spec.hidden_size
+        widths = {"q_proj": spec.query_width, "k_proj": spec.key_width, "v_proj": spec.key_width}
+        attention = Attention(
+            spec.heads,
+            spec.kv_heads,
+            spec.head_dim,
+            window=spec.window,
+            query_norm=self._norm(f"{name}.q_norm", spec.head_dim) if spec.qk_norm else None,
+            key_norm=self._norm(f"{name}.k_norm", spec.head_dim) if spec.qk_norm else None,
+            scale=spec.scale,
+            softcap=spec.softcap,
         )
+        inner = layers.SelfAttention(
+            self._norm(f"{layer.name}.input_layernorm"),
+            self._linear({f"{name}.{part}": width for part, width in widths.items()}, hidden),
+            attention,
+            self._shared_frequencies(spec.rope) if spec.rope else None,
+            layer.index,
+        )
+        output = Projection(self._linear({f"{name}.o_proj": hidden}, spec.query_width))
+        return Residual(inner, output, selects=layer.index == self.spec.last_layer)
 
-    @functools.cache
-    def table(name: str) -> Matrix:
-        return kernels.pack(weight(name, vocabulary, residual), precision)
+    def _mlp(self, layer: LayerSpec) -> Residual:
+        name, width, hidden = f"{layer.name}.mlp", layer.mlp.width, self.spec.hidden_size
+        gate_up = self.kernels.pack_gated(
+            self._matrix(f"{name}.gate_proj", width, hidden),
+            self._matrix(f"{name}.up_proj", width, hidden),
+            self.precision,
+        )
+        inner = layers.GatedMlp(self._norm(f"{layer.name}.post_attention_layernorm"), gate_up)
+        return Residual(inner, Projection(self._linear({f"{name}.down_proj": hidden}, width)))
 
-    assert whole.frequencies is not None
-    head = "model.embed_tokens" if whole.tied else "lm_head"
-    return Llama(
-        spec,
-        kernels,
-        shard,
-        kernels.vector(whole.frequencies),
-        table("model.embed_tokens") if shard.has_embedding else None,
-        [*map(layer, range(whole.layers)[shard.layers(whole.layers)])],
-        (table(head), norm("model.norm")) if shard.has_head else None,
-    )
+    def _shared_frequencies(self, rope: Rope) -> Tensor:
+        """Layers with one RoPE get one tensor, so that a pass computes its angles once."""
+        if rope not in self._frequencies:
+            self._frequencies[rope] = self.kernels.vector(torch.tensor(rope.frequencies))
+        return self._frequencies[rope]
+
+    def _table(self, name: str) -> Any:
+        matrix = self._matrix(name, self.spec.vocab_size, self.spec.hidden_size)
+        return self.kernels.pack(matrix, self.precision)
+
+    def _linear(self, outputs: dict[str, int], inputs: int) -> Linear[Any]:
+        """The named layers side by side, each with its number of outputs."""
+        matrix = torch.cat([self._matrix(name, width, inputs) for name, width in outputs.items()])
+        bias = None
+        if any(f"{name}.bias" in self.weights for name in outputs):
+            biases = [self.weights.tensor(f"{name}.bias", width) for name, width in outputs.items()]
+            bias = self.kernels.vector(torch.cat(biases))
+        return Linear(self.kernels.pack(matrix, self.precision), bias)
+
+    def _matrix(self, name: str, outputs: int, inputs: int) -> Tensor:
+        matrix = self.weights.tensor(f"{name}.weight", outputs, inputs)
+        return matrix.to(self.dtype or matrix.dtype)
+
+    def _norm(self, name: str, width: int | None = None) -> Norm:
+        weight = self.weights.tensor(f"{name}.weight", width or self.spec.hidden_size)
+        return Norm(self.kernels.vector(weight), self.spec.epsilon)

@@ -12,7 +12,7 @@ from transformers import AttentionInterface, AutoModelForCausalLM
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.interface import Attention
-from typedraft.engine.kernels.reference import TorchKernels
+from typedraft.engine.kernels.reference import TorchOps
 from typedraft.engine.models.spec import ModelSpec, refusal
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 
@@ -37,42 +37,44 @@ def _attending(
         if not getattr(module, "is_causal", True):
             raise refusal(name, "its attention is not causal, so it cannot generate text")
         shapes = [(tensor.shape[1], tensor.shape[3]) for tensor in (q, k, v)]
-        wanted = [(heads, spec.head_dim) for heads in (spec.heads, spec.kv_heads, spec.kv_heads)]
-        if shapes != wanted or layer == spec.layers:
+        own = spec.layers[min(layer, spec.last_layer)].mixer
+        wanted = [(heads, own.head_dim) for heads in (own.heads, own.kv_heads, own.kv_heads)]
+        if shapes != wanted or layer > spec.last_layer:
             raise refusal(name, f"its attention heads, {shapes}, are not those in its config")
         attention = Attention(
-            spec.heads,
-            spec.kv_heads,
-            spec.head_dim,
-            options.get("sliding_window") or spec.windows[layer],
+            own.heads,
+            own.kv_heads,
+            own.head_dim,
+            options.get("sliding_window") or own.window,
             scale=options.get("scaling"),
             softcap=options.get("softcap"),
         )
         qkv = torch.cat([q, k, v], 1)[0].transpose(0, 1).flatten(1).contiguous()
         attended, layer = work(qkv, layer, attention), layer + 1
-        return attended.view(1, len(qkv), spec.heads, spec.head_dim)
+        return attended.view(1, len(qkv), own.heads, own.head_dim)
 
     token = _attend.set(attend)
     try:
         yield
     finally:
         _attend.reset(token)
-    if layer != spec.layers:
-        raise refusal(name, f"only {layer} of its {spec.layers} layers are attention layers")
+    if layer != len(spec.layers):
+        raise refusal(name, f"only {layer} of its {len(spec.layers)} layers are attention layers")
 
 
 @dataclass(frozen=True)
-class Borrowed:
+class FallbackModel:
     spec: ModelSpec
-    kernels: TorchKernels
+    kernels: TorchOps
     name: str
     module: Any
+    fits_a_graph: bool = False
 
     def forward(self, cache: Tensor) -> Tensor:
         """The whole batch passes for one sequence. Only attention mixes tokens, and it is ours."""
-        k, inputs = self.kernels, self.kernels.inputs
+        k, inputs, caches = self.kernels, self.kernels.inputs, self.spec.split_cache(cache)
         with _attending(
-            self.name, self.spec, lambda qkv, i, a: k.attention(qkv, None, cache[:, i], a)
+            self.name, self.spec, lambda qkv, i, a: k.attention(qkv, None, caches[i], a)
         ):
             logits: Tensor = self.module(
                 input_ids=inputs.token_ids.long()[None],
@@ -85,7 +87,7 @@ class Borrowed:
         return k.masked(logits.contiguous())
 
 
-def inspect_borrowed(checkpoint: Checkpoint, spec: ModelSpec) -> None:
+def inspect_fallback(checkpoint: Checkpoint, spec: ModelSpec) -> None:
     """Builds and runs the model without any weights, to refuse it before they are downloaded."""
     name, trusted = checkpoint.name, checkpoint.trust_remote_code
     try:
@@ -103,16 +105,16 @@ def inspect_borrowed(checkpoint: Checkpoint, spec: ModelSpec) -> None:
     if not module.is_backend_compatible():
         raise refusal(name, "its code does not go through transformers' attention interface")
     module.set_attn_implementation("typedraft")
-    ids, width = torch.zeros(1, 2, dtype=torch.long, device="meta"), spec.heads * spec.head_dim
+    ids = torch.zeros(1, 2, dtype=torch.long, device="meta")
     # Code that reads its own values, as expert routing does, fails here. It is checked when loaded.
     with (
         contextlib.suppress(RuntimeError, NotImplementedError),
-        _attending(name, spec, lambda qkv, *_: qkv.new_empty(len(qkv), width)),
+        _attending(name, spec, lambda qkv, _, a: qkv.new_empty(len(qkv), a.heads * a.head_dim)),
     ):
         module(input_ids=ids, position_ids=ids, use_cache=False)
 
 
-def load_borrowed(checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchKernels) -> Borrowed:
+def load_fallback(checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchOps) -> FallbackModel:
     try:
         module, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights_folder,
@@ -126,10 +128,10 @@ def load_borrowed(checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchKernels
         raise ModelError(f"Cannot load the weights of {checkpoint.name!r}: {error}") from error
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"The weights of {checkpoint.name!r} lack {missing[0]}.")
-    return Borrowed(spec, kernels, checkpoint.name, module.to(kernels.device).eval())
+    return FallbackModel(spec, kernels, checkpoint.name, module.to(kernels.device).eval())
 
 
-def check_borrowed(model: Borrowed, paged_logits: Callable[[list[int]], Tensor]) -> None:
+def check_fallback(model: FallbackModel, paged_logits: Callable[[list[int]], Tensor]) -> None:
     """Switches the model to paged attention, and refuses it if that changes its logits."""
     tokens = [index * 37 % model.spec.vocab_size for index in range(3, min(15, model.spec.context))]
     with torch.no_grad():

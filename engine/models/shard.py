@@ -1,51 +1,145 @@
-"""One rank's part of a model, and how its activations reach the other ranks."""
+"""Tensor and pipeline parallelism, as three transforms: of the spec, the weights and the decoder.
+
+A stage is a run of layers. A stage's ranks share out its KV heads and its MLP columns, so each
+computes a term of every output projection, and the terms are summed.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
 
-Exchange: TypeAlias = Callable[[Tensor], object]
+from typedraft.engine.models.decoder import Decoder
+from typedraft.engine.models.layers import Output, Part, Pass, Residual, Rows
+from typedraft.engine.models.spec import LayerSpec, ModelSpec
+from typedraft.engine.models.weights.source import Weights
+
+Collective: TypeAlias = Callable[[Tensor], object]
 
 
 @dataclass(frozen=True)
 class Shard:
-    """A stage is a run of layers. A stage's ranks share out its KV heads and its MLP columns."""
-
     rank: int = 0
     ranks: int = 1
     stage: int = 0
     stages: int = 1
-    receive: Exchange | None = None
+    receive: Collective | None = None
     """Fills in the input of the first layer: from the stage before, or from the first rank."""
-    add_up: Exchange | None = None
+    all_reduce: Collective | None = None
     """Sums over the stage's ranks."""
-    send: Exchange | None = None
-
-    @property
-    def has_embedding(self) -> bool:
-        return self.rank == self.stage == 0
+    send: Collective | None = None
 
     @property
     def has_head(self) -> bool:
-        return self.rank == 0 and self.is_last
+        return self.rank == 0 and self.stage == self.stages - 1
 
-    @property
-    def is_last(self) -> bool:
-        return self.stage == self.stages - 1
+    def spec(self, whole: ModelSpec) -> ModelSpec:
+        own = _share(len(whole.layers), self.stage, self.stages)
+        return replace(
+            whole,
+            layers=tuple(map(self._layer, whole.layers[own.start : own.stop])),
+            has_embedding=self.rank == self.stage == 0,
+            has_head=self.has_head,
+        )
 
-    def layers(self, total: int) -> slice:
-        return _part(total, self.stage, self.stages, 1)
+    def weights(self, whole: Weights, spec: ModelSpec) -> Weights:
+        """`spec` is the whole model's."""
+        cuts = {name: cut for layer in spec.layers for name, cut in self._cuts(layer).items()}
+        return _CutWeights(whole, cuts, adds_biases=self.rank == 0)
 
-    def columns(self, total: int, unit: int = 1) -> slice:
-        """This rank's share of `total` things, each `unit` columns wide."""
-        return _part(total, self.rank, self.ranks, unit)
+    def link(self, decoder: Decoder) -> Decoder:
+        parts = [*map(self._summed, decoder.parts)]
+        if self.receive:
+            parts.insert(0, _Exchange(self.receive))
+        if self.send:
+            parts.append(_Exchange(self.send))
+        fits_a_graph = decoder.fits_a_graph and self.ranks == self.stages == 1
+        return replace(decoder, parts=tuple(parts), fits_a_graph=fits_a_graph)
 
+    def _layer(self, layer: LayerSpec) -> LayerSpec:
+        kv_heads = len(_share(layer.mixer.kv_heads, self.rank, self.ranks))
+        heads = layer.mixer.heads // layer.mixer.kv_heads * kv_heads
+        return replace(
+            layer,
+            mixer=replace(layer.mixer, heads=heads, kv_heads=kv_heads),
+            mlp=replace(layer.mlp, width=len(_share(layer.mlp.width, self.rank, self.ranks))),
+        )
 
-def _part(total: int, index: int, parts: int, unit: int) -> slice:
-    """Parts may be uneven. The first is never the larger, since it holds the embedding too."""
-    return slice(total * index // parts * unit, total * (index + 1) // parts * unit)
+    def _cuts(self, layer: LayerSpec) -> "dict[str, _Cut]":
+        def cut(axis: int, size: int, units: int) -> _Cut:
+            own, unit = _share(units, self.rank, self.ranks), size // units
+            return _Cut(axis, size, own.start * unit)
+
+        attention, width = layer.mixer, layer.mlp.width
+        cuts = {
+            "self_attn.q_proj": cut(OUTPUTS, attention.query_width, attention.kv_heads),
+            "self_attn.k_proj": cut(OUTPUTS, attention.key_width, attention.kv_heads),
+            "self_attn.v_proj": cut(OUTPUTS, attention.key_width, attention.kv_heads),
+            "self_attn.o_proj": cut(INPUTS, attention.query_width, attention.kv_heads),
+            "mlp.gate_proj": cut(OUTPUTS, width, width),
+            "mlp.up_proj": cut(OUTPUTS, width, width),
+            "mlp.down_proj": cut(INPUTS, width, width),
+        }
+        return {f"{layer.name}.{name}": each for name, each in cuts.items()}
+
+    def _summed(self, part: Part) -> Part:
+        if self.all_reduce and isinstance(part, Residual):
+            return replace(part, output=_Summed(part.output, self.all_reduce, self.rank == 0))
+        return part
 
 
 WHOLE = Shard()
+OUTPUTS, INPUTS = 0, 1
+"""The axes of a matrix."""
+
+
+def _share(total: int, index: int, parts: int) -> range:
+    """Shares may be uneven. The first is never the larger, since it holds the embedding too."""
+    return range(total * index // parts, total * (index + 1) // parts)
+
+
+class _Cut(NamedTuple):
+    axis: int
+    whole_size: int
+    start: int
+
+
+@dataclass(frozen=True)
+class _CutWeights:
+    whole: Weights
+    cuts: dict[str, _Cut]
+    """By the name of the linear layer."""
+    adds_biases: bool
+    """Where the ranks' results are summed, only one of them may."""
+
+    def __contains__(self, name: str) -> bool:
+        layer, _, kind = name.rpartition(".")
+        is_summed = layer in self.cuts and self.cuts[layer].axis == INPUTS
+        return name in self.whole and (self.adds_biases or not (is_summed and kind == "bias"))
+
+    def tensor(self, name: str, *shape: int) -> Tensor:
+        cut = self.cuts.get(name.rpartition(".")[0])
+        if cut is None or cut.axis >= len(shape):
+            return self.whole.tensor(name, *shape)
+        whole_shape = (*shape[: cut.axis], cut.whole_size, *shape[cut.axis + 1 :])
+        return self.whole.tensor(name, *whole_shape).narrow(cut.axis, cut.start, shape[cut.axis])
+
+
+@dataclass(frozen=True)
+class _Summed:
+    term: Output
+    all_reduce: Collective
+    adds_residual: bool
+
+    def __call__(self, step: Pass, x: Rows, residual: Rows | None) -> Rows:
+        term = self.term(step, x, residual if self.adds_residual else None)
+        return step.kernels.exchange(term, self.all_reduce)
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    collective: Collective
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        return step.kernels.exchange(x, self.collective)

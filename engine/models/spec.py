@@ -1,124 +1,108 @@
-"""The shape of a model, from its config.json, and which code runs it."""
+"""What a model computes, layer by layer, with no weights."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.models.shard import Shard
-
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
 
-@dataclass(frozen=True)
-class ModelSpec:
-    vocab_size: int
-    hidden: int
-    intermediate: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    context: int
-    epsilon: float
-    tied: bool
-    windows: tuple[int | None, ...]
-    """Each layer's sliding window."""
-    frequencies: Tensor | None
-    """Of RoPE on the tuned path. None for a model that runs on transformers' code."""
-
-    def part(self, shard: Shard) -> "ModelSpec":
-        kv_heads = len(range(self.kv_heads)[shard.columns(self.kv_heads)])
-        return replace(
-            self,
-            heads=self.heads // self.kv_heads * kv_heads,
-            kv_heads=kv_heads,
-            intermediate=len(range(self.intermediate)[shard.columns(self.intermediate)]),
-            windows=self.windows[shard.layers(self.layers)],
-        )
-
-    @property
-    def layers(self) -> int:
-        return len(self.windows)
-
-    @property
-    def kv_values_per_token(self) -> int:
-        return self.layers * self.kv_heads * 2 * self.head_dim
-
-    @property
-    def attention_parity(self) -> int:
-        """The context length at which a token's attention takes as many multiplications as its
-        linear layers."""
-        width = self.heads * self.head_dim
-        columns = 2 * width + 2 * self.kv_heads * self.head_dim + 3 * self.intermediate
-        return self.hidden * columns // (2 * width)
+class UnsupportedError(Exception):
+    """The config asks for something that the decoder lacks, so transformers' code has to run it."""
 
 
 def refusal(name: str, reason: str) -> ModelError:
     return ModelError(f"Cannot run {name!r}: {reason}.")
 
 
-def read_spec(name: str, whole: Any) -> ModelSpec:
-    """Takes transformers' config. Refuses what neither path would compute rightly."""
-    config = whole.get_text_config()
-    if getattr(whole, "quantization_config", None):
-        raise refusal(
-            name, 'it is quantized. Load the ordinary checkpoint with quantization="int8"'
-        )
-    if whole.is_encoder_decoder:
-        raise refusal(name, "it is an encoder-decoder model, and typedraft runs decoder-only ones")
-    if not isinstance(heads := getattr(config, "num_attention_heads", None), int):
-        raise refusal(
-            name, "it has no attention heads. State-space models have no KV cache to page"
-        )
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
-    if others := set(kinds) - {"sliding_attention", "full_attention"}:
-        raise refusal(name, f"its {min(others)} layers are not supported")
-    kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
-    if heads % kv_heads:
-        raise refusal(name, f"{heads} heads cannot share {kv_heads} KV heads")
-    if not (context := getattr(config, "max_position_embeddings", None)):
-        raise refusal(name, "its positions are neither learnt nor rotary (ALiBi is not supported)")
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":  # past this, the whole batch would switch frequencies
-        context = rope.get("original_max_position_embeddings", context)
-    window = None if config.model_type == "llama" else getattr(config, "sliding_window", None)
-    tuned = (
-        whole.model_type in FAMILIES
-        and config.hidden_act == "silu"
-        and not getattr(config, "mlp_bias", False)
-        and rope["rope_type"] in ("default", "linear", "llama3")
-        and rope.get("partial_rotary_factor", 1) == 1
-        and head_dim % 2 == 0
-    )
-    intermediate = getattr(config, "intermediate_size", None)
-    return ModelSpec(
-        vocab_size=config.vocab_size,
-        hidden=config.hidden_size,
-        intermediate=intermediate if isinstance(intermediate, int) else 4 * config.hidden_size,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=head_dim,
-        context=context,
-        epsilon=getattr(config, "rms_norm_eps", 0),
-        tied=getattr(whole, "tie_word_embeddings", False),
-        windows=tuple((window or None) if kind == "sliding_attention" else None for kind in kinds),
-        frequencies=_frequencies(rope, head_dim) if tuned else None,
-    )
+@dataclass(frozen=True)
+class Rope:
+    frequencies: tuple[float, ...]
+    """In radians for each position. Each turns one pair of a head's dimensions."""
 
 
-def _frequencies(rope: dict[str, Any], head_dim: int) -> Tensor:
-    base: Tensor = 1 / rope["rope_theta"] ** (torch.arange(0, head_dim, 2).float() / head_dim)
-    if rope["rope_type"] == "default":
-        return base
-    slowed: Tensor = base / rope["factor"]
-    if rope["rope_type"] == "linear":
-        return slowed
-    # Llama 3 slows the waves that turn less than `low` times in the original context, keeps those
-    # that turn more than `high` times, and blends between.
-    turns = rope["original_max_position_embeddings"] * base / (2 * math.pi)
-    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-    return torch.lerp(slowed, base, ((turns - low) / (high - low)).clamp(0, 1))
+@dataclass(frozen=True)
+class AttentionSpec:
+    heads: int
+    kv_heads: int
+    head_dim: int
+    rope: Rope | None = None
+    window: int | None = None
+    qk_norm: bool = False
+    scale: float | None = None
+    """Of the scores. By default, 1 / sqrt(head_dim)."""
+    softcap: float | None = None
+
+    @property
+    def query_width(self) -> int:
+        return self.heads * self.head_dim
+
+    @property
+    def key_width(self) -> int:
+        return self.kv_heads * self.head_dim
+
+    @property
+    def cache_width(self) -> int:
+        """The values that the paged cache holds for each token."""
+        return 2 * self.key_width
+
+    @property
+    def weight_rows(self) -> int:
+        """How many weights a token meets, in rows of the hidden size."""
+        return 2 * self.query_width + 2 * self.key_width
+
+
+@dataclass(frozen=True)
+class MlpSpec:
+    width: int
+
+    @property
+    def weight_rows(self) -> int:
+        return 3 * self.width
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    index: int
+    """In the whole model, of which a pipeline stage has only some layers."""
+    mixer: AttentionSpec
+    """The part that mixes tokens."""
+    mlp: MlpSpec
+
+    @property
+    def name(self) -> str:
+        """What the names of its weights begin with."""
+        return f"model.layers.{self.index}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    vocab_size: int
+    hidden_size: int
+    context: int
+    layers: tuple[LayerSpec, ...]
+    last_layer: int
+    """The index of the whole model's last layer."""
+    epsilon: float = 0.0
+    tied: bool = False
+    """Whether the output head is the embedding table."""
+    has_embedding: bool = True
+    has_head: bool = True
+
+    @property
+    def cache_width(self) -> int:
+        return sum(layer.mixer.cache_width for layer in self.layers)
+
+    def split_cache(self, cache: Tensor) -> dict[int, Tensor]:
+        """From [blocks, block_size * cache_width] to each layer's columns, by its index."""
+        block_size = cache.shape[1] // self.cache_width
+        parts = cache.split([block_size * layer.mixer.cache_width for layer in self.layers], 1)
+        return {layer.index: part for layer, part in zip(self.layers, parts, strict=True)}
+
+    @property
+    def attention_parity(self) -> int:
+        """The context length at which a token's attention takes as many multiplications as its
+        linear layers."""
+        rows = sum(layer.mixer.weight_rows + layer.mlp.weight_rows for layer in self.layers)
+        per_position = sum(2 * layer.mixer.query_width for layer in self.layers)
+        return self.hidden_size * rows // per_position

@@ -16,7 +16,6 @@ from typedraft.engine.config import EngineConfig
 from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.shard import Shard
-from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.parallel.rendezvous import LOOPBACK, Meeting, host_meeting
 from typedraft.engine.process.workers import Job, Place, Worker, gather, start_worker
 
@@ -27,13 +26,15 @@ MICROBATCH_TOKENS = 64
 class RankExecutor:
     """Sends every step to every rank. The rank with the output head returns the verdicts."""
 
-    def __init__(self, config: EngineConfig, spec: ModelSpec, place: Place) -> None:
+    def __init__(self, config: EngineConfig, source: ModelSource, place: Place) -> None:
         ranks, stages = config.tensor_parallel_size, config.pipeline_parallel_size
-        if spec.frequencies is None:
-            raise ConfigError("Only a model of the Llama family can be split over ranks.")
-        if ranks > spec.kv_heads or stages > spec.layers:
+        if source.family is None:
+            raise ConfigError("A model that runs on transformers' code cannot be split over ranks.")
+        layers = source.spec.layers
+        kv_heads = min(layer.mixer.kv_heads for layer in layers)
+        if ranks > kv_heads or stages > len(layers):
             raise ConfigError(
-                f"The model has {spec.kv_heads} KV heads and {spec.layers} layers, which bound "
+                f"The model has {kv_heads} KV heads and {len(layers)} layers, which bound "
                 "tensor_parallel_size and pipeline_parallel_size."
             )
         self._stages, self._head = stages, (stages - 1) * ranks
@@ -143,6 +144,6 @@ class Rank:
             stage,
             stages,
             receive=partial(distributed.recv, src=self._index - ranks) if stage else from_first,
-            add_up=partial(distributed.all_reduce, group=group) if group else None,
+            all_reduce=partial(distributed.all_reduce, group=group) if group else None,
             send=partial(distributed.send, dst=self._index + ranks) if stage < stages - 1 else None,
         )

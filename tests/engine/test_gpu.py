@@ -72,7 +72,7 @@ def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_
     steps = [[(0, 0, 133), (1, 0, 3)], [(0, 133, 134), (1, 3, 9), (2, 0, 21)]]
 
     def outputs(kernels, load):
-        cache = torch.full((120, 2, kv_heads, 2, block_size * dim), torch.nan)
+        cache = torch.full((120, 2, kv_heads * 2 * block_size * dim), torch.nan)
         cache = cache.to(kernels.device, kernels.dtype)[:, 1]
         named = dict(zip(("query_norm", "key_norm"), norms, strict=False))
         spec = Attention(

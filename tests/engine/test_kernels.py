@@ -129,7 +129,7 @@ def attention(kernels, spec, block_size):
     """Returns a function from a step's (tokens, start, end, blocks) to its output."""
     width = (spec.heads + 2 * spec.kv_heads) * spec.head_dim
     table = kernels.pack(randn(300, width), "exact")
-    shape = (400, spec.kv_heads, 2, block_size * spec.head_dim)
+    shape = (400, spec.kv_heads * 2 * block_size * spec.head_dim)
     cache = torch.from_numpy(untouched_zeros(shape, np.float32))
     cache.fill_(torch.nan)  # stale content must never reach a result
     frequencies = 0.8 ** torch.arange(spec.head_dim // 2).float()
@@ -146,6 +146,7 @@ def attention(kernels, spec, block_size):
     [
         (Attention(6, 2, 64), 16),
         (Attention(2, 2, 12), 4),
+        (Attention(2, 2, 12, scale=0.9, softcap=2), 4),
         (Attention(7, 1, 80, window=37), 24),
         (Attention(4, 2, 128, None, *(Norm(1 + randn(128, seed=s) / 9, 1e-6) for s in (1, 2))), 32),
     ],

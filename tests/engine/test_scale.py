@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from typedraft import LLM, ConfigError, EngineClosedError, ray_data
 from typedraft.engine.loading import ModelSource
+from typedraft.engine.models.layers import Residual
 from typedraft.engine.models.shard import Shard
 
 import tiny
@@ -90,7 +91,8 @@ def test_a_split_model_gives_the_same_output_and_a_lost_rank_is_an_error(
 
 def test_a_rank_holds_only_its_shard(model):
     part = ModelSource.open(model).load(torch.device("cpu"), "auto", None, 1, Shard(1, 2, 1, 2))
-    assert (part.embedding, part.head, len(part.layers), part.spec.kv_heads) == (None, None, 2, 2)
+    assert [(layer.index, layer.mixer.kv_heads) for layer in part.spec.layers] == [(1, 2), (2, 2)]
+    assert (part.embedding, [type(each) for each in part.parts]) == (None, [Residual] * 4)
 
 
 def test_replicas_route_by_prefix_and_a_dead_one_loses_no_request(model, wanted, monkeypatch):

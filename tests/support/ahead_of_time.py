@@ -52,7 +52,7 @@ for dtype, spec, angles, gpu.BUSY_PROGRAMS in [
     kernels = gpu.TritonKernels(cpu, dtype)
     kernels.inputs = StepBuffers(cpu, 4, 1).load(flatten([Span([0], 0, 1, [0], None)], 16))
     qkv = torch.ones(1, (spec.heads + 2 * spec.kv_heads) * spec.head_dim, dtype=dtype)
-    cache = torch.ones(1, spec.kv_heads, 2, 16 * spec.head_dim, dtype=dtype)
+    cache = torch.ones(1, spec.kv_heads * 2 * 16 * spec.head_dim, dtype=dtype)
     kernels.attention(qkv, angles, cache, spec)
     x = torch.ones(1, 128, dtype=dtype)
     kernels.gated(x, torch.ones(64, 128, dtype=dtype), norm)

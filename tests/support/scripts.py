@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from typedraft.decoding import bitmask
-from typedraft.engine.executors.local import LocalExecutor
+from typedraft.engine.executors.cpu import CpuExecutor
 
 from tiny import TURN_END
 
@@ -19,7 +19,7 @@ class Script:
         self.prompts = []
 
     def executor(script):
-        class Scripted(LocalExecutor):
+        class Scripted(CpuExecutor):
             def logits(self, spans):
                 time.sleep(script.delay)
                 return [script.row(span, row) for span in spans for row in span.rows]

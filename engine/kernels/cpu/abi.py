@@ -37,6 +37,7 @@ class Attention(Structure):
     _fields_ = _fields(
         (c_void_p, "cache"),
         (c_int64, "block_stride block_size heads kv_heads head_dim window"),
+        (c_double, "scale softcap"),
         (c_void_p, "query_norm key_norm"),
     )
 

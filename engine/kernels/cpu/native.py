@@ -209,18 +209,22 @@ class NativeKernels:
     def gated(self, x: Buffer, matrix: Packed, norm: Norm) -> Buffer:
         return self._recording.add(Kind.GATED, matrix.width, x, packed=matrix, norm=norm)
 
-    def attention(self, qkv: Buffer, angles: Buffer, cache: Tensor, spec: Attention) -> Buffer:
+    def attention(
+        self, qkv: Buffer, angles: Buffer | None, cache: Tensor, spec: Attention
+    ) -> Buffer:
         if spec.head_dim > abi.MAX_HEAD_DIM:
             raise ModelError(f"head_dim {spec.head_dim} is above the limit, {abi.MAX_HEAD_DIM}.")
         pointer, norms = self._recording.pointer, (spec.query_norm, spec.key_norm)
         attention = abi.Attention(
             pointer(cache),
             cache.stride(0),
-            cache.shape[-1] // spec.head_dim,
+            spec.block_size(cache),
             spec.heads,
             spec.kv_heads,
             spec.head_dim,
             spec.window or 0,
+            spec.score_scale,
+            spec.softcap or 0,
             *(pointer(norm.weight) if norm else None for norm in norms),
         )
         return self._recording.add(

@@ -1,6 +1,5 @@
 """The kernels on an NVIDIA GPU: cuBLAS for the linear layers, and Triton for the rest."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,8 +10,8 @@ from triton import cdiv, next_power_of_2
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cuda import triton_source as source
 from typedraft.engine.kernels.cuda.step_buffers import TILE
-from typedraft.engine.kernels.interface import Attention, Forward, Norm
-from typedraft.engine.kernels.reference import TorchKernels
+from typedraft.engine.kernels.interface import Attention, Norm
+from typedraft.engine.kernels.reference import TorchOps
 
 BUSY_PROGRAMS = 256
 """With fewer attention programs than this, the keys are split to fill the card."""
@@ -25,16 +24,13 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: 
         kernel[grid](*arguments, **constants)
 
 
-class TritonKernels(TorchKernels):
+class TritonKernels(TorchOps):
     """`GpuExecutor` sets `inputs`, and applies the masks after the forward pass."""
 
     name = "triton"
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
-
-    def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
-        raise NotImplementedError("Triton kernels run under GpuExecutor.")
 
     def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
         if norm is None:
@@ -58,7 +54,7 @@ class TritonKernels(TorchKernels):
         shape = {
             "HEADS": spec.heads,
             "DIM": spec.head_dim,
-            "BLOCK_SIZE": cache.shape[-1] // spec.head_dim,
+            "BLOCK_SIZE": spec.block_size(cache),
         }
         queries = qkv.new_empty(len(qkv), spec.heads * spec.head_dim)
         norms = [norm.weight if norm else qkv for norm in (spec.query_norm, spec.key_norm)]
@@ -93,7 +89,7 @@ class TritonKernels(TorchKernels):
             source.paged_attention,
             (*grid, splits),
             *(queries, cache, inputs.spans, inputs.block_tables, inputs.positions, parts, log_sums),
-            *(cache.stride(0), spec.scale or spec.head_dim**-0.5, float(spec.softcap or 0)),
+            *(cache.stride(0), spec.score_scale, float(spec.softcap or 0)),
             spec.window or 1 << 30,
             GROUP=group,
             CAPPED=bool(spec.softcap),
@@ -109,9 +105,6 @@ class TritonKernels(TorchKernels):
             sizes = {"DIM": spec.head_dim, "SPLITS": splits, "DIM_BLOCK": dim_block}
             launch(source.join_splits, (rows,), parts, log_sums, out, **sizes)
         return out
-
-    def masked(self, logits: Tensor) -> Tensor:
-        return logits
 
 
 def apply_bitmask(logits: Tensor, masks: Tensor) -> Tensor:

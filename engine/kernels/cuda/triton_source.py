@@ -1,4 +1,4 @@
-"""The Triton kernels. gpu.py launches them.
+"""The Triton kernels. launch.py launches them.
 
 A layer's cache is [blocks, kv_heads, 2, block_size, head_dim], with `block_stride` between blocks.
 """

@@ -23,6 +23,7 @@ struct Batch {
 struct Attention {
   float* cache;
   int64_t block_stride, block_size, heads, kv_heads, head_dim, window;
+  double scale, softcap;  // of the scores. A window or a cap of 0 is none.
   const float *query_norm, *key_norm;
 };
 
@@ -37,7 +38,7 @@ struct Op {
   int64_t kind;
   int64_t selected;  // whether the rows are the batch's logit rows, not all its tokens
   Rows input, output;
-  Rows extra;  // LINEAR: the residual, if any. ATTENTION: cosines and sines.
+  Rows extra;  // LINEAR: the residual, if any. ATTENTION: cosines and sines, if any.
   Matrix matrix;
   const float *norm, *bias;
   double epsilon;

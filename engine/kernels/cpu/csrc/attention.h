@@ -22,11 +22,12 @@ INLINE void rotate(float* head, int dim, const float* norm, float epsilon, const
     float factor = rms_factor(head, dim, epsilon);
     for (int i = 0; i < dim; i++) head[i] = head[i] * factor * norm[i];
   }
-  for (int i = 0, half = dim / 2; i < half; i++) {
+  for (int i = 0, half = angles ? dim / 2 : 0; i < half; i++) {
     float low = head[i], high = head[half + i], cos = angles[i], sin = angles[half + i];
-    head[i] = (low * cos - high * sin) * scale;
-    head[half + i] = (high * cos + low * sin) * scale;
+    head[i] = low * cos - high * sin;
+    head[half + i] = high * cos + low * sin;
   }
+  for (int i = 0; i < dim; i++) head[i] *= scale;
 }
 
 // Applies RoPE in place to one KV head's queries and key, and writes key and value to the cache.
@@ -34,10 +35,11 @@ inline void write_cache(const Op& op, const Batch& batch, int token, int kv_head
   const Attention& a = op.attention;
   int dim = a.head_dim, group = a.heads / a.kv_heads, size = a.block_size;
   float* row = op.input[token];
+  const float* angles = op.extra.data ? op.extra[token] : nullptr;
   for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
-    rotate(row + head * dim, dim, a.query_norm, op.epsilon, op.extra[token], 1 / std::sqrt(dim));
+    rotate(row + head * dim, dim, a.query_norm, op.epsilon, angles, a.scale);
   float* key = row + (a.heads + kv_head) * dim;
-  rotate(key, dim, a.key_norm, op.epsilon, op.extra[token], 1);
+  rotate(key, dim, a.key_norm, op.epsilon, angles, 1);
   float* cache = head_cache(a, batch.slots[token] / size, kv_head);
   int offset = batch.slots[token] % size;
   for (int i = 0; i < dim; i++) cache[i * size + offset] = key[i];
@@ -95,7 +97,9 @@ void value_tile(const float* weights, int stride, const float* const* values, in
 
 // Turns the scores in [first, end) into unnormalised weights, 0 outside [visible, visible_end), and
 // returns their sum. `first` and `end` are multiples of LANES, so a position keeps its lane.
-inline float softmax(float* scores, int first, int visible, int visible_end, int end) {
+inline float softmax(float* scores, int first, int visible, int visible_end, int end, float cap) {
+  if (cap)
+    for (int i = first; i < end; i += LANES) store(scores + i, soft_cap(load(scores + i), cap));
   std::fill(scores + first, scores + visible, -INFINITY);
   std::fill(scores + visible_end, scores + end, -INFINITY);
   Floats peaks = splat(-INFINITY), total{};
@@ -156,7 +160,7 @@ inline void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_
   float totals[ITEM_QUERIES];
   for (int q = 0; q < item.queries; q++)
     totals[q] = softmax(scores + q * stride, first / LANES * LANES, visible(q), visible_end(q),
-                        round_up(end, LANES));
+                        round_up(end, LANES), a.softcap);
 
   for (int start = first, block = first / size, offset = first % size; start < end;
        start += CHUNK_POSITIONS) {

@@ -151,6 +151,15 @@ INLINE Floats exp(Floats x) {
   return x < -60.f ? Floats{} : series * (Floats)((power + 127) << 23);
 }
 
+// Near 0 the series is used, since 1 - 2 / (exp(2x) + 1) loses its digits there.
+INLINE Floats tanh(Floats x) {
+  Floats square = x * x;
+  Floats series = x + x * square * (-1.f / 3 + square * (2.f / 15 - square * (17.f / 315)));
+  return square < 0.04f ? series : 1.f - 2.f / (exp(x + x) + 1.f);
+}
+
+INLINE Floats soft_cap(Floats x, float cap) { return cap * tanh(x / cap); }
+
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 

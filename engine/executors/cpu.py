@@ -1,0 +1,49 @@
+"""Runs the spans of a step on a CPU."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from typedraft.decoding import bitmask
+from typedraft.decoding.sampler import Logits
+from typedraft.decoding.spans import Span, Verdict, verify
+from typedraft.engine.executors.local import LocalExecutor, Model, cache_shape, flatten
+from typedraft.engine.kernels.interface import Batch, CpuKernels
+from typedraft.engine.memory import untouched_zeros
+
+
+class CpuExecutor(LocalExecutor):
+    def __init__(self, model: Model, blocks: int, block_size: int, max_tokens: int) -> None:
+        shape = cache_shape(model.spec, blocks, block_size)
+        cache = torch.from_numpy(untouched_zeros(shape, np.float32))
+        super().__init__(model, cache, block_size)
+        assert isinstance(model.kernels, CpuKernels)
+        self._kernels = model.kernels
+        self._forward = model.kernels.compile(lambda: model.forward(cache), max_tokens)
+
+    def execute(self, spans: Sequence[Span]) -> list[Verdict]:
+        rows = iter(self.logits(spans))
+        return [verify(span, list(islice(rows, len(span.rows)))) for span in spans]
+
+    def logits(self, spans: Sequence[Span]) -> list[Logits]:
+        batch, order = self._batch(spans)
+        logits = self._forward(batch)
+        return [logits[index] for index in np.argsort(order).tolist()]
+
+    def run(self, spans: Sequence[Span]) -> None:
+        self._forward(self._batch(spans)[0])
+
+    def close(self) -> None:
+        self._kernels.close()
+
+    def _batch(self, spans: Sequence[Span]) -> tuple[Batch, NDArray[np.intp]]:
+        batch = flatten(spans, self.block_size)
+        masks = np.array([row.mask for span in spans for row in span.rows], np.uint32)
+        masks = masks.reshape(len(batch.logit_rows), bitmask.word_count(self.vocab_size))
+        # With wide masks side by side, the output head multiplies them in one pass over each panel.
+        order = np.argsort(-np.count_nonzero(masks, axis=1), kind="stable")
+        return replace(batch, logit_rows=batch.logit_rows[order], masks=masks[order]), order

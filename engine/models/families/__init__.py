@@ -1,0 +1,16 @@
+"""One file for each family of models. CONTRIBUTING.md says how to add one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from typedraft.engine.models.config import Config
+from typedraft.engine.models.spec import ModelSpec
+from typedraft.engine.models.weights.source import Weights
+
+
+@dataclass(frozen=True)
+class Family:
+    spec: Callable[[Config], ModelSpec]
+    """May raise `UnsupportedError`."""
+    weights: Callable[[Weights, ModelSpec], Weights] = lambda weights, spec: weights
+    """Presents the checkpoint under the names that the decoder reads, which are Llama's."""

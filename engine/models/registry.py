@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from typedraft.engine.models.config import Config, read_heads, read_model, read_window
-from typedraft.engine.models.families import Family, llama, mistral, qwen
+from typedraft.engine.models.families import Family, llama, mistral, qwen, smollm3
 from typedraft.engine.models.spec import LayerSpec, MlpSpec, ModelSpec, UnsupportedError, refusal
 
 FAMILIES: dict[str, Family] = {
@@ -13,6 +13,7 @@ FAMILIES: dict[str, Family] = {
     "mistral": mistral.MISTRAL,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
+    "smollm3": smollm3.SMOLLM3,
 }
 
 

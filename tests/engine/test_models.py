@@ -50,32 +50,37 @@ def assert_logprobs_match(llm, folder, tolerance):
         )
 
 
-@pytest.mark.parametrize(
-    ("family", "options"),
-    [
-        ("llama", {"tie_word_embeddings": True}),
-        ("llama", {"shard": "40KB", "attention_bias": True, "dtype": torch.float32}),
-        ("llama", {"rope_parameters": LLAMA3_ROPE, "dtype": torch.float16}),
-        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 99.0}}),
-        ("mistral", {"sliding_window": 9}),
-        ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
-        ("qwen3", {"head_dim": 32}),
-        # The rest run on transformers' own code.
-        ("llama", {"hidden_act": "gelu", "mlp_bias": True}),
-        ("qwen2", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 99.0}}),
-        ("gemma", {"head_dim": 16}),
-        ("gemma2", {"head_dim": 16, "sliding_window": 9, "attn_logit_softcapping": 1.0}),
-        ("gemma3_text", {"head_dim": 16, "sliding_window": 9}),
-        ("phi3", {"sliding_window": 9}),
-        ("mixtral", {"num_local_experts": 4, "sliding_window": 9}),
-        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
-        ("gpt2", {"num_key_value_heads": 6, "scale_attn_by_inverse_layer_idx": True}),
-    ],
-)
+NATIVE = [
+    ("llama", {"tie_word_embeddings": True}),
+    ("llama", {"shard": "40KB", "attention_bias": True, "dtype": torch.float32}),
+    ("llama", {"rope_parameters": LLAMA3_ROPE, "dtype": torch.float16}),
+    ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 99.0}}),
+    ("mistral", {"sliding_window": 9}),
+    ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+    ("qwen3", {"head_dim": 32}),
+    ("smollm3", {"num_hidden_layers": 4}),
+    ("smollm3", {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9}),
+]
+ON_TRANSFORMERS_CODE = [
+    ("llama", {"hidden_act": "gelu", "mlp_bias": True}),
+    ("qwen2", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 99.0}}),
+    ("gemma", {"head_dim": 16}),
+    ("gemma2", {"head_dim": 16, "sliding_window": 9, "attn_logit_softcapping": 1.0}),
+    ("gemma3_text", {"head_dim": 16, "sliding_window": 9}),
+    ("phi3", {"sliding_window": 9}),
+    ("mixtral", {"num_local_experts": 4, "sliding_window": 9}),
+    ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
+    ("gpt2", {"num_key_value_heads": 6, "scale_attn_by_inverse_layer_idx": True}),
+]
+
+
+@pytest.mark.parametrize(("family", "options"), NATIVE + ON_TRANSFORMERS_CODE)
 def test_families_match_transformers(tmp_path, open_llm, family, options):
     folder = tiny.save_model(tmp_path, family, **options)
     dtype = "auto" if "dtype" in options else "float32"
-    assert_logprobs_match(open_llm(folder, dtype=dtype, max_num_batched_tokens=7), folder, 1e-4)
+    llm = open_llm(folder, dtype=dtype, max_num_batched_tokens=7)
+    assert (llm.stats().kernels != "torch") == ((family, options) in NATIVE)
+    assert_logprobs_match(llm, folder, 1e-4)
 
 
 @pytest.mark.parametrize("name", [*abi.usable_instruction_sets(), "torch"])

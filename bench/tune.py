@@ -38,7 +38,8 @@ class Candidate:
     def beats(self, other: "Candidate", max_p99: float) -> bool:
         """Meeting the latency limit comes first. A gain in speed must stand clear of the noise."""
         if max(self.p99, other.p99) > max_p99:
-            return self.p99 <= max_p99 or self.p99 * LEAST_GAIN < other.p99 > max_p99
+            comes_closer = other.p99 > max_p99 and self.p99 * LEAST_GAIN < other.p99
+            return self.p99 <= max_p99 or comes_closer
         return self.speed > other.speed * LEAST_GAIN and min(self.speeds) > max(other.speeds)
 
 
@@ -88,8 +89,9 @@ def tune(
             for rival in rivals:
                 leader = rival if rival.beats(leader, max_p99) else leader
             best = leader.options
-        defaults, *tuned = race({}, *[best] * bool(best))
-    winner = tuned[0] if tuned and tuned[0].beats(defaults, max_p99) else defaults
+        finalists = race({}, best) if best else race({})
+    defaults, challenger = finalists[0], finalists[-1]
+    winner = challenger if challenger.beats(defaults, max_p99) else defaults
     if winner is defaults:
         verdict = "No setting beat the defaults by more than the noise, so the file keeps them."
     else:

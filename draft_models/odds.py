@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from typedraft.draft_models.walk import Guess
 
 LOG_LIMIT = 6.0
+FIRST_RATE, MIN_RATE = 1.5, 0.15
+"""Of the gradient steps, which shrink as a kind is seen more often."""
 
 
 class Odds:
@@ -36,7 +38,7 @@ class Odds:
             key = guess.source, guess.kind
             seen = self._seen[key] = self._seen.get(key, 0) + 1
             gradient = (odds / right if guess.token == sampled else 0) - odds / total
-            log_odds = math.log(odds) + max(0.15, 1.5 / math.sqrt(seen)) * gradient
+            log_odds = math.log(odds) + max(MIN_RATE, FIRST_RATE / math.sqrt(seen)) * gradient
             self._log_odds[key] = min(max(log_odds, -LOG_LIMIT), LOG_LIMIT)
 
     def _odds(self, guess: Guess) -> float:

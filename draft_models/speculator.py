@@ -24,12 +24,20 @@ from typedraft.draft_models.proposers.ngram import NgramLookup
 from typedraft.draft_models.proposers.suffix import SuffixLookup
 from typedraft.draft_models.walk import Drafter, Lookup, Walk
 
-MAX_GUESSES = {True: 48, False: 8}
-"""By `adaptive`, where `num_speculative_tokens` is not given."""
+MAX_ADAPTIVE_GUESSES, MAX_FIXED_GUESSES = 48, 8
+"""For a request in a step, where `num_speculative_tokens` is not given."""
 PROBE_SHARE = 0.015
 """Of all time, what may go to asking a drafter that does not seem to pay."""
-HORIZON = 48
-"""Guesses over which a drafter's reading of the prompt is spread."""
+MAX_PROBE_CREDIT_SECONDS = 1.0
+HORIZON_GUESSES = 48
+"""A drafter's reading of the prompt is spread over this many guesses."""
+PRIOR_ACCURACY = 0.7
+ACCURACY_RATE, PROBE_ACCURACY_RATE = 0.04, 0.3
+"""How far one guess moves a drafter's estimated accuracy. Probes are rare, so they weigh more."""
+WORTH_RATE = 0.1
+"""How far one step moves the averages behind `worth`."""
+MAX_OVERHEAD_FLOORS = 4
+"""A step's overhead counts as at most this many readings of the weights, so a stall is ignored."""
 
 
 @dataclass
@@ -38,9 +46,9 @@ class _Account:
 
     drafter: Drafter
     cost: StepCost = field(default_factory=StepCost)
-    accuracy: float = 0.7
-    credit: float = 0.0
-    """Seconds that it may spend on probes."""
+    accuracy: float = PRIOR_ACCURACY
+    credit_seconds: float = 0.0
+    """What it may spend on probes."""
 
 
 class Speculator:
@@ -65,7 +73,9 @@ class Speculator:
         self._learners = [*self._lookups, *drafters]
         self._adaptive = config.adaptive
         limit = config.num_speculative_tokens
-        self._max_guesses = MAX_GUESSES[config.adaptive] if limit is None else limit
+        if limit is None:
+            limit = MAX_ADAPTIVE_GUESSES if config.adaptive else MAX_FIXED_GUESSES
+        self._max_guesses = limit
         self._attention_parity = attention_parity
         self._odds = Odds()
         self._cost = StepCost()
@@ -102,17 +112,23 @@ class Speculator:
         for learner in self._learners:
             learner.observe(walk, verdict)
 
-    def clock(self, load: float, kept: float, samples: int, forward: float, total: float) -> None:
-        """Learns from a step's times: of the forward pass, and in all."""
-        self._cost.observe(load, forward)
+    def observe_step(
+        self, load: float, kept: float, samples: int, forward_seconds: float, total_seconds: float
+    ) -> None:
+        """Learns from a step's times. `kept` is the part of its load that was not rejected."""
+        cost = self._cost
+        cost.observe(load, forward_seconds)
         for account in self._accounts:
-            account.credit = min(account.credit + PROBE_SHARE * total, 1.0)
+            earned = account.credit_seconds + PROBE_SHARE * total_seconds
+            account.credit_seconds = min(earned, MAX_PROBE_CREDIT_SECONDS)
         if samples:
             # From the model and not the clock, since the difference of two large times is noise.
-            predicted = self._cost.seconds(load) + total - forward
-            overhead = min(predicted - self._cost.per_token * kept, 4 * self._cost.floor)
-            self._overhead += (overhead - self._overhead) * 0.1
-            self._samples += (samples - self._samples) * 0.1
+            predicted = cost.seconds(load) + total_seconds - forward_seconds
+            overhead = min(
+                predicted - cost.token_seconds * kept, MAX_OVERHEAD_FLOORS * cost.floor_seconds
+            )
+            self._overhead += (overhead - self._overhead) * WORTH_RATE
+            self._samples += (samples - self._samples) * WORTH_RATE
             self._worth = self._overhead / self._samples
 
     def forget(self, request: int) -> None:
@@ -131,7 +147,7 @@ class Speculator:
         load = self.load_of(len(walk.tokens), len(walk.tokens) + tokens)
         added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
         kept = walk.reach * chance
-        return kept * (self._worth + load * self._cost.per_token) - added
+        return kept * (self._worth + load * self._cost.token_seconds) - added
 
     def _consult(self, account: _Account, chances: dict[Walk, float]) -> None:
         drafter = account.drafter
@@ -144,20 +160,21 @@ class Speculator:
         else:
             walks = [walk for walk, chance in chances.items() if chance < account.accuracy]
         backlogs = [drafter.backlog(walk) for walk in walks]
-        spread = sum(min(backlog, 1) + backlog / HORIZON for backlog in backlogs)
+        spread = sum(min(backlog, 1) + backlog / HORIZON_GUESSES for backlog in backlogs)
         expected = account.cost.seconds(spread) if spread else 0
         probing = self._adaptive and sum(gains[walk] for walk in walks) <= expected
         if probing:
             walks = [min(chances, key=chances.__getitem__)]
             backlogs = [drafter.backlog(walks[0])]
-            if account.credit < account.cost.seconds(backlogs[0]):
+            if account.credit_seconds < account.cost.seconds(backlogs[0]):
                 return
         if not walks:
             return
         started = time.perf_counter()
         guesses = drafter.guess(walks)
         seconds = time.perf_counter() - started
-        account.credit -= seconds * probing
+        if probing:
+            account.credit_seconds -= seconds
         if any(backlogs):
             account.cost.observe(sum(backlogs), seconds)
         for walk, guess in zip(walks, guesses, strict=True):
@@ -166,7 +183,8 @@ class Speculator:
                 walk.guesses[-1].append(guess)
                 chance = chances[walk] = self._odds.rank(walk.guesses[-1])
             if self._adaptive:
-                account.accuracy += (chance - account.accuracy) * (0.3 if probing else 0.04)
+                rate = PROBE_ACCURACY_RATE if probing else ACCURACY_RATE
+                account.accuracy += (chance - account.accuracy) * rate
 
     def _extend(self, walk: Walk, chance: float) -> bool:
         def pays(tokens: int) -> bool:

@@ -12,18 +12,18 @@ from typedraft.engine.core.loop import EngineLoop
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.step import EngineCore, Executor
 from typedraft.engine.executors.draft_runner import PagedDraftRunner
-from typedraft.engine.handle import Engine, Facts
+from typedraft.engine.handle import Engine, EngineInfo
 from typedraft.engine.kernels.choose import CPU, choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.parallel.ranks import RankExecutor
-from typedraft.engine.process.workers import ALONE, Place
+from typedraft.engine.process.workers import ALONE, Placement
 from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192
 """Cached prefixes that a pool of the default size keeps even if that touches new main memory."""
 
 
-def build_engine(config: EngineConfig, place: Place = ALONE) -> Engine:
+def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     speculation, size = config.speculative_config, config.block_size
     budget = config.max_num_batched_tokens
     # Ranks choose their own, and may be on machines with other devices than this one's.
@@ -80,8 +80,8 @@ def build_engine(config: EngineConfig, place: Place = ALONE) -> Engine:
         kernels=kernels,
     )
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
-    facts = Facts(identity, context, blocks * size, config.max_num_seqs)
-    return Engine(EngineLoop(core, compiler), tokenizer, compiler, facts)
+    info = EngineInfo(identity, context, blocks * size, config.max_num_seqs)
+    return Engine(EngineLoop(core, compiler), tokenizer, compiler, info)
 
 
 def _check_same_tokens(target: Vocabulary, draft: Vocabulary) -> None:

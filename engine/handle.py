@@ -36,12 +36,12 @@ def check_not_forked(process: int) -> None:
         raise EngineClosedError("This LLM belongs to the parent process. Open one after the fork.")
 
 
-def tell(sink: Sink, update: Update) -> None:
+def notify(sink: Sink, update: Update) -> None:
     with contextlib.suppress(RuntimeError):  # its event loop has closed
         sink(update)
 
 
-class Prompts(Protocol):
+class PromptEncoder(Protocol):
     vocabulary: Vocabulary
 
     @property
@@ -58,21 +58,21 @@ class Prompts(Protocol):
     ) -> list[int]: ...
 
 
-class Facts(NamedTuple):
+class EngineInfo(NamedTuple):
     identity: str
     """Tells one model, and one precision of it, from another."""
-    context: int
-    pool_tokens: int
-    batch: int
+    max_model_len: int
+    kv_cache_tokens: int
+    max_num_seqs: int
     """How many requests can run at once."""
 
 
 @dataclass(frozen=True)
 class Engine:
     loop: Loop
-    tokenizer: Prompts
+    tokenizer: PromptEncoder
     compiler: Compiler
-    facts: Facts
+    info: EngineInfo
 
     def check_ids(self, name: str, tokens: Collection[int] | None) -> None:
         size = self.tokenizer.vocabulary.size
@@ -84,14 +84,14 @@ class Engine:
         self.check_ids("stop_token_ids", params.stop_token_ids)
 
     def check_prompt(self, length: int) -> None:
-        context, pool_tokens = self.facts.context, self.facts.pool_tokens
+        context, kv_cache_tokens = self.info.max_model_len, self.info.kv_cache_tokens
         if length >= context:
             raise ContextLengthError(
                 f"The prompt has {length:,} tokens, and the context holds {context:,}, "
                 "the output included. Shorten or split the prompt."
             )
-        if length >= pool_tokens:
+        if length >= kv_cache_tokens:
             raise ContextLengthError(
-                f"The prompt has {length:,} tokens, and the KV cache holds {pool_tokens:,}, "
+                f"The prompt has {length:,} tokens, and the KV cache holds {kv_cache_tokens:,}, "
                 "the output included. Shorten the prompt or raise kv_cache_memory_bytes."
             )

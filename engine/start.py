@@ -12,14 +12,14 @@ from typedraft.engine.handle import Engine
 from typedraft.engine.loading import ModelSource
 from typedraft.engine.parallel.prefill import Prefiller, SplitLoop
 from typedraft.engine.process.replicas import Replica, connect_replicas
-from typedraft.engine.process.workers import ALONE, Job, Place, start_worker
+from typedraft.engine.process.workers import ALONE, Placement, WorkerSpec, start_worker
 from typedraft.grammars.compiler import Compiler
 
 
-def start_engine(config: EngineConfig, *, apart: bool = False) -> Engine:
-    """With `apart`, even a single replica gets a process of its own."""
+def start_engine(config: EngineConfig, *, own_process: bool = False) -> Engine:
+    """With `own_process`, even a single replica gets a process of its own."""
     count = config.data_parallel_size
-    if count == 1 and not apart:
+    if count == 1 and not own_process:
         return _start_replica(config, ALONE)
     source = ModelSource.of(config)  # refuses an unusable model before any process starts
     cards = config.ranks + config.disaggregated_prefill
@@ -28,16 +28,18 @@ def start_engine(config: EngineConfig, *, apart: bool = False) -> Engine:
         workers = []
         for index in range(count):
             place = ALONE.split(index, count, cards)
-            job = Job(Replica, (partial(_start_replica, config),), place, needs_gpu=needs_gpu)
-            workers.append(start_worker(config.distributed_executor_backend, job))
+            spec = WorkerSpec(
+                Replica, (partial(_start_replica, config),), place, needs_gpu=needs_gpu
+            )
+            workers.append(start_worker(config.distributed_executor_backend, spec))
             on_failure.callback(workers[-1].kill)
         tokenizer = Tokenizer(source.checkpoint)
-        loop, facts = connect_replicas(workers)
+        loop, info = connect_replicas(workers)
         on_failure.pop_all()
-    return Engine(loop, tokenizer, Compiler(tokenizer.vocabulary, config.grammar_backend), facts)
+    return Engine(loop, tokenizer, Compiler(tokenizer.vocabulary, config.grammar_backend), info)
 
 
-def _start_replica(config: EngineConfig, place: Place) -> Engine:
+def _start_replica(config: EngineConfig, place: Placement) -> Engine:
     if not config.disaggregated_prefill:
         return build_engine(config, place)
     backend = config.distributed_executor_backend
@@ -45,8 +47,8 @@ def _start_replica(config: EngineConfig, place: Place) -> Engine:
         build_engine, replace(config, speculative_config=SpeculativeConfig(method="none"))
     )
     with contextlib.ExitStack() as on_failure:
-        job = Job(Prefiller, (build,), place.split(1, 2), needs_gpu=config.device != "cpu")
-        on_failure.callback((worker := start_worker(backend, job)).kill)
+        spec = WorkerSpec(Prefiller, (build,), place.split(1, 2), needs_gpu=config.device != "cpu")
+        on_failure.callback((worker := start_worker(backend, spec)).kill)
         engine = build_engine(config, place.split(0, 2))
         on_failure.callback(engine.loop.close)
         loop = SplitLoop(engine, worker, backend, config.block_size)

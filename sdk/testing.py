@@ -18,7 +18,7 @@ from typedraft.decoding.errors import (
 )
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.decoding.vocabulary import byte_vocabulary
-from typedraft.engine.handle import Engine, Facts, Sink
+from typedraft.engine.handle import Engine, EngineInfo, Sink
 from typedraft.engine.request import Output, Request, Stats, Update, Usage
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import dumps
@@ -44,7 +44,7 @@ class ScriptedLLM(LLM):
         self.requests = script.requests
         """The messages of each request so far, with the SDK's instructions."""
         self._attach(
-            Engine(script, script, script.compiler, Facts("script", _CONTEXT, _CONTEXT, 8))
+            Engine(script, script, script.compiler, EngineInfo("script", _CONTEXT, _CONTEXT, 8))
         )
 
 

@@ -43,7 +43,7 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
         "object": "model",
         "created": int(time.time()),
         "owned_by": "typedraft",
-        "max_model_len": engine.facts.context,
+        "max_model_len": engine.info.max_model_len,
     }
 
     def check_name(name: str | None) -> None:

@@ -27,7 +27,7 @@ def sdk_routes(engine: Engine) -> APIRouter:
     def description() -> str:
         vocabulary = tokenizer.vocabulary
         return wire.Description(
-            facts=engine.facts,
+            info=engine.info,
             pieces=vocabulary.pieces,
             special_ids=sorted(vocabulary.special_ids),
             end_ids=sorted(vocabulary.end_ids),
@@ -48,7 +48,10 @@ def sdk_routes(engine: Engine) -> APIRouter:
 
     @router.post("/tokenize")
     async def tokenize(http: Request) -> list[int]:
-        prompt, limit = wire.Prompt.model_validate_json(await http.body()), engine.facts.context
+        prompt, limit = (
+            wire.Prompt.model_validate_json(await http.body()),
+            engine.info.max_model_len,
+        )
         if isinstance(prompt.content, str):
             return await asyncio.to_thread(tokenizer.encode_raw, prompt.content, limit)
         encode, options = tokenizer.encode_chat, prompt.template_options
@@ -59,7 +62,7 @@ def sdk_routes(engine: Engine) -> APIRouter:
         request = wire.Submission.model_validate_json(await http.body()).checked()
         _check(engine, request)
         request = replace(request, id=next(core.request_ids))
-        return Streamed(_news(engine, request), media_type="application/x-ndjson")
+        return Streamed(_updates(engine, request), media_type="application/x-ndjson")
 
     return router
 
@@ -78,7 +81,7 @@ def _check(engine: Engine, request: core.Request) -> None:
         raise ConfigError("seconds_left and timeout go together.")
 
 
-async def _news(engine: Engine, request: core.Request) -> AsyncGenerator[str, None]:
+async def _updates(engine: Engine, request: core.Request) -> AsyncGenerator[str, None]:
     updates: asyncio.Queue[core.Update] = asyncio.Queue()
     loop, update = asyncio.get_running_loop(), None
     try:
@@ -92,6 +95,6 @@ async def _news(engine: Engine, request: core.Request) -> AsyncGenerator[str, No
             except TimeoutError:
                 yield "\n"
             else:
-                yield wire.News.of(update).model_dump_json() + "\n"
+                yield wire.UpdateMessage.of(update).model_dump_json() + "\n"
     finally:
         engine.loop.abort(request.id)

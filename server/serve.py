@@ -34,7 +34,7 @@ def serve(
 ) -> None:
     # Binding comes first, so that a port in use is found before the model loads.
     with _bound(host, port) as listener:
-        engine = start_engine(config, apart=True)
+        engine = start_engine(config, own_process=True)
         try:
             settings = uvicorn.Config(
                 create_app(engine, options),

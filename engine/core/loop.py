@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from typedraft.decoding.errors import EngineClosedError, ModelError
 from typedraft.engine.core.step import EngineCore
-from typedraft.engine.handle import Sink, check_not_forked, tell
+from typedraft.engine.handle import Sink, check_not_forked, notify
 from typedraft.engine.request import Request, Stats
 from typedraft.grammars.compiler import Compiler
 
@@ -119,4 +119,4 @@ class EngineLoop:
     def _deliver(self, core: EngineCore) -> None:
         for update in core.take_updates():
             sink = self._sinks.pop(update.request) if update.output else self._sinks[update.request]
-            tell(sink, update)
+            notify(sink, update)

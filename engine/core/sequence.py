@@ -39,7 +39,7 @@ class Sequence(Scheduled):
         self._arrival = time.monotonic()
 
     @property
-    def age(self) -> float:
+    def age_seconds(self) -> float:
         return time.monotonic() - self._arrival
 
     def commit(self, sample: TokenLogprob | None = None) -> None:
@@ -74,7 +74,7 @@ class Sequence(Scheduled):
         output.token_ids = self.tokens[self.usage.prompt_tokens :]
         output.finish_reason, output.whole, output.error = reason, whole, error
         self.usage.cached_tokens = min(self.cached_tokens or 0, self.usage.prompt_tokens)
-        self.usage.total_seconds = self.age
+        self.usage.total_seconds = self.age_seconds
 
     def take_update(self) -> Update | None:
         if not (self.finished or self.request.stream):

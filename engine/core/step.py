@@ -69,7 +69,7 @@ class EngineCore:
 
     def add(self, request: Request, matcher: Matcher | None) -> None:
         """The prompt must be shorter than `max_length`."""
-        rank = (request.params.priority * self.by_priority, next(self._arrivals))
+        rank = (request.params.priority if self.by_priority else 0, next(self._arrivals))
         sequence = Sequence(request, matcher, rank, self.vocabulary, self.max_length)
         self._sequences[request.id] = sequence
         self.scheduler.add(sequence)
@@ -102,12 +102,12 @@ class EngineCore:
         executed = time.perf_counter()
         ends = list(map(self._commit, step, verdicts))
         self._totals["steps"] += 1
-        self.speculator.clock(
+        self.speculator.observe_step(
             load=sum(load_of(span.start, span.end) for span in spans),
             kept=sum(load_of(span.start, end) for span, end in zip(spans, ends, strict=True)),
             samples=sum(len(verdict.samples) for verdict in verdicts),
-            forward=executed - drafted,
-            total=time.perf_counter() - started,
+            forward_seconds=executed - drafted,
+            total_seconds=time.perf_counter() - started,
         )
 
     def fail_running(self, error: TypedraftError) -> None:
@@ -154,7 +154,7 @@ class EngineCore:
 
     def _begin(self, sequence: Sequence, count: int) -> _Work:
         if not sequence.usage.steps:
-            sequence.usage.queue_seconds = sequence.age
+            sequence.usage.queue_seconds = sequence.age_seconds
         sequence.usage.steps += 1
         work = _Work(sequence, sequence.table.computed, sequence.table.computed + count)
         if count == sequence.pending:
@@ -176,7 +176,7 @@ class EngineCore:
         sequence, walk, computed = work.sequence, work.walk, work.end
         if walk and verdict.samples:
             usage = sequence.usage
-            usage.first_token_seconds = usage.first_token_seconds or sequence.age
+            usage.first_token_seconds = usage.first_token_seconds or sequence.age_seconds
             usage.drafted_tokens += len(walk.rows) - 1
             self.speculator.observe(walk, verdict)
             with _failing_alone(sequence):

@@ -14,8 +14,8 @@ from typing import Any
 from typedraft.decoding.errors import EngineClosedError, TypedraftError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.core.loop import EngineLoop
-from typedraft.engine.handle import Engine, Sink, tell
-from typedraft.engine.parallel.rendezvous import host_meeting
+from typedraft.engine.handle import Engine, Sink, notify
+from typedraft.engine.parallel.rendezvous import host_rendezvous
 from typedraft.engine.parallel.transfer import (
     Connector,
     GlooConnector,
@@ -23,11 +23,11 @@ from typedraft.engine.parallel.transfer import (
     export_blocks,
     import_blocks,
 )
-from typedraft.engine.process.workers import Place, Worker, stop_all
+from typedraft.engine.process.workers import Placement, Worker, stop_all
 from typedraft.engine.request import Request, Stats, Update
 
-PATIENCE = 600.0
-"""Seconds after which a prompt is computed here after all."""
+PREFILL_TIMEOUT_SECONDS = 600.0
+"""After this, a prompt is computed here after all."""
 
 _log = logging.getLogger("typedraft")
 
@@ -35,10 +35,10 @@ _log = logging.getLogger("typedraft")
 class Prefiller:
     """The worker's side."""
 
-    def __init__(self, place: Place, build: Callable[[Place], Engine]) -> None:
+    def __init__(self, place: Placement, build: Callable[[Placement], Engine]) -> None:
         engine = build(place)
         assert isinstance(engine.loop, EngineLoop)
-        self._loop, self._identity = engine.loop, engine.facts.identity
+        self._loop, self._identity = engine.loop, engine.info.identity
         self._check = engine.check_prompt
         self.abort, self.close = self._loop.abort, self._loop.close
 
@@ -63,10 +63,10 @@ class SplitLoop:
 
     def __init__(self, engine: Engine, worker: Worker, backend: str, block_size: int) -> None:
         assert isinstance(engine.loop, EngineLoop)
-        self._loop, self._identity = engine.loop, engine.facts.identity
+        self._loop, self._identity = engine.loop, engine.info.identity
         self._worker, self._block_size = worker, block_size
         self.connector = _connect(worker, backend)
-        self._threads = ThreadPoolExecutor(engine.facts.batch)
+        self._threads = ThreadPoolExecutor(engine.info.max_num_seqs)
         self._waiting: dict[int, Sink] = {}
         self._lock = threading.RLock()
         self._counts: Counter[str] = Counter()
@@ -87,7 +87,7 @@ class SplitLoop:
         with self._lock:
             if sink := self._waiting.pop(request, None):
                 self._worker.call("abort", request)
-                tell(
+                notify(
                     sink, Update.failure(request, EngineClosedError("The request was ended early."))
                 )
             self._loop.abort(request)
@@ -123,7 +123,7 @@ class SplitLoop:
             try:
                 self._loop.submit(request.aged(started), sink)
             except TypedraftError as error:
-                tell(sink, Update.failure(request.id, error))
+                notify(sink, Update.failure(request.id, error))
 
     def _transfer(self, request: Request) -> int:
         params = request.params
@@ -132,7 +132,11 @@ class SplitLoop:
         )
         call = self._worker.call("prefill", Request(request.id, request.prompt, just_the_prompt))
         try:
-            ticket = call.result(max(0, min(request.seconds_left or PATIENCE, PATIENCE)))
+            ticket = call.result(
+                max(
+                    0, min(request.seconds_left or PREFILL_TIMEOUT_SECONDS, PREFILL_TIMEOUT_SECONDS)
+                )
+            )
         except TimeoutError:
             call.add_done_callback(self._discard)
             raise
@@ -150,8 +154,8 @@ def _connect(worker: Worker, backend: str) -> Connector:
         worker.call("attach", RayConnector).result()
         return RayConnector()
     worker.call("ready").result()
-    with host_meeting() as meeting:
-        attached = worker.call("attach", partial(GlooConnector, meeting, sender=True))
-        connector = GlooConnector(meeting, sender=False)
+    with host_rendezvous() as rendezvous:
+        attached = worker.call("attach", partial(GlooConnector, rendezvous, sender=True))
+        connector = GlooConnector(rendezvous, sender=False)
         attached.result()
     return connector

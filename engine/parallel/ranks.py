@@ -16,8 +16,8 @@ from typedraft.engine.config import EngineConfig
 from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.shard import Shard
-from typedraft.engine.parallel.rendezvous import LOOPBACK, Meeting, host_meeting
-from typedraft.engine.process.workers import Job, Place, Worker, gather, start_worker
+from typedraft.engine.parallel.rendezvous import LOOPBACK, Rendezvous, host_rendezvous
+from typedraft.engine.process.workers import Placement, Worker, WorkerSpec, gather, start_worker
 
 MICROBATCH_TOKENS = 64
 """A smaller part of a step would not repay reading the weights once more."""
@@ -26,7 +26,7 @@ MICROBATCH_TOKENS = 64
 class RankExecutor:
     """Sends every step to every rank. The rank with the output head returns the verdicts."""
 
-    def __init__(self, config: EngineConfig, source: ModelSource, place: Place) -> None:
+    def __init__(self, config: EngineConfig, source: ModelSource, place: Placement) -> None:
         ranks, stages = config.tensor_parallel_size, config.pipeline_parallel_size
         if source.family is None:
             raise ConfigError("A model that runs on transformers' code cannot be split over ranks.")
@@ -43,14 +43,16 @@ class RankExecutor:
         backend, gpu = config.distributed_executor_backend, config.device != "cpu"
         try:
             for index in range(config.ranks):
-                job = Job(Rank, (config, index), place.split(index, config.ranks), True, gpu)
-                self._workers.append(start_worker(backend, job))
+                spec = WorkerSpec(
+                    Rank, (config, index), place.split(index, config.ranks), True, gpu
+                )
+                self._workers.append(start_worker(backend, spec))
             address = LOOPBACK
             if backend == "ray":
                 from typedraft.engine.process.on_ray import node_address
 
                 address = node_address()
-            self._all("load", self._resources.enter_context(host_meeting(address)))
+            self._all("load", self._resources.enter_context(host_rendezvous(address)))
         except BaseException:
             self.close()
             raise
@@ -96,20 +98,20 @@ class RankExecutor:
 
 
 class Rank:
-    def __init__(self, place: Place, config: EngineConfig, index: int) -> None:
+    def __init__(self, place: Placement, config: EngineConfig, index: int) -> None:
         self._place, self._config, self._index = place, config, index
 
-    def load(self, meeting: Meeting) -> None:
+    def load(self, rendezvous: Rendezvous) -> None:
         config = self._config
         device = choose_device(config.device, self._place.card)
-        if meeting.port is None:
+        if rendezvous.port is None:
             interface = "lo0" if sys.platform == "darwin" else "lo"
             os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=meeting.store(),
+            store=rendezvous.store(),
             rank=self._index,
             world_size=config.ranks,
         )

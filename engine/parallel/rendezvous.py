@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 
 LOOPBACK = "127.0.0.1"
-PATIENCE = timedelta(minutes=30)
+TIMEOUT = timedelta(minutes=30)
 
 
-class Meeting(NamedTuple):
+class Rendezvous(NamedTuple):
     """A private file on one machine, and a port on a cluster."""
 
     where: str
@@ -23,17 +23,17 @@ class Meeting(NamedTuple):
     def store(self) -> Any:
         if self.port is None:
             return FileStore(self.where)
-        return TCPStore(self.where, self.port, timeout=PATIENCE)
+        return TCPStore(self.where, self.port, timeout=TIMEOUT)
 
 
 @contextlib.contextmanager
-def host_meeting(address: str = LOOPBACK) -> Iterator[Meeting]:
+def host_rendezvous(address: str = LOOPBACK) -> Iterator[Rendezvous]:
     if address == LOOPBACK:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            yield Meeting(str(Path(folder, "store")))
+            yield Rendezvous(str(Path(folder, "store")))
         return
     # The socket is bound here, since the store itself would listen on every interface.
     listener = socket.create_server((address, 0))
     port = listener.getsockname()[1]
-    store = TCPStore(address, port, None, True, PATIENCE, False, master_listen_fd=listener.detach())
-    yield Meeting(address, store.port)
+    store = TCPStore(address, port, None, True, TIMEOUT, False, master_listen_fd=listener.detach())
+    yield Rendezvous(address, store.port)

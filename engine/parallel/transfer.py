@@ -12,7 +12,7 @@ from typedraft.decoding.errors import ModelError
 from typedraft.engine.core.block_pool import BlockTable
 from typedraft.engine.core.step import EngineCore
 from typedraft.engine.executors.local import LocalExecutor
-from typedraft.engine.parallel.rendezvous import LOOPBACK, PATIENCE, Meeting
+from typedraft.engine.parallel.rendezvous import LOOPBACK, TIMEOUT, Rendezvous
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Connector(Protocol):
 class GlooConnector:
     """Through torch.distributed, on one machine. Both ends must be made at the same time."""
 
-    def __init__(self, meeting: Meeting, *, sender: bool) -> None:
+    def __init__(self, rendezvous: Rendezvous, *, sender: bool) -> None:
         gloo: Any = torch.distributed.ProcessGroupGloo
         options = gloo._Options()
-        options._devices, options._timeout = [gloo.create_device(hostname=LOOPBACK)], PATIENCE
+        options._devices, options._timeout = [gloo.create_device(hostname=LOOPBACK)], TIMEOUT
         # A group of its own leaves torch.distributed's default group to the user's program.
-        self._group = gloo(meeting.store(), int(sender), 2, options)
+        self._group = gloo(rendezvous.store(), int(sender), 2, options)
         self._tags = itertools.count()
 
     def put(self, blocks: Blocks) -> tuple[Blocks, int, int]:

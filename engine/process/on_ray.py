@@ -11,7 +11,7 @@ from unittest import mock
 
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.engine.limits import usable_cores
-from typedraft.engine.process.workers import Hosted, Job, Place, settle
+from typedraft.engine.process.workers import Hosted, Placement, WorkerSpec, settle
 
 try:
     import ray
@@ -30,7 +30,10 @@ def using_ray() -> Iterator[None]:
     with _lock:
         ours = _users > 0 or not ray.is_initialized()
         if ours and not _users:
-            ray.init() if os.environ.get("RAY_ADDRESS") else _start_private()
+            if os.environ.get("RAY_ADDRESS"):
+                ray.init()
+            else:
+                _start_private()
         _users += ours
     try:
         yield
@@ -70,23 +73,23 @@ def node_address() -> str:
 
 
 class RayWorker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, spec: WorkerSpec) -> None:
         self._session = contextlib.ExitStack()
         self._session.enter_context(using_ray())
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = job.needs_gpu and any(node.get("GPU") for node in nodes)
+        gpus = spec.needs_gpu and any(node.get("GPU") for node in nodes)
         # Ray shows an actor only its own GPU, and spreads the actors over the nodes.
-        place = Place(0, -(-job.place.siblings // len(nodes)))
+        place = Placement(0, -(-spec.place.siblings // len(nodes)))
         threads = max(1, int(max(node.get("CPU", 1) for node in nodes)) // place.siblings)
         self._actor: Any = (
             ray.remote(_Actor)
             .options(
                 num_cpus=0,
                 num_gpus=int(gpus),
-                max_concurrency=1 if job.ordered else 256,
+                max_concurrency=1 if spec.ordered else 256,
                 scheduling_strategy="SPREAD",
             )
-            .remote(job._replace(place=place), threads)
+            .remote(spec._replace(place=place), threads)
         )
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
@@ -112,8 +115,8 @@ class RayWorker:
 
 
 class _Actor(Hosted):
-    def __init__(self, job: Job, threads: int) -> None:
+    def __init__(self, spec: WorkerSpec, threads: int) -> None:
         import torch
 
         torch.set_num_threads(threads)  # Ray limits an actor to one by default
-        super().__init__(job, threads)
+        super().__init__(spec, threads)

@@ -13,28 +13,28 @@ from functools import partial
 from typing import Any
 
 from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftError
-from typedraft.engine.handle import Engine, Facts, Sink, check_not_forked, tell
-from typedraft.engine.process.workers import Place, Worker, gather, stop_all
+from typedraft.engine.handle import Engine, EngineInfo, Sink, check_not_forked, notify
+from typedraft.engine.process.workers import Placement, Worker, gather, stop_all
 from typedraft.engine.request import Request, Stats, Update
 
-AFFINITY_STEP = 64
+AFFINITY_STEP_TOKENS = 64
 """Prefixes are compared in steps of this many tokens."""
 REMEMBERED_PREFIXES = 4096
-REQUEST_COST = 256
+REQUEST_COST_TOKENS = 256
 """What a running request is taken to cost a newcomer, in tokens of prompt."""
 
 
 class Replica:
     """The worker's side."""
 
-    def __init__(self, place: Place, build: Callable[[Place], Engine]) -> None:
+    def __init__(self, place: Placement, build: Callable[[Placement], Engine]) -> None:
         self._engine = build(place)
         self._updates: queue.SimpleQueue[Update] = queue.SimpleQueue()
         loop = self._engine.loop
         self.abort, self.stats, self.close = loop.abort, loop.stats, loop.close
 
-    def facts(self) -> Facts:
-        return self._engine.facts
+    def info(self) -> EngineInfo:
+        return self._engine.info
 
     def submit(self, request: Request) -> None:
         self._engine.loop.submit(request, self._updates.put)
@@ -50,14 +50,14 @@ class Replica:
 
 
 @dataclass(eq=False)
-class _Member:
+class _ReplicaState:
     worker: Worker
-    flights: dict[int, "_Flight"] = field(default_factory=dict)
+    flights: dict[int, "_InFlight"] = field(default_factory=dict)
     prefixes: OrderedDict[int, None] = field(default_factory=OrderedDict)
 
 
 @dataclass
-class _Flight:
+class _InFlight:
     request: Request
     sink: Sink
     started: float = field(default_factory=time.monotonic)
@@ -78,27 +78,26 @@ class _Flight:
         if not (behind or self.text.startswith(self.shown)):
             return False
         if len(self.text) > len(self.shown) or update.output:
-            fresh = update.logprobs[
-                max(0, len(update.logprobs) - self.tokens + self.shown_tokens) :
-            ]
+            already_shown = len(update.logprobs) - (self.tokens - self.shown_tokens)
+            fresh = update.logprobs[max(0, already_shown) :]
             update = replace(update, delta=self.text[len(self.shown) :], logprobs=fresh)
             self.shown, self.shown_tokens = self.text, self.tokens
-            tell(self.sink, update)
+            notify(self.sink, update)
         return True
 
     def fail(self, error: TypedraftError) -> None:
-        tell(self.sink, Update.failure(self.request.id, error))
+        notify(self.sink, Update.failure(self.request.id, error))
 
 
 class ReplicaLoop:
     def __init__(self, workers: list[Worker]) -> None:
         self._workers = workers
-        self._members = [_Member(worker) for worker in workers]
+        self._replicas = [_ReplicaState(worker) for worker in workers]
         self._lock = threading.RLock()
         self._failure, self._process = "", os.getpid()
         self._last_stats = self.stats()
-        for member in self._members:
-            threading.Thread(target=self._listen, args=[member], daemon=True).start()
+        for replica in self._replicas:
+            threading.Thread(target=self._listen, args=[replica], daemon=True).start()
 
     def check_open(self) -> None:
         check_not_forked(self._process)
@@ -108,20 +107,20 @@ class ReplicaLoop:
     def submit(self, request: Request, sink: Sink) -> None:
         with self._lock:
             self.check_open()
-            self._dispatch(_Flight(request, sink))
+            self._dispatch(_InFlight(request, sink))
 
     def abort(self, request: int) -> None:
         with self._lock:
-            for member in self._members:
-                if flight := member.flights.get(request):
+            for replica in self._replicas:
+                if flight := replica.flights.get(request):
                     flight.aborted = True
                     # The abort must not overtake a request whose grammar is still compiling.
-                    flight.submitted.add_done_callback(partial(_abort, member.worker, request))
+                    flight.submitted.add_done_callback(partial(_abort, replica.worker, request))
 
     def stats(self) -> Stats:
         check_not_forked(self._process)
         each = []
-        for future in [member.worker.call("stats") for member in list(self._members)]:
+        for future in [replica.worker.call("stats") for replica in list(self._replicas)]:
             with contextlib.suppress(TypedraftError):
                 each.append(future.result())
         if each:
@@ -131,81 +130,84 @@ class ReplicaLoop:
     def close(self) -> None:
         with self._lock:
             self._failure = self._failure or "This LLM is closed. Open a new one."
-            members, self._members = self._members, []
-            for member in members:
-                for flight in member.flights.values():
+            replicas, self._replicas = self._replicas, []
+            for replica in replicas:
+                for flight in replica.flights.values():
                     flight.fail(EngineClosedError("The LLM was closed during the request."))
-                member.flights.clear()
+                replica.flights.clear()
         stop_all(self._workers)
 
-    def _dispatch(self, flight: _Flight) -> None:
+    def _dispatch(self, flight: _InFlight) -> None:
         """To the replica with the least to do first: its own requests, and the uncached prompt."""
         request, chain = flight.request, [hash(flight.request.params.cache_salt)]
-        for end in range(AFFINITY_STEP, len(request.prompt), AFFINITY_STEP):
-            chain.append(hash((chain[-1], *request.prompt[end - AFFINITY_STEP : end])))
+        for end in range(AFFINITY_STEP_TOKENS, len(request.prompt), AFFINITY_STEP_TOKENS):
+            chain.append(hash((chain[-1], *request.prompt[end - AFFINITY_STEP_TOKENS : end])))
 
-        def cost(member: _Member) -> int:
-            cached = sum(prefix in member.prefixes for prefix in chain[1:])
-            return REQUEST_COST * len(member.flights) - AFFINITY_STEP * cached
+        def cost(replica: _ReplicaState) -> int:
+            cached = sum(prefix in replica.prefixes for prefix in chain[1:])
+            return REQUEST_COST_TOKENS * len(replica.flights) - AFFINITY_STEP_TOKENS * cached
 
-        member = min(self._members, key=cost)
+        replica = min(self._replicas, key=cost)
         for prefix in chain[1:]:
-            member.prefixes[prefix] = None
-            member.prefixes.move_to_end(prefix)
-        while len(member.prefixes) > REMEMBERED_PREFIXES:
-            member.prefixes.popitem(last=False)
-        member.flights[request.id] = flight
-        flight.submitted = member.worker.call("submit", request.aged(flight.started))
-        flight.submitted.add_done_callback(partial(self._check_submitted, member, request.id))
+            replica.prefixes[prefix] = None
+            replica.prefixes.move_to_end(prefix)
+        while len(replica.prefixes) > REMEMBERED_PREFIXES:
+            replica.prefixes.popitem(last=False)
+        replica.flights[request.id] = flight
+        flight.submitted = replica.worker.call("submit", request.aged(flight.started))
+        flight.submitted.add_done_callback(partial(self._check_submitted, replica, request.id))
 
-    def _check_submitted(self, member: _Member, request: int, done: Future[Any]) -> None:
+    def _check_submitted(self, replica: _ReplicaState, request: int, done: Future[Any]) -> None:
         error = done.exception()
         if isinstance(error, TypedraftError) and not isinstance(error, EngineClosedError):
-            self._receive(member, [Update.failure(request, error)])
+            self._receive(replica, [Update.failure(request, error)])
 
-    def _listen(self, member: _Member) -> None:
+    def _listen(self, replica: _ReplicaState) -> None:
         try:
             while not self._failure:
-                self._receive(member, member.worker.call("poll").result())
+                self._receive(replica, replica.worker.call("poll").result())
         except TypedraftError as error:
-            self._bury(member, error)
+            self._fail_over(replica, error)
 
-    def _receive(self, member: _Member, updates: list[Update]) -> None:
+    def _receive(self, replica: _ReplicaState, updates: list[Update]) -> None:
         with self._lock:
             for update in updates:
-                if (flight := member.flights.get(update.request)) is None:
+                if (flight := replica.flights.get(update.request)) is None:
                     continue
                 if update.output:
-                    del member.flights[update.request]
+                    del replica.flights[update.request]
                 if update.output and update.output.error:
-                    tell(flight.sink, replace(update, delta="") if flight.shown else update)
+                    notify(flight.sink, replace(update, delta="") if flight.shown else update)
                 elif not flight.pass_on(update):
-                    member.flights.pop(update.request, None)
-                    member.worker.call("abort", update.request)
+                    replica.flights.pop(update.request, None)
+                    replica.worker.call("abort", update.request)
                     flight.fail(ModelError("A replica died, and another wrote a different text."))
 
-    def _bury(self, member: _Member, cause: TypedraftError) -> None:
+    def _fail_over(self, replica: _ReplicaState, cause: TypedraftError) -> None:
         """The same request gives the same tokens, so another replica can take over a stream."""
         with self._lock:
-            if member not in self._members:
+            if replica not in self._replicas:
                 return
-            self._members.remove(member)
-            if not self._members:
+            self._replicas.remove(replica)
+            if not self._replicas:
                 self._failure = f"The engine has stopped. {cause}"
-            flights, member.flights = member.flights, {}
+            flights, replica.flights = replica.flights, {}
             for flight in flights.values():
                 if self._failure or flight.aborted:
                     flight.fail(EngineClosedError(self._failure))
                 else:
                     self._dispatch(replace(flight, text="", tokens=0))
-        stop_all([member.worker])
+        stop_all([replica.worker])
 
 
 def _abort(worker: Worker, request: int, submitted: Future[Any]) -> None:
     worker.call("abort", request)
 
 
-def connect_replicas(workers: list[Worker]) -> tuple[ReplicaLoop, Facts]:
-    each: list[Facts] = gather([worker.call("facts") for worker in workers])
-    pool_tokens, batch = min(f.pool_tokens for f in each), sum(f.batch for f in each)
-    return ReplicaLoop(workers), each[0]._replace(pool_tokens=pool_tokens, batch=batch)
+def connect_replicas(workers: list[Worker]) -> tuple[ReplicaLoop, EngineInfo]:
+    each: list[EngineInfo] = gather([worker.call("info") for worker in workers])
+    together = each[0]._replace(
+        kv_cache_tokens=min(info.kv_cache_tokens for info in each),
+        max_num_seqs=sum(info.max_num_seqs for info in each),
+    )
+    return ReplicaLoop(workers), together

@@ -26,17 +26,17 @@ BOOT = (
 )
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where a process stands among those that share a machine's cores, memory and GPUs."""
 
     card: int = 0
     siblings: int = 1
 
-    def split(self, index: int, parts: int, cards_each: int = 1) -> "Place":
-        return Place(self.card + index * cards_each, self.siblings * parts)
+    def split(self, index: int, parts: int, cards_each: int = 1) -> "Placement":
+        return Placement(self.card + index * cards_each, self.siblings * parts)
 
 
-ALONE = Place()
+ALONE = Placement()
 
 
 class Worker(Protocol):
@@ -46,23 +46,23 @@ class Worker(Protocol):
     def kill(self) -> None: ...
 
 
-class Job(NamedTuple):
+class WorkerSpec(NamedTuple):
     """What a worker runs: `factory(place, *arguments)`, built before its first call."""
 
     factory: Callable[..., object]
     arguments: tuple[Any, ...]
-    place: Place
+    place: Placement
     ordered: bool = False
     """Whether calls run one after another. Otherwise each has a thread."""
     needs_gpu: bool = False
 
 
-def start_worker(backend: str, job: Job) -> Worker:
+def start_worker(backend: str, spec: WorkerSpec) -> Worker:
     if backend == "mp":
-        return ProcessWorker(job)
+        return ProcessWorker(spec)
     from typedraft.engine.process.on_ray import RayWorker
 
-    return RayWorker(job)
+    return RayWorker(spec)
 
 
 def gather(futures: Sequence[Future[Any]]) -> list[Any]:
@@ -72,10 +72,10 @@ def gather(futures: Sequence[Future[Any]]) -> list[Any]:
     return [future.result() for future in futures]
 
 
-def stop_all(workers: Iterable[Worker], grace: float = 5.0) -> None:
+def stop_all(workers: Iterable[Worker], grace_seconds: float = 5.0) -> None:
     """Each may first stop workers of its own."""
     workers = list(workers)
-    wait([worker.call("close") for worker in workers], grace)
+    wait([worker.call("close") for worker in workers], grace_seconds)
     for worker in workers:
         worker.kill()
 
@@ -83,14 +83,14 @@ def stop_all(workers: Iterable[Worker], grace: float = 5.0) -> None:
 class Hosted:
     """The worker's side. An error in building the object is the answer to every call."""
 
-    def __init__(self, job: Job, threads: int) -> None:
+    def __init__(self, spec: WorkerSpec, threads: int) -> None:
         self._object: object = None
         self._error: Exception | None = None
         try:
             import torch
 
             torch.set_num_threads(max(1, min(threads, torch.get_num_threads())))
-            self._object = job.factory(job.place, *job.arguments)
+            self._object = spec.factory(spec.place, *spec.arguments)
         except Exception as error:
             self._error = error
 
@@ -116,9 +116,9 @@ def settle(future: Future[Any], value: Any, error: BaseException | None) -> None
 class ProcessWorker:
     """A child process on a socket pair. It ends when that closes, so it never outlives this one."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, spec: WorkerSpec) -> None:
         try:
-            opening = pickle.dumps(job)
+            opening = pickle.dumps(spec)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise ConfigError(f"The options cannot be sent to another process: {error}.") from error
         ours, theirs = socket.socketpair()
@@ -197,11 +197,11 @@ def serve(descriptor: int) -> None:
             pipe.send((number, *reply))
 
     threading.Thread(target=listen, daemon=True).start()
-    job: Job = pickle.loads(inbox.get())
-    hosted = Hosted(job, usable_cores() // job.place.siblings)
+    spec: WorkerSpec = pickle.loads(inbox.get())
+    hosted = Hosted(spec, usable_cores() // spec.place.siblings)
     while True:
         call = pickle.loads(inbox.get())
-        if job.ordered:
+        if spec.ordered:
             answer(*call)
         else:
             threading.Thread(target=answer, args=call, daemon=True).start()

@@ -138,4 +138,5 @@ def _cell(value: Any) -> str:
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     is_formula = value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))
-    return "'" * is_formula + value.encode(errors="backslashreplace").decode()
+    text = value.encode(errors="backslashreplace").decode()
+    return f"'{text}" if is_formula else text

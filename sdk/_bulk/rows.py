@@ -49,7 +49,7 @@ def open_checkpoint(task: Task, path: str | os.PathLike[str]) -> Checkpoint:
         settings.chat_template_kwargs or {},
     ]
     job = {
-        "model": task.engine.facts.identity,
+        "model": task.engine.info.identity,
         "schema": digest(json.loads(spec.text) if isinstance(spec, JsonSchema) else repr(spec)),
         "instructions": digest(instructions),
         "sampling options": digest(sampling),

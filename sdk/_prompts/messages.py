@@ -11,7 +11,7 @@ from typedraft._prompts.tools import demand_answer, describe_tools, for_template
 from typedraft._requests.options import Message, Settings
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.errors import ConfigError, OutputValidationError
-from typedraft.engine.handle import Prompts
+from typedraft.engine.handle import PromptEncoder
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.tool_formats import FALLBACK
@@ -34,7 +34,7 @@ class Preamble:
     """The instructions and examples of a call."""
 
     def __init__(
-        self, settings: Settings, constraint: Constraint[Any] | None, tokenizer: Prompts
+        self, settings: Settings, constraint: Constraint[Any] | None, tokenizer: PromptEncoder
     ) -> None:
         self._system, self._tokenizer = settings.system, tokenizer
         self.template_options = dict(settings.chat_template_kwargs or {})

@@ -13,7 +13,7 @@ from typing import Any
 from typedraft._requests.options import Message
 from typedraft._tools.tool import Tool
 from typedraft.decoding.errors import ConfigError
-from typedraft.engine.handle import Prompts
+from typedraft.engine.handle import PromptEncoder
 from typedraft.grammars.schema.render import Layout, dumps
 from typedraft.grammars.tool_formats import FALLBACK, FORMATS
 
@@ -43,7 +43,7 @@ def demand_answer(question: str, description: str) -> Message:
     return {"role": "user", "content": f"Call no more functions. {demand}"}
 
 
-def for_template(messages: Sequence[Message], tokenizer: Prompts) -> list[Message]:
+def for_template(messages: Sequence[Message], tokenizer: PromptEncoder) -> list[Message]:
     """OpenAI's messages, as the tokenizer's chat template needs them."""
     structure = re.compile("|".join(map(re.escape, [*TAGS, *tokenizer.markers])))
     turns: list[Message] = []

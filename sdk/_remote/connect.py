@@ -18,7 +18,7 @@ from typedraft._llm import LLM
 from typedraft._remote import wire
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
-from typedraft.engine.handle import Engine, Sink, tell
+from typedraft.engine.handle import Engine, Sink, notify
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.compiler import Compiler
 
@@ -36,9 +36,9 @@ def connect(url: str, *, api_key: str | None = None) -> LLM:
         description = wire.Description.model_validate_json(server.fetch("engine"))
     except ValidationError:
         raise ConfigError(f"{url} is not a typedraft server of this version.") from None
-    prompts = _RemotePrompts(server, description)
+    prompts = _RemoteEncoder(server, description)
     compiler = Compiler(prompts.vocabulary, "llguidance")  # xgrammar would import torch
-    return LLM._over(Engine(_RemoteLoop(server), prompts, compiler, description.facts))
+    return LLM._over(Engine(_RemoteLoop(server), prompts, compiler, description.info))
 
 
 class _Server:
@@ -100,7 +100,7 @@ class _Server:
         return ConfigError(f"{self._url} is not a typedraft server of this version ({status}).")
 
 
-class _RemotePrompts:
+class _RemoteEncoder:
     def __init__(self, server: _Server, description: wire.Description) -> None:
         self._server = server
         self.tool_format, self.markers = description.tool_format, description.markers
@@ -146,7 +146,7 @@ class _RemoteLoop:
 
     def abort(self, request: int) -> None:
         if entry := self._open.get(request):
-            self._tell(Update.failure(request, EngineClosedError("The request was ended early.")))
+            self._notify(Update.failure(request, EngineClosedError("The request was ended early.")))
             with contextlib.suppress(OSError, AttributeError):  # it may not be connected yet
                 entry[0].sock.shutdown(socket.SHUT_RDWR)
 
@@ -167,15 +167,15 @@ class _RemoteLoop:
                 if request.id not in self._open:
                     break
                 if line.strip():
-                    self._tell(wire.News.model_validate_json(line).as_update(request.id))
+                    self._notify(wire.UpdateMessage.model_validate_json(line).as_update(request.id))
         except TypedraftError as error:
             failure = error
         except ValidationError:  # a line that the broken connection cut
             pass
         finally:
-            self._tell(Update.failure(request.id, failure))
+            self._notify(Update.failure(request.id, failure))
 
-    def _tell(self, update: Update) -> None:
+    def _notify(self, update: Update) -> None:
         take = self._open.pop if update.output else self._open.get
         if entry := take(update.request, None):
-            tell(entry[1], update)
+            notify(entry[1], update)

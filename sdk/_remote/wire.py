@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from typedraft.decoding import errors
-from typedraft.engine.handle import Facts
+from typedraft.engine.handle import EngineInfo
 from typedraft.engine.request import Request, Update
 from typedraft.grammars.specs import Choice, JsonSchema, StructuralTags
 
@@ -25,7 +25,7 @@ class _Message(BaseModel):
 class Description(_Message):
     """All that a client needs to compile grammars and read outputs by itself."""
 
-    facts: Facts
+    info: EngineInfo
     pieces: list[bytes]
     special_ids: list[int]
     end_ids: list[int]
@@ -59,12 +59,12 @@ class Submission(_Message):
         return replace(self.request, grammar=replace(recipe, spec=spec))
 
 
-class News(_Message):
+class UpdateMessage(_Message):
     update: Update
     error: tuple[str, str] | None = None
 
     @classmethod
-    def of(cls, update: Update) -> "News":
+    def of(cls, update: Update) -> "UpdateMessage":
         if update.output is None or (error := update.output.error) is None:
             return cls(update=update)
         plain = replace(update, output=replace(update.output, error=None))

@@ -125,7 +125,7 @@ class Task:
     def _encode(
         self, prompt: Any, added: list[Message], constraint: Constraint[Any] | None
     ) -> list[int]:
-        tokenizer, limit = self.engine.tokenizer, self.engine.facts.context
+        tokenizer, limit = self.engine.tokenizer, self.engine.info.max_model_len
         if not self.settings.raw:
             may_call = bool(constraint and constraint._turn and constraint._turn.max_calls)
             messages = self.preamble.around(prompt, must_answer=not may_call) + added
@@ -255,12 +255,12 @@ class Task:
         self, result: Result[Any], request: Request, output: Output
     ) -> Generator[Request, Output, None]:
         assert self.constraint and request.grammar
-        facts = self.engine.facts
+        info = self.engine.info
         search = option_probabilities(self._options, output.logprobs, self._vocabulary)
         try:
             path = next(search)
             while True:
-                if len(request.prompt + path) >= min(facts.context, facts.pool_tokens):
+                if len(request.prompt + path) >= min(info.max_model_len, info.kv_cache_tokens):
                     return
                 continued = yield replace(
                     request,

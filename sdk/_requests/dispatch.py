@@ -27,7 +27,7 @@ class Call:
 
     def __init__(self, task: Task, prompts: Iterable[Any]) -> None:
         self._task, self._loop = task, task.engine.loop
-        self._window = 2 * task.engine.facts.batch
+        self._window = 2 * task.engine.info.max_num_seqs
         self._jobs = enumerate(self._make_jobs(prompts))
         self._active: dict[int, tuple[int, Job]] = {}
         self._events: deque[Event] = deque()

@@ -154,7 +154,7 @@ def test_tune_writes_a_config_that_opens(run, model, draft_model, tmp_path):
     status, report = run("tune", model, *flags, "--out", out := tmp_path / "tuned.json")
     assert status == 0 and report["default_per_minute"] > 0
     with LLM.from_config(out, max_num_seqs=3) as llm:
-        assert (llm._engine.facts.context, llm._engine.facts.batch) == (99, 3)
+        assert (llm._engine.info.max_model_len, llm._engine.info.max_num_seqs) == (99, 3)
     assert run("bench", "throughput", "--config", out, "--dataset", dataset)[1]["valid"] == 2
     status, message = run("tune", model, *flags, "--out", dataset)
     assert status == 1 and "Cannot read the config" in message
@@ -166,7 +166,7 @@ def test_a_config_of_version_1_opens(model, tmp_path):
     content = {"format": "typedraft-config", "version": 1, "model": str(model), "options": options}
     (path := tmp_path / "tuned.json").write_text(json.dumps(content), "utf-16")
     with LLM.from_config(path) as llm:
-        assert llm._engine.facts.batch == 4
+        assert llm._engine.info.max_num_seqs == 4
     path.write_text(json.dumps(content | {"version": 99}))
     with pytest.raises(ConfigError, match="Upgrade"):
         LLM.from_config(path)

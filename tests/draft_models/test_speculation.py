@@ -167,7 +167,7 @@ class Machine:
                 kept += count
             load = sum(len(walk.tokens) for walk in walks)
             self.now += self.forward(load)
-            self.speculator.clock(load, kept, kept, self.forward(load), self.now - started)
+            self.speculator.observe_step(load, kept, kept, self.forward(load), self.now - started)
             made, guesses = made + kept, guesses + load - batch
         return made / batch * self.forward(batch) / (self.now - begun), guesses / batch / steps
 
@@ -202,4 +202,4 @@ def test_step_cost_learns_both_terms_through_stalls():
     for step in range(400):
         tokens = chance.choice([1, 2, 100])
         cost.observe(tokens, max(0.05, 0.001 * tokens) * (30 if step % 50 == 0 else 1))
-    assert (cost.floor, cost.per_token) == pytest.approx((0.05, 0.001), rel=0.15)
+    assert (cost.floor_seconds, cost.token_seconds) == pytest.approx((0.05, 0.001), rel=0.15)

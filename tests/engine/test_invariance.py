@@ -90,9 +90,9 @@ def test_any_thread_count(open_llm, plain, monkeypatch, threads):
 @pytest.mark.parametrize("method", ["ngram", "suffix", "draft_model", "auto"])
 def test_any_speculation(open_llm, draft_model, plain, monkeypatch, method, adaptive):
     # A tiny model's steps are too quick for drafts to pay, so the controller is told of slow ones.
-    clock = Speculator.clock
-    slow = {"forward": 0.5, "total": 0.5}
-    monkeypatch.setattr(Speculator, "clock", lambda self, **step: clock(self, **step | slow))
+    observe = Speculator.observe_step
+    slow = {"forward_seconds": 0.5, "total_seconds": 0.5}
+    monkeypatch.setattr(Speculator, "observe_step", lambda self, **s: observe(self, **s | slow))
     config = {"method": method, "adaptive": adaptive}
     if method in ("draft_model", "auto"):
         config |= {"model": draft_model, "quantization": "int8" if adaptive else None}

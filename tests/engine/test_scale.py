@@ -98,7 +98,7 @@ def test_a_rank_holds_only_its_shard(model):
 def test_replicas_route_by_prefix_and_a_dead_one_loses_no_request(model, wanted, monkeypatch):
     with LLM(model, data_parallel_size=2, **EXACT) as replicas:
         assert answers(replicas) == wanted
-        members = replicas._engine.loop._members
+        members = replicas._engine.loop._replicas
         assert all(member.worker.call("stats").result().output_tokens for member in members)
         for prompt in PROMPTS:
             usage = replicas.complete(prompt, max_tokens=1).usage
@@ -167,7 +167,7 @@ def test_on_ray(model, wanted, llm):
             assert answers(split) == wanted and split.stats().transferred_tokens
         with LLM(model, data_parallel_size=2, **on_ray) as replicas:
             first, stream = busy_stream(replicas)
-            [victim] = [member for member in replicas._engine.loop._members if member.flights]
+            [victim] = [member for member in replicas._engine.loop._replicas if member.flights]
             ray.kill(victim.worker._actor)
             assert answers(replicas) == wanted
             assert [first, *stream][-1].result.usage.output_tokens == 3000

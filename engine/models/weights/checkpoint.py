@@ -45,8 +45,9 @@ class Checkpoint:
         self.folder = Path(model).expanduser()
         self._local = self.folder.is_dir()
         if not self._local:
+            code = ["*.py"] if trust_remote_code else []
             cached = None if trust_remote_code else self._cached()
-            self.folder = cached or self._download(SMALL_FILES + ["*.py"] * trust_remote_code)
+            self.folder = cached or self._download([*SMALL_FILES, *code])
         self.config = self.read_json("config.json")
         if not self.config:
             raise ModelError(f"{self.name!r} has no config.json, so it is no transformers model.")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typedraft.cli.flags import (
-    BACKENDS,
+    ENGINE_OPTIONS,
     Report,
     add_engine_flags,
+    add_option_flag,
     command,
     engine_arguments,
     positive,
@@ -61,7 +62,7 @@ def add_bench_commands(commands: Any) -> None:
     schemas.add_argument("--dataset", type=Path, required=True)
     schemas.add_argument("-n", "--count", type=positive, help="schemas to try; by default, all")
     schemas.add_argument("--model", help="whose tokenizer to use")
-    schemas.add_argument("--grammar-backend", choices=BACKENDS, default="auto")
+    add_option_flag(schemas, ENGINE_OPTIONS["grammar_backend"])
     command(kinds, "gpu", _gpu)
     for benchmark in (throughput, latency, serve, kernels, accuracy):
         add_engine_flags(benchmark)
@@ -179,7 +180,7 @@ def _schemas(arguments: argparse.Namespace) -> Report:
 
     rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
     vocabulary = Tokenizer(Checkpoint(arguments.model or default_model())).vocabulary
-    return measure_schemas(rows, vocabulary, arguments.grammar_backend)
+    return measure_schemas(rows, vocabulary, arguments.grammar_backend or "auto")
 
 
 def _gpu(arguments: argparse.Namespace) -> Report:

@@ -6,37 +6,24 @@ import math
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import Field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
+from typedraft._engine_options import default_model, read_config
 from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.options import choices_of, declared
+from typedraft.engine.config import EngineConfig
 
 Report: TypeAlias = dict[str, Any]
 
-BACKENDS = ["auto", "llguidance", "xgrammar", "outlines"]
-ENGINE_FLAGS: dict[str, Callable[[str], Any]] = {
-    "revision": str,
-    "dtype": str,
-    "quantization": str,
-    "device": str,
-    "max_model_len": int,
-    "max_num_seqs": int,
-    "max_num_batched_tokens": int,
-    "block_size": int,
-    "kv_cache_memory_bytes": int,
-    "gpu_memory_utilization": float,
-    "enable_prefix_caching": bool,
-    "scheduling_policy": str,
-    "grammar_backend": str,
-    "tensor_parallel_size": int,
-    "pipeline_parallel_size": int,
-    "data_parallel_size": int,
-    "distributed_executor_backend": str,
-    "disaggregated_prefill": bool,
-    "enforce_eager": bool,
-    "trust_remote_code": bool,
-    "speculative_config": json.loads,
+SCHEMA_HELP = "a JSON Schema file, the schema itself, or module:Class"
+ENGINE_OPTIONS = declared(EngineConfig)
+FLAG_TYPES: dict[Any, tuple[Callable[[str], Any], str]] = {
+    str: (str, "TEXT"),
+    int: (int, "N"),
+    float: (float, "X"),
 }
 
 
@@ -57,22 +44,32 @@ def add_engine_flags(parser: argparse.ArgumentParser, *, positional: bool = Fals
         parser.add_argument("--model", help=where)
     group = parser.add_argument_group("engine options, as in LLM(...)")
     group.add_argument("--config", type=Path, help="from `typedraft tune`; flags override it")
-    for name, convert in ENGINE_FLAGS.items():
-        flag = "--" + name.replace("_", "-")
-        if convert is bool:
-            group.add_argument(flag, action=argparse.BooleanOptionalAction)
-        else:
-            group.add_argument(flag, type=convert, metavar="X")
+    for option in ENGINE_OPTIONS.values():
+        add_option_flag(group, option)
+
+
+def add_option_flag(parser: Any, option: Field[Any]) -> None:
+    """The flag is None unless it is given, so that it overrides no default and no config."""
+    flag, meaning = "--" + option.name.replace("_", "-"), option.metadata["meaning"]
+    if isinstance(option.default, str | int | float):
+        meaning += f" (default: {option.default})"
+    if option.type is bool:
+        parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
+    elif choices := [choice for choice in choices_of(option.type) if choice]:
+        parser.add_argument(flag, metavar=f"{{{','.join(choices)}}}", help=meaning)
+    else:
+        kind = (get_args(option.type) or [option.type])[0]
+        convert, metavar = FLAG_TYPES.get(kind, (json.loads, "JSON"))
+        parser.add_argument(flag, type=convert, metavar=metavar, help=meaning)
+
+
+def given_options(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def engine_arguments(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    from typedraft._engine_options import default_model, read_config
-
     model, options = read_config(arguments.config) if arguments.config else (default_model(), {})
-    given = {
-        name: value for name in ENGINE_FLAGS if (value := getattr(arguments, name)) is not None
-    }
-    return arguments.model or model, options | given
+    return arguments.model or model, options | given_options(arguments, ENGINE_OPTIONS)
 
 
 def positive(text: str) -> int:

@@ -11,9 +11,10 @@ from typing import Any
 from typedraft import __version__
 from typedraft.cli.bench import add_bench_commands
 from typedraft.cli.flags import (
-    BACKENDS,
+    ENGINE_OPTIONS,
     Report,
     add_engine_flags,
+    add_option_flag,
     command,
     engine_arguments,
     named_schema,
@@ -62,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command(commands, "check", _check)
     check.add_argument("schema", help=SCHEMA_HELP)
-    check.add_argument("--grammar-backend", choices=BACKENDS, default="auto")
+    add_option_flag(check, ENGINE_OPTIONS["grammar_backend"])
     check.add_argument("--accepts", metavar="TEXT", help="would the masks let this through?")
 
     serve = command(commands, "serve", _serve)
@@ -135,7 +136,7 @@ def _extract(arguments: argparse.Namespace) -> Report:
 
 def _check(arguments: argparse.Namespace) -> Report:
     """Say how a schema will be enforced, with no model loaded."""
-    constraint = _compiled_without_model(arguments.schema, arguments.grammar_backend)
+    constraint = _compiled_without_model(arguments.schema, arguments.grammar_backend or "auto")
     report: Report = {"backend": constraint.backend, "checked_after": constraint.checked_after}
     if arguments.accepts is not None:
         report["accepts"] = constraint.accepts(arguments.accepts)

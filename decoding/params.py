@@ -4,44 +4,53 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from typedraft.decoding.checks import check_choice, check_int, check_number
+from typedraft.decoding.checks import check_int, check_number
 from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.options import check_choices, option
 
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
     """How to sample and when to stop. Each field is also a keyword of `generate`."""
 
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int = 0
-    """0 or -1 keeps all tokens."""
-    min_p: float = 0.0
-    seed: int | None = None
-    n: int = 1
-    stop: str | Sequence[str] | None = None
-    stop_token_ids: Sequence[int] | None = None
-    max_tokens: int | None = None
-    """By default, the context that is left."""
-    min_tokens: int = 0
-    ignore_eos: bool = False
-    logprobs: int | None = None
-    """Report each token's log probability, and this many of the likeliest tokens."""
-    logit_bias: Mapping[int, float] | None = None
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    priority: int = 0
-    """Lower goes first, unless the `scheduling_policy` is "fcfs"."""
-    timeout: float | None = None
-    """Seconds, queueing and retries included."""
-    retries: int = 2
-    """How often to ask again after an output fails validation."""
-    on_limit: Literal["raise", "close"] = "raise"
-    cache_salt: str | None = None
-    """Requests share cached prefixes and drafts only if their salts are equal."""
-    prediction: str | None = None
-    """Text that the output is likely to repeat. It feeds the drafts, and changes no token."""
+    temperature: float = option(0.0, "0 takes the likeliest token. Higher values take more risks.")
+    top_p: float = option(1.0, "Samples from the likeliest tokens that make up this probability.")
+    top_k: int = option(0, "Samples from this many of the likeliest tokens. 0 or -1 keeps all.")
+    min_p: float = option(0.0, "Drops tokens with less than this share of the best one's chance.")
+    seed: int | None = option(None, "Makes sampling repeatable. By default it is random.")
+    n: int = option(1, "How many samples to draw. Above 1, only for `complete`.")
+    stop: str | Sequence[str] | None = option(None, "Text that ends the output, and is left out.")
+    stop_token_ids: Sequence[int] | None = option(None, "Tokens that end the output.")
+    max_tokens: int | None = option(
+        None, "The most output tokens, forced ones included. By default, the context that is left."
+    )
+    min_tokens: int = option(0, "The output does not stop of its own accord before this many.")
+    ignore_eos: bool = option(False, "Goes on past the model's end token.")
+    logprobs: int | None = option(
+        None, "Reports each token's log probability, and this many of the likeliest tokens."
+    )
+    logit_bias: Mapping[int, float] | None = option(None, "Added to logits, by token id.")
+    presence_penalty: float = option(0.0, "Taken from the logit of each token in the output.")
+    frequency_penalty: float = option(0.0, "The same, for each time that the token is there.")
+    repetition_penalty: float = option(
+        1.0, "Above 1, shrinks the logits of the tokens in the prompt and the output."
+    )
+    priority: int = option(0, 'Lower goes first, unless the `scheduling_policy` is "fcfs".')
+    timeout: float | None = option(None, "In seconds, queueing and retries included.")
+    retries: int = option(
+        2,
+        "How often to ask again, with the error, after an output fails validation. "
+        "Never after a cut, in a stream or with `raw`.",
+    )
+    on_limit: Literal["raise", "close"] = option(
+        "raise", '"close" gives a value that was cut the shortest valid ending that is found.'
+    )
+    cache_salt: str | None = option(
+        None, "Requests share cached prefixes and drafts only if their salts are equal."
+    )
+    prediction: str | None = option(
+        None, "Text that the output is likely to repeat. It feeds the drafts, and changes no token."
+    )
 
     def __post_init__(self) -> None:
         check_number("temperature", self.temperature, 0)
@@ -52,14 +61,13 @@ class SamplingParams:
         check_int("n", self.n, 1)
         check_int("max_tokens", self.max_tokens, 1, optional=True)
         check_int("min_tokens", self.min_tokens, 0)
-        check_choice("ignore_eos", self.ignore_eos, [False, True])
         check_int("logprobs", self.logprobs, 0, optional=True)
         check_number("presence_penalty", self.presence_penalty, -2, 2)
         check_number("frequency_penalty", self.frequency_penalty, -2, 2)
         check_number("repetition_penalty", self.repetition_penalty, 0, above_low=True)
         check_int("priority", self.priority)
         check_int("retries", self.retries, 0)
-        check_choice("on_limit", self.on_limit, ["raise", "close"])
+        check_choices(self)
         if self.timeout is not None:
             check_number("timeout", self.timeout, 0, above_low=True)
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:

@@ -1,44 +1,63 @@
 """The options of an engine."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from os import PathLike
+from typing import Literal
 
-from typedraft.decoding.checks import check_choice, check_int, check_number
+from typedraft.decoding.checks import check_int, check_number
 from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.options import check_choices, option
 from typedraft.draft_models.config import SpeculativeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:
     model: str | PathLike[str]
-    revision: str | None = None
-    dtype: str = "auto"
-    quantization: str | None = None
-    device: str = "auto"
-    max_model_len: int | None = None
-    max_num_seqs: int = 64
-    max_num_batched_tokens: int = 512
-    block_size: int = 16
-    kv_cache_memory_bytes: int | None = None
-    gpu_memory_utilization: float = 0.9
-    enable_prefix_caching: bool = True
-    scheduling_policy: str = "priority"
-    grammar_backend: str = "auto"
-    tensor_parallel_size: int = 1
-    pipeline_parallel_size: int = 1
-    data_parallel_size: int = 1
-    distributed_executor_backend: str = "mp"
-    disaggregated_prefill: bool = False
-    enforce_eager: bool = False
-    trust_remote_code: bool = False
-    speculative_config: SpeculativeConfig = field(default_factory=SpeculativeConfig)
+    revision: str | None = option(None, "A branch, tag or commit of a model on the hub.")
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = option(
+        "auto", "The type that weights are rounded to. By default, the checkpoint's."
+    )
+    quantization: Literal["int8"] | None = option(
+        None, "Shrinks the weights as they load. Only on the native CPU kernels."
+    )
+    device: str = option("auto", "auto, cpu, cuda or cuda:N.")
+    max_model_len: int | None = option(
+        None, "The most tokens of prompt and output together. By default, the model's limit."
+    )
+    max_num_seqs: int = option(64, "The most requests in one step.")
+    max_num_batched_tokens: int = option(512, "The most tokens in one step.")
+    block_size: int = option(16, "The tokens in one block of the KV cache.")
+    kv_cache_memory_bytes: int | None = option(
+        None,
+        "The size of the KV cache, which is touched only as it is used. By default it is half of "
+        "the free memory, and idle prefixes are kept up to 8,192 tokens.",
+    )
+    gpu_memory_utilization: float = option(0.9, "The share of a GPU's memory to use.")
+    enable_prefix_caching: bool = option(True, "Computes a common start of prompts only once.")
+    scheduling_policy: Literal["fcfs", "priority"] = option(
+        "priority", '"fcfs" serves requests as they arrive, and ignores their priorities.'
+    )
+    grammar_backend: Literal["auto", "llguidance", "xgrammar", "outlines"] = option(
+        "auto", "The library that computes masks. By default it suits each constraint."
+    )
+    tensor_parallel_size: int = option(1, "Processes that share out each layer.")
+    pipeline_parallel_size: int = option(1, "Stages that share out the layers.")
+    data_parallel_size: int = option(1, "Replicas of the whole engine.")
+    distributed_executor_backend: Literal["mp", "ray"] = option(
+        "mp", "Whether workers are local processes or Ray actors."
+    )
+    disaggregated_prefill: bool = option(False, "Computes prompts in another process.")
+    enforce_eager: bool = option(False, "Uses no CUDA graphs.")
+    trust_remote_code: bool = option(False, "Lets a model run Python code of its own.")
+    speculative_config: SpeculativeConfig = option(
+        SpeculativeConfig(), "How to guess ahead: a `SpeculativeConfig`, or its fields as JSON."
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | PathLike) or not self.model:
             raise ConfigError(f"model must be a name on the hub or a folder, not {self.model!r}.")
-        check_choice("dtype", self.dtype, ["auto", "bfloat16", "float16", "float32"])
-        check_choice("quantization", self.quantization, [None, "int8"])
+        check_choices(self)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise ConfigError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
         check_int("max_model_len", self.max_model_len, 2, optional=True)
@@ -47,16 +66,8 @@ class EngineConfig:
         check_int("block_size", self.block_size, 1)
         check_int("kv_cache_memory_bytes", self.kv_cache_memory_bytes, 1, optional=True)
         check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0, 1, above_low=True)
-        for flag in (option.name for option in fields(self) if option.type is bool):
-            check_choice(flag, getattr(self, flag), [True, False])
-        check_choice("scheduling_policy", self.scheduling_policy, ["fcfs", "priority"])
-        backends = ["auto", "llguidance", "xgrammar", "outlines"]
-        check_choice("grammar_backend", self.grammar_backend, backends)
         for name in ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"):
             check_int(name, getattr(self, name), 1)
-        check_choice(
-            "distributed_executor_backend", self.distributed_executor_backend, ["mp", "ray"]
-        )
         if self.disaggregated_prefill and (self.ranks > 1 or not self.enable_prefix_caching):
             raise ConfigError(
                 "disaggregated_prefill needs the prefix cache, and a model that is not split."

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypedDict
 
 from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
-from typedraft.draft_models.config import SpeculativeConfig
+from typedraft.decoding.options import declared
+from typedraft.draft_models.config import SpeculativeConfig, read_speculative_config
 from typedraft.engine.config import EngineConfig
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -16,6 +17,8 @@ FORMAT, VERSION = "typedraft-config", 1
 
 
 class EngineOptions(TypedDict, total=False):
+    """The fields of `EngineConfig`, for type checkers. A test keeps the two alike."""
+
     revision: str | None
     dtype: Literal["auto", "bfloat16", "float16", "float32"]
     quantization: Literal["int8"] | None
@@ -44,10 +47,10 @@ def default_model() -> str:
 
 
 def engine_config(model: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> EngineConfig:
-    check_names("option", options, EngineOptions.__annotations__)
+    check_names("option", options, declared(EngineConfig))
     given = {
         **options,
-        "speculative_config": SpeculativeConfig._of(options.get("speculative_config")),
+        "speculative_config": read_speculative_config(options.get("speculative_config")),
     }
     return EngineConfig(model=default_model() if model is None else model, **given)
 

@@ -5,7 +5,7 @@ from typing import Any
 from typedraft._llm import LLM
 from typedraft.bench.workload import Case, same_value
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.schema.document import pointer_step
+from typedraft.grammars.json_text import pointer_step
 
 THRESHOLDS = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 

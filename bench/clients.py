@@ -8,12 +8,14 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from typedraft._llm import LLM
-from typedraft._requests.collect import Batch
-from typedraft._requests.options import Options
+from typedraft._llm import LLM, engine_of
+from typedraft._requests.collect import collect
+from typedraft._requests.options import REQUEST_OPTIONS, read_options
+from typedraft._requests.plan import make_plan
+from typedraft._requests.result import Result
 from typedraft.bench.workload import Case
 from typedraft.decoding.errors import ConfigError, SchemaError
 
@@ -34,7 +36,7 @@ Client: TypeAlias = Callable[[Case], Reply]
 
 def options_of(case: Case) -> Any:
     """Sends each prompt as it is, and once, as a server would."""
-    known = Options.__annotations__.keys() - {"logprobs", "prediction"}
+    known = REQUEST_OPTIONS.keys() - {"logprobs", "prediction"}
     options = {key: value for key, value in case.request.items() if key in known}
     return {"retries": 0, "describe_schema": False, **options}
 
@@ -56,9 +58,9 @@ def without_masks(llm: LLM) -> Client:
     """The same prompt with no grammar. Calls are read leniently, wherever they are in the text."""
 
     def ask(case: Case) -> Reply:
-        task = llm._task("complete", "", None, case.schema, options_of(case))
-        task.constraint = None
-        result = Batch(task, case.request["messages"]).run().results()
+        plan = make_plan(engine_of(llm), read_options(None, options_of(case)), case.schema)
+        result = collect(replace(plan, constraint=None), case.request["messages"])
+        assert isinstance(result, Result)
         calls = []
         for start in re.finditer(r'\{\s*"name"', result.text):
             with contextlib.suppress(ValueError, KeyError):

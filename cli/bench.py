@@ -1,8 +1,7 @@
-"""`typedraft bench` and `typedraft tune`."""
+"""`typedraft bench`."""
 
 import argparse
 import contextlib
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,6 @@ from typedraft.cli.flags import (
     positive,
     positive_number,
 )
-from typedraft.decoding.errors import ConfigError
 
 if TYPE_CHECKING:
     from typedraft.bench.clients import Client
@@ -31,7 +29,7 @@ TARGETS = {
 }
 
 
-def add_bench_commands(commands: Any) -> None:
+def add_command(commands: Any) -> None:
     benchmarks = commands.add_parser("bench", help="Measure speed and accuracy.")
     kinds = benchmarks.add_subparsers(required=True, metavar="KIND")
     throughput = command(kinds, "throughput", _throughput)
@@ -66,16 +64,6 @@ def add_bench_commands(commands: Any) -> None:
     command(kinds, "gpu", _gpu)
     for benchmark in (throughput, latency, serve, kernels, accuracy):
         add_engine_flags(benchmark)
-
-    tune = command(commands, "tune", _tune)
-    tune.add_argument("--dataset", type=Path, required=True)
-    tune.add_argument("--draft", nargs="+", default=[], metavar="MODEL", help="draft models to try")
-    tune.add_argument("--max-p99-ms", type=positive_number, default=math.inf, metavar="N")
-    tune.add_argument("-n", "--count", type=positive, default=32, help="cases in each run")
-    tune.add_argument("-c", "--concurrency", type=positive, default=8, help="as in production")
-    tune.add_argument("--rounds", type=positive, default=2, help="runs of each setting")
-    tune.add_argument("--out", type=Path, default=Path("typedraft.json"))
-    add_engine_flags(tune, positional=True)
 
 
 @contextlib.contextmanager
@@ -188,26 +176,3 @@ def _gpu(arguments: argparse.Namespace) -> Report:
     from typedraft.bench.gpu import measure_gpu
 
     return measure_gpu()
-
-
-def _tune(arguments: argparse.Namespace) -> Report:
-    """Search batch budgets and speculation on your own data, and write a config file."""
-    from typedraft._engine_options import read_config, write_config
-    from typedraft.bench.tune import engine_trial, search_space, tune
-    from typedraft.bench.workload import read_cases
-
-    if not arguments.out.parent.is_dir():
-        raise ConfigError(f"The folder of --out, {arguments.out.parent}, does not exist.")
-    if arguments.out.exists():
-        read_config(arguments.out)  # no other kind of file is overwritten
-    cases, (model, fixed) = read_cases(arguments.dataset), engine_arguments(arguments)
-    model, *drafts = (
-        str(Path(name).resolve()) if Path(name).is_dir() else name
-        for name in (model, *arguments.draft)
-    )
-    trial = engine_trial(model, fixed, cases, arguments.count, arguments.concurrency)
-    space = search_space(drafts, arguments.concurrency)
-    free = {name: values for name, values in space.items() if name not in fixed}
-    best, report = tune(trial, free, arguments.rounds, arguments.max_p99_ms)
-    write_config(arguments.out, model, fixed | best)
-    return {**report, "config": str(arguments.out)}

@@ -3,22 +3,17 @@
 import argparse
 import json
 import math
-import pkgutil
-import re
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import Field
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
 from typedraft._engine_options import default_model, read_config
-from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.options import choices_of, declared
 from typedraft.engine.config import EngineConfig
 
 Report: TypeAlias = dict[str, Any]
 
-SCHEMA_HELP = "a JSON Schema file, the schema itself, or module:Class"
 ENGINE_OPTIONS = declared(EngineConfig)
 FLAG_TYPES: dict[Any, tuple[Callable[[str], Any], str]] = {
     str: (str, "TEXT"),
@@ -82,14 +77,3 @@ def positive_number(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
     return float(text)
-
-
-def named_schema(argument: str) -> Any:
-    """Imports `module:Class`. The SDK reads anything else, as JSON or as a path."""
-    if not re.fullmatch(r"[\w.]+:[\w.]+", argument) or Path(argument).exists():
-        return argument
-    sys.path.insert(0, "")
-    try:
-        return pkgutil.resolve_name(argument)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SchemaError(f"Cannot import {argument!r}: {error}.") from error

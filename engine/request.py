@@ -56,6 +56,12 @@ class Usage:
     total_seconds: float = 0.0
 
 
+def total_usage(earlier: Usage, later: Usage) -> Usage:
+    sums = {f.name: getattr(earlier, f.name) + getattr(later, f.name) for f in fields(Usage)}
+    sums["first_token_seconds"] = earlier.first_token_seconds or later.first_token_seconds
+    return Usage(**sums)
+
+
 @dataclass
 class Output:
     """A finished request."""

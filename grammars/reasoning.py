@@ -28,7 +28,7 @@ def _thinking_mask(vocabulary: Vocabulary, begun: bytes) -> Bitmask:
 class ReasoningMatcher(Matcher):
     def __init__(self, value: Matcher, budget: int, *, already_open: bool = False) -> None:
         super().__init__(value.vocabulary)
-        self._value = value
+        self.value = value
         self._budget = budget
         self._begun: bytes | None = b""  # the part of CLOSING just written; None once it is whole
         self._script = [] if already_open else self.vocabulary.encode(OPENING)
@@ -41,7 +41,7 @@ class ReasoningMatcher(Matcher):
         if self._script:
             return bitmask.from_ids(self._script[:1], self.vocabulary.size)
         if self._begun is None:
-            return self._value.mask()
+            return self.value.mask()
         return _thinking_mask(self.vocabulary, self._begun)
 
     def consume(self, token: int) -> bool:
@@ -49,7 +49,7 @@ class ReasoningMatcher(Matcher):
             expected, *self._script = self._script
             return token == expected
         if self._begun is None:
-            return self._value.consume(token)
+            return self.value.consume(token)
         text = self._begun + self.vocabulary.pieces[token]
         self._budget -= 1
         if text.endswith(CLOSING) or self._budget == 0:
@@ -61,17 +61,15 @@ class ReasoningMatcher(Matcher):
         return True
 
     def is_accepting(self) -> bool:
-        return self._in_value and self._value.is_accepting()
+        return self._in_value and self.value.is_accepting()
 
     def forced_bytes(self) -> bytes:
-        return (
-            self._value.forced_bytes() if self._in_value else self.vocabulary.decode(self._script)
-        )
+        return self.value.forced_bytes() if self._in_value else self.vocabulary.decode(self._script)
 
     def forced_tokens(self) -> list[int]:
-        return self._value.forced_tokens() if self._in_value else self._script
+        return self.value.forced_tokens() if self._in_value else self._script
 
     def fork(self) -> Self:
         twin = copy.copy(self)
-        twin._value = self._value.fork()
+        twin.value = self.value.fork()
         return twin

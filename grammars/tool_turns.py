@@ -1,6 +1,5 @@
 """A turn that holds tool calls or an answer: its grammar, and reading it while it grows."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +7,10 @@ from typing import Any
 from typedraft.decoding.errors import OutputValidationError
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Lit, Ref, Rules
+from typedraft.grammars.json_text import value_end
 from typedraft.grammars.specs import ToolTurn
 from typedraft.grammars.tags import text_with_islands
 from typedraft.grammars.tool_formats import FORMATS
-
-_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}]', re.DOTALL)
 
 
 def turn_grammar(
@@ -80,7 +78,7 @@ def read_turn(spec: ToolTurn, text: str, *, final: bool = False) -> Turn:
     turn, at, before = Turn(text[:start].rstrip(), calling=True), start, form.opening
     while name := next((n for n in names if text.startswith(before + form.head(n), at)), None):
         at += len(before + form.head(name))
-        end = _object_end(text, at)
+        end = value_end(text, at)
         turn.calls.append((name, text[at:end]))
         at, before = end + 1, form.separator
     return turn
@@ -93,15 +91,6 @@ def before_loop(spec: ToolTurn, text: str) -> str:
         if call in turn.calls[:count]:
             return turn.answer + FORMATS[spec.format].write(turn.calls[:count])
     return ""
-
-
-def _object_end(text: str, start: int) -> int:
-    depth = 0
-    for match in _STRING_OR_BRACE.finditer(text, start):
-        depth += {"{": 1, "}": -1}.get(match[0], 0)
-        if not depth:
-            return match.end()
-    return len(text)
 
 
 def parse_turn(

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from typedraft._remote.connect import connect
     from typedraft._requests.result import Partial, Result
     from typedraft._schemas.constraint import Constraint
-    from typedraft._tools.tool import Tool, ToolCall
+    from typedraft._tools.call import ToolCall
+    from typedraft._tools.tool import Tool
     from typedraft.decoding.errors import (
         ConfigError,
         ContextLengthError,
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
         TypedraftError,
     )
     from typedraft.decoding.params import SamplingParams
+    from typedraft.decoding.sampler import TokenLogprob
     from typedraft.draft_models.config import Proposer, SpeculativeConfig
+    from typedraft.engine.request import Stats, Usage
     from typedraft.grammars.specs import Choice, Grammar, Regex, StructuralTags, Tag, Tagged
 
 __all__ = [
@@ -49,14 +52,17 @@ __all__ = [
     "SamplingParams",
     "SchemaError",
     "SpeculativeConfig",
+    "Stats",
     "StructuralTags",
     "Tag",
     "Tagged",
+    "TokenLogprob",
     "Tool",
     "ToolCall",
     "ToolError",
     "TruncatedError",
     "TypedraftError",
+    "Usage",
     "connect",
     "generate",
 ]
@@ -70,7 +76,10 @@ _HOMES = {
     "_default": ["generate"],
     "_llm": ["LLM"],
     "_requests.result": ["Partial", "Result"],
-    "_tools.tool": ["Tool", "ToolCall"],
+    "_tools.call": ["ToolCall"],
+    "_tools.tool": ["Tool"],
+    "decoding.sampler": ["TokenLogprob"],
+    "engine.request": ["Stats", "Usage"],
     "_agents.transcript": ["AgentEvent", "AgentRun"],
     "decoding.errors": [name for name in __all__ if name.endswith("Error")],
     "decoding.params": ["SamplingParams"],

@@ -1,41 +1,28 @@
-"""`LLM`: a model, and all the ways to ask it."""
-
-# A str is also an iterable of prompts. The overloads take it for one prompt, as the code does.
-# mypy: disable-error-code="overload-overlap"
+"""`LLM`: a model, and all the ways to ask it. Each verb makes a plan, and runs it."""
 
 import asyncio
 import contextlib
 import os
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
-from typing import Any, Self, TypeAlias, Unpack, overload
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
+from typing import Any, Self, Unpack
 
-from typing_extensions import TypeForm, TypeVar
-
-from typedraft._bulk.checkpoint import Key
-from typedraft._bulk.rows import run_bulk
+from typedraft import _signatures as signatures
+from typedraft._bulk.rows import plan_rows, run_bulk
 from typedraft._engine_options import EngineOptions, engine_config, read_config
 from typedraft._prompts.messages import as_batch
-from typedraft._requests.attempts import Task
-from typedraft._requests.collect import Batch
-from typedraft._requests.dispatch import Call
-from typedraft._requests.options import Options, Prompt, read_options
+from typedraft._requests.collect import collect, collect_async, values_of
+from typedraft._requests.dispatch import Dispatcher
+from typedraft._requests.options import read_options
+from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Partial, Result
-from typedraft._requests.stream import Pieces
-from typedraft._schemas.constraint import Constraint, compile_constraint
+from typedraft._requests.stream import PartialReader
+from typedraft._schemas.constraint import Constraint, compile_schema
+from typedraft._signatures import Params, TypedAs
 from typedraft.decoding.errors import ConfigError
-from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.request import Stats
 from typedraft.grammars.schema.render import Layout
-from typedraft.grammars.specs import Choice, Grammar, Regex
-
-K = TypeVar("K", bound=Key)
-T = TypeVar("T", default=str)
-Schema: TypeAlias = type[T] | TypeForm[T] | Constraint[T] | Regex | Choice | Grammar | None
-"""The schemas whose value has a known type. Any other gives `Any`."""
-Params: TypeAlias = SamplingParams | None
-Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
 
 
 class LLM:
@@ -56,151 +43,32 @@ class LLM:
         model, options = read_config(path)
         return cls(model, **{**options, **overrides})
 
-    @classmethod
-    def _over(cls, engine: Engine) -> Self:
-        llm = cls.__new__(cls)
-        llm._attach(engine)
-        return llm
-
-    def _attach(self, engine: Engine) -> None:
-        self._engine = engine
-        self._close = weakref.finalize(self, _close_unless_forked, engine.loop, os.getpid())
-
-    @overload
-    def generate(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> T: ...
-    @overload
-    def generate(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> Any: ...
-    @overload
-    def generate(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> list[T]: ...
-    @overload
-    def generate(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> list[Any]: ...
+    @TypedAs[signatures.Generate]()
     def generate(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
         """A validated value of `schema`, or text without one. A list of them for a batch."""
-        return self._batch("generate", prompt, sampling_params, schema, options).run().values()
+        return values_of(collect(self._plan_values(sampling_params, schema, options), prompt))
 
-    @overload
-    def complete(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> Result[T]: ...
-    @overload
-    def complete(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> Result[Any]: ...
-    @overload
-    def complete(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> list[Result[T]]: ...
-    @overload
-    def complete(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> list[Result[Any]]: ...
+    @TypedAs[signatures.Complete]()
     def complete(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
         """Like `generate`, but gives a `Result`, which holds a prompt's failure as `error`."""
-        return self._batch("complete", prompt, sampling_params, schema, options).run().results()
+        return collect(self._plan_results(sampling_params, schema, options), prompt)
 
-    @overload
-    def stream(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> Generator[Partial[T], None, None]: ...
-    @overload
-    def stream(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> Generator[Partial[Any], None, None]: ...
+    @TypedAs[signatures.Stream]()
     def stream(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Generator[Partial[Any], None, None]:
         """Yields the output as it grows. If it fails, the error follows the last piece."""
-        task = self._task("stream", prompt, sampling_params, schema, options)
-        pieces = Pieces(task, prompt)
-        with contextlib.closing(Call(task, [prompt]).run()) as events:
+        plan = self._plan_stream(prompt, sampling_params, schema, options)
+        reader = PartialReader(plan, prompt)
+        with contextlib.closing(Dispatcher(plan, [prompt]).run()) as events:
             for event in events:
-                if piece := pieces.next(event.news):
-                    yield piece
-                    if piece.result and piece.result.error:
-                        raise piece.result.error
+                yield from _then_its_error(reader.read(event.item))
 
-    @overload
-    def map(
-        self,
-        pairs: Pairs[K],
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        **options: Unpack[Options],
-    ) -> Generator[tuple[K, Result[T]], None, None]: ...
-    @overload
-    def map(
-        self,
-        pairs: Pairs[K],
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        checkpoint: str | os.PathLike[str] | None = None,
-        **options: Unpack[Options],
-    ) -> Generator[tuple[K, Result[Any]], None, None]: ...
+    @TypedAs[signatures.Map]()
     def map(
         self,
         pairs: Any,
@@ -214,132 +82,44 @@ class LLM:
 
         With a `checkpoint`, each row is saved before it is yielded, and saved rows are skipped.
         """
-        task = self._task("map", "", sampling_params, schema, options)
-        yield from run_bulk(task, pairs, checkpoint)
+        plan = plan_rows(self._engine, read_options(sampling_params, options), schema)
+        yield from run_bulk(plan, pairs, checkpoint)
 
-    @overload
-    async def agenerate(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> T: ...
-    @overload
-    async def agenerate(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> Any: ...
-    @overload
-    async def agenerate(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> list[T]: ...
-    @overload
-    async def agenerate(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> list[Any]: ...
+    @TypedAs[signatures.AsyncGenerate]()
     async def agenerate(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
-        return (await self._run("generate", prompt, sampling_params, schema, options)).values()
+        """`generate`, without blocking the event loop. Cancelling it ends its requests."""
+        plan = await asyncio.to_thread(self._plan_values, sampling_params, schema, options)
+        return values_of(await collect_async(plan, prompt))
 
-    @overload
-    async def acomplete(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> Result[T]: ...
-    @overload
-    async def acomplete(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> Result[Any]: ...
-    @overload
-    async def acomplete(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> list[Result[T]]: ...
-    @overload
-    async def acomplete(
-        self,
-        prompt: Iterable[Prompt],
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> list[Result[Any]]: ...
+    @TypedAs[signatures.AsyncComplete]()
     async def acomplete(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
-        return (await self._run("complete", prompt, sampling_params, schema, options)).results()
+        """`complete`, without blocking the event loop."""
+        plan = await asyncio.to_thread(self._plan_results, sampling_params, schema, options)
+        return await collect_async(plan, prompt)
 
-    @overload
-    def astream(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: Schema[T] = None,
-        **options: Unpack[Options],
-    ) -> AsyncGenerator[Partial[T], None]: ...
-    @overload
-    def astream(
-        self,
-        prompt: Prompt,
-        sampling_params: Params = None,
-        *,
-        schema: object,
-        **options: Unpack[Options],
-    ) -> AsyncGenerator[Partial[Any], None]: ...
+    @TypedAs[signatures.AsyncStream]()
     async def astream(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> AsyncGenerator[Partial[Any], None]:
-        task = await asyncio.to_thread(
-            self._task, "stream", prompt, sampling_params, schema, options
-        )
-        pieces = Pieces(task, prompt)
-        async with contextlib.aclosing(Call(task, [prompt]).run_async()) as events:
+        """`stream`, without blocking the event loop."""
+        plan = await asyncio.to_thread(self._plan_stream, prompt, sampling_params, schema, options)
+        reader = PartialReader(plan, prompt)
+        async with contextlib.aclosing(Dispatcher(plan, [prompt]).run_async()) as events:
             async for event in events:
-                if piece := pieces.next(event.news):
+                for piece in _then_its_error(reader.read(event.item)):
                     yield piece
-                    if piece.result and piece.result.error:
-                        raise piece.result.error
 
-    @overload
-    def compile(self, schema: Schema[T], *, layout: Layout | None = None) -> Constraint[T]: ...
-    @overload
-    def compile(self, schema: object, *, layout: Layout | None = None) -> Constraint[Any]: ...
+    @TypedAs[signatures.Compile]()
     def compile(self, schema: Any, *, layout: Layout | None = None) -> Constraint[Any]:
         """Says how `schema` will be enforced, or raises `SchemaError`."""
-        return compile_constraint(self._engine.compiler, schema, layout)
+        return Constraint(compile_schema(self._engine.compiler, schema, layout))
 
     def stats(self) -> Stats:
+        """The queue, the KV cache, and the counters since the model was loaded."""
         return self._engine.loop.stats()
 
     def close(self) -> None:
@@ -352,24 +132,39 @@ class LLM:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _task(
-        self, verb: str, prompt: Any, params: Params, schema: Any, options: Mapping[str, Any]
-    ) -> Task:
+    def _attach(self, engine: Engine) -> None:
+        """Ends the constructor, also of the subclasses whose engine is not a local one."""
+        self._engine = engine
+        self._close = weakref.finalize(self, _close_unless_forked, engine.loop, os.getpid())
+
+    def _plan_values(self, params: Params, schema: Any, options: Mapping[str, Any]) -> Plan:
         settings = read_options(params, options)
-        if settings.params.n > 1 and verb != "complete":
-            raise ConfigError(f"{verb} gives one sample. For n above 1, use complete(...).samples.")
-        if settings.tools and verb in ("generate", "map"):
-            raise ConfigError(f"{verb} returns no calls. Use complete(...).tool_calls or an Agent.")
-        if verb == "stream" and as_batch(prompt) is not None:
+        settings.check_one_value("generate")
+        return make_plan(self._engine, settings, schema, with_confidence=False)
+
+    def _plan_results(self, params: Params, schema: Any, options: Mapping[str, Any]) -> Plan:
+        return make_plan(self._engine, read_options(params, options), schema)
+
+    def _plan_stream(
+        self, prompt: Any, params: Params, schema: Any, options: Mapping[str, Any]
+    ) -> Plan:
+        settings = read_options(params, options)
+        settings.check_one_sample("stream")
+        if as_batch(prompt) is not None:
             raise ConfigError("stream takes one prompt. For a batch, use generate or complete.")
-        stream, detailed = verb == "stream", verb != "generate"
-        return Task(self._engine, settings, schema, stream=stream, detailed=detailed)
+        return make_plan(self._engine, settings, schema, stream=True)
 
-    def _batch(self, verb: str, prompt: Any, *arguments: Any) -> Batch:
-        return Batch(self._task(verb, prompt, *arguments), prompt)
 
-    async def _run(self, *arguments: Any) -> Batch:
-        return await (await asyncio.to_thread(self._batch, *arguments)).run_async()
+def engine_of(llm: LLM) -> Engine:
+    """For the parts of typedraft that make plans of their own."""
+    return llm._engine  # noqa: SLF001 (the one way in from the public view)
+
+
+def _then_its_error(piece: Partial[Any] | None) -> Iterator[Partial[Any]]:
+    if piece:
+        yield piece
+        if piece.result and piece.result.error:
+            raise piece.result.error
 
 
 def _close_unless_forked(loop: Loop, process: int) -> None:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from typedraft._bulk.rows import as_row, run_rows
+from typedraft._bulk.rows import as_row, plan_rows, run_rows
 from typedraft._engine_options import engine_config
-from typedraft._llm import LLM
+from typedraft._llm import LLM, engine_of
 from typedraft._requests.options import Options, read_options
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
@@ -54,7 +54,7 @@ class _Stage:
         self, column: str, schema: Any, model: str, engine_options: Any, options: Any
     ) -> None:
         self._column, self._llm = column, LLM(model, **engine_options)
-        self._task = self._llm._task("map", "", None, schema, options)
+        self._plan = plan_rows(engine_of(self._llm), read_options(None, options), schema)
 
     def __call__(self, table: Any) -> Any:
         import pyarrow
@@ -64,8 +64,8 @@ class _Stage:
                 f"The dataset needs the column {self._column!r}, and none of {ADDED}. "
                 f"It has {table.column_names}."
             )
-        results = dict(run_rows(self._task, enumerate(table[self._column].to_pylist()), None))
-        rows = [as_row(self._task, index, results[index]) for index in range(len(table))]
+        results = dict(run_rows(self._plan, enumerate(table[self._column].to_pylist()), None))
+        rows = [as_row(self._plan, index, results[index]) for index in range(len(table))]
         for name in ADDED:
             encode = str if name == "error" else json.dumps
             cells = [encode(row[name]) if name in row else None for row in rows]

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from typedraft._llm import LLM
-from typedraft._tools.tool import ToolCall
+from typedraft._tools.call import ToolCall
 from typedraft.decoding.errors import (
     ConfigError,
     EngineClosedError,

@@ -10,8 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from typedraft._requests.attempts import Task
 from typedraft._requests.options import read_options
+from typedraft._requests.plan import make_plan
 from typedraft.decoding.errors import ConfigError, TypedraftError
 from typedraft.engine.handle import Engine
 from typedraft.server.errors import failure
@@ -56,8 +56,10 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
         body = kind.model_validate_json(data)
         check_name(body.model)
         settings = read_options(None, body.options() | {"describe_schema": options.describe_schema})
-        task = Task(engine, settings, body.constraint(), stream=body.stream, detailed=False)
-        return Reply(task, body.prompts(), options.model_name, chat=kind is ChatRequest), body
+        plan = make_plan(
+            engine, settings, body.constraint(), stream=body.stream, with_confidence=False
+        )
+        return Reply(plan, body.prompts(), options.model_name, chat=kind is ChatRequest), body
 
     async def answer(kind: type[ChatRequest | CompletionRequest], request: Request) -> Response:
         reply, body = await asyncio.to_thread(prepare, kind, await request.body())

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 
-from typedraft._requests.attempts import TokenIds
+from typedraft._prompts.messages import TokenIds
 from typedraft.decoding.errors import ConfigError, SchemaError
 from typedraft.decoding.params import SamplingParams
 from typedraft.grammars.specs import Choice, Grammar, Regex, StructuralTags, Tag

@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from typedraft._requests.attempts import Task
-from typedraft._requests.dispatch import Call, Event
+from typedraft._requests.dispatch import Dispatcher, Event
+from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
-from typedraft._requests.stream import Pieces
-from typedraft._tools.tool import ToolCall
+from typedraft._requests.stream import PartialReader
+from typedraft._tools.call import new_call_id
 from typedraft.decoding.errors import TruncatedError, TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.server.errors import failure_body
@@ -33,9 +33,9 @@ class Streamed(StreamingResponse):
 
 
 class Reply:
-    def __init__(self, task: Task, prompts: list[Any], model: str, *, chat: bool) -> None:
-        self._task, self._chat = task, chat
-        self._events = Call(task, prompts).run_async()
+    def __init__(self, plan: Plan, prompts: list[Any], model: str, *, chat: bool) -> None:
+        self._plan, self._chat = plan, chat
+        self._events = Dispatcher(plan, prompts).run_async()
         self._head = {
             "id": ("chatcmpl-" if chat else "cmpl-") + secrets.token_hex(12),
             "object": "chat.completion" if chat else "text_completion",
@@ -43,8 +43,8 @@ class Reply:
             "model": model,
         }
         self._results: dict[int, Result[Any]] = {}
-        self._pieces: defaultdict[int, Pieces] = defaultdict(
-            lambda: Pieces(task, prompts[0], parse=False)
+        self._readers: defaultdict[int, PartialReader] = defaultdict(
+            lambda: PartialReader(plan, prompts[0], parse=False)
         )
         self._sent_arguments: defaultdict[int, list[str]] = defaultdict(list)
         self._unsent_logprobs: defaultdict[int, list[TokenLogprob]] = defaultdict(list)
@@ -90,36 +90,36 @@ class Reply:
             yield {**head, "choices": [], "usage": self._usage()}
 
     def _take(self, event: Event) -> None:
-        if isinstance(result := event.news, Result):
+        if isinstance(result := event.item, Result):
             if result.error and not isinstance(result.error, TruncatedError):
                 raise result.error
-            self._results[event.job] = result
+            self._results[event.sample] = result
 
     def _stream_choices(self, event: Event) -> Iterator[Json]:
-        index, news = event
-        if not isinstance(news, Result):
-            self._unsent_logprobs[index] += news.logprobs
-            if news.output:  # the result follows, and may be a refusal
+        index, item = event
+        if not isinstance(item, Result):
+            self._unsent_logprobs[index] += item.logprobs
+            if item.output:  # the result follows, and may be a refusal
                 return
-        if index not in self._pieces and self._chat:
+        if index not in self._readers and self._chat:
             yield self._choice(index, {"delta": {"role": "assistant", "content": ""}})
-        piece = self._pieces[index].next(news)
+        piece = self._readers[index].read(item)
         text, calls = piece.delta if piece else "", [*self._call_deltas(index)]
         delta = ({"content": text} if text else {}) | ({"tool_calls": calls} if calls else {})
-        result = news if isinstance(news, Result) else None
+        result = item if isinstance(item, Result) else None
         if delta or result:
             content = {"delta": delta} if self._chat else {"text": text}
             yield self._choice(index, content, self._unsent_logprobs.pop(index, ()), result)
 
     def _call_deltas(self, index: int) -> Iterator[Json]:
         sent = self._sent_arguments[index]
-        for number, (name, arguments) in enumerate(self._pieces[index].turn.calls):
+        for number, (name, arguments) in enumerate(self._readers[index].turn.calls):
             if number == len(sent):
                 function = {"name": name, "arguments": arguments}
                 sent.append(arguments)
                 yield {
                     "index": number,
-                    "id": ToolCall(name).id,
+                    "id": new_call_id(),
                     "type": "function",
                     "function": function,
                 }
@@ -135,12 +135,12 @@ class Reply:
         result: Result[Any] | None = None,
     ) -> Json:
         reason = result and ("length" if result.error else result.finish_reason)
-        asked = self._task.settings.params.logprobs is not None and (logprobs or result)
+        asked = self._plan.settings.params.logprobs is not None and (logprobs or result)
         shown = self._logprobs(index, logprobs) if asked else None
         return {"index": index, **content, "logprobs": shown, "finish_reason": reason}
 
     def _logprobs(self, index: int, entries: Sequence[TokenLogprob]) -> Json:
-        pieces = self._task.engine.tokenizer.vocabulary.pieces
+        pieces = self._plan.engine.tokenizer.vocabulary.pieces
         entries = [entry for entry in entries if pieces[entry.token_id]]
 
         def text(token: int) -> str:
@@ -165,7 +165,7 @@ class Reply:
         }
 
     def _usage(self) -> Json:
-        n = self._task.settings.params.n
+        n = self._plan.settings.params.n
         firsts = [result.usage for index, result in self._results.items() if index % n == 0]
         prompt = sum(usage.prompt_tokens for usage in firsts)
         completion = sum(result.usage.output_tokens for result in self._results.values())

@@ -96,7 +96,8 @@ class ModelSpec:
     def split_cache(self, cache: Tensor) -> dict[int, Tensor]:
         """From [blocks, block_size * cache_width] to each layer's columns, by its index."""
         block_size = cache.shape[1] // self.cache_width
-        parts = cache.split([block_size * layer.mixer.cache_width for layer in self.layers], 1)
+        widths = [block_size * layer.mixer.cache_width for layer in self.layers]
+        parts = cache.split_with_sizes(widths, 1)
         return {layer.index: part for layer, part in zip(self.layers, parts, strict=True)}
 
     @property

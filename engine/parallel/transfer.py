@@ -42,8 +42,10 @@ class GlooConnector:
 
     def __init__(self, rendezvous: Rendezvous, *, sender: bool) -> None:
         gloo: Any = torch.distributed.ProcessGroupGloo
-        options = gloo._Options()
-        options._devices, options._timeout = [gloo.create_device(hostname=LOOPBACK)], TIMEOUT
+        # Only private options name the interface, so pyproject.toml caps torch's version.
+        options = gloo._Options()  # noqa: SLF001
+        options._devices = [gloo.create_device(hostname=LOOPBACK)]  # noqa: SLF001
+        options._timeout = TIMEOUT  # noqa: SLF001
         # A group of its own leaves torch.distributed's default group to the user's program.
         self._group = gloo(rendezvous.store(), int(sender), 2, options)
         self._tags = itertools.count()

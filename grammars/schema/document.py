@@ -12,6 +12,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from typedraft.decoding.errors import OutputValidationError, SchemaError
+from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.pattern import PatternError, parse_pattern
 from typedraft.grammars.schema.validation import DECODER, strict_validator
 
@@ -37,10 +38,6 @@ _BOUNDS = [
 ]
 # Keywords that a validator reads as part of another.
 _COMPANIONS = {"then": "if", "else": "if", "exclusiveMinimum": "type", "exclusiveMaximum": "type"}
-
-
-def pointer_step(key: object) -> str:
-    return "/" + str(key).replace("~", "~0").replace("/", "~1")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,18 @@
 """`Agent`: asks the model, runs the tools that it calls, and asks again until it answers."""
 
-import contextlib
-from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, Unpack, overload
 
-from typedraft._agents.execution import Outcome, execute, execute_blocking
+from typedraft._agents.loop import Steps, agent_steps, drive, drive_async
 from typedraft._agents.transcript import AgentEvent, AgentRun, Transcript
-from typedraft._llm import LLM, Schema, T
-from typedraft._requests.options import Message, Options, Prompt
-from typedraft._requests.result import Result
-from typedraft._tools.tool import ToolCall, ToolLike
+from typedraft._llm import LLM, engine_of
+from typedraft._prompts.messages import Message, Prompt
+from typedraft._requests.options import Options, read_options
+from typedraft._requests.plan import make_plan
+from typedraft._signatures import Schema, T
+from typedraft._tools.tool import ToolLike, read_tools
 from typedraft.decoding.checks import check_int
-from typedraft.decoding.errors import ConfigError, OutputValidationError
+from typedraft.decoding.errors import ConfigError
 
 Approvals: TypeAlias = Mapping[str, bool | str] | bool | None
 """By call id, or for all pending calls: True to run it, False or a reason to refuse it."""
@@ -62,28 +63,32 @@ class Agent(Generic[T]):
             raise ConfigError(f"An Agent's first argument is an LLM, not {llm!r:.100}.")
         check_int("max_turns", max_turns, 1)
         check_int("max_result_chars", max_result_chars, 1)
+        options["tools"] = [*read_tools(tools or ()).values()]
+        settings = read_options(None, options)
+        settings.check_one_sample("An Agent")
         # This finds a bad tool, schema or option now, and not in the middle of a run.
-        self._tools = llm._task(
-            "stream", "", None, schema, {"tools": tools, **options}
-        ).settings.tools
-        if idle := [name for name, tool in self._tools.items() if tool._fn is None]:
+        make_plan(engine_of(llm), settings, schema)
+        self._tools = settings.calling.tools
+        if idle := [name for name, tool in self._tools.items() if tool.fn is None]:
             raise ConfigError(f"The tool {idle[0]!r} has no function. Use Tool.from_schema.")
         self._llm, self._max_turns, self._max_result_chars = llm, max_turns, max_result_chars
-        self._options = {**options, "schema": schema, "tools": [*self._tools.values()]}
+        self._options = {**options, "schema": schema}
 
     def run(
         self, prompt: Prompt, *, history: Sequence[Message] = (), approvals: Approvals = None
     ) -> AgentRun[T]:
+        """Goes on until the model answers, or a call needs approval."""
         transcript = self._transcript(prompt, history, approvals)
-        for _ in self._events(transcript, streamed=False):
+        for _ in drive(self._steps(transcript, streamed=False), self._llm, transcript):
             pass
         return transcript.run
 
     async def arun(
         self, prompt: Prompt, *, history: Sequence[Message] = (), approvals: Approvals = None
     ) -> AgentRun[T]:
+        """`run`, with async tools on the caller's event loop."""
         transcript = self._transcript(prompt, history, approvals)
-        async for _ in self._async_events(transcript, streamed=False):
+        async for _ in drive_async(self._steps(transcript, streamed=False), self._llm, transcript):
             pass
         return transcript.run
 
@@ -94,109 +99,27 @@ class Agent(Generic[T]):
     async def aresume(
         self, messages: Sequence[Message], approvals: Approvals = None
     ) -> AgentRun[T]:
+        """`resume`, without blocking the event loop."""
         return await self.arun(messages, approvals=approvals)
 
     def stream(
         self, prompt: Prompt, *, history: Sequence[Message] = (), approvals: Approvals = None
     ) -> Generator[AgentEvent[T], None, None]:
-        return self._events(self._transcript(prompt, history, approvals), streamed=True)
+        """`run`, as events: text as it is written, each call and its result, and the end."""
+        transcript = self._transcript(prompt, history, approvals)
+        return drive(self._steps(transcript, streamed=True), self._llm, transcript)
 
     def astream(
         self, prompt: Prompt, *, history: Sequence[Message] = (), approvals: Approvals = None
     ) -> AsyncGenerator[AgentEvent[T], None]:
-        return self._async_events(self._transcript(prompt, history, approvals), streamed=True)
+        """`stream`, without blocking the event loop."""
+        transcript = self._transcript(prompt, history, approvals)
+        return drive_async(self._steps(transcript, streamed=True), self._llm, transcript)
 
     def _transcript(
         self, prompt: Prompt, history: Sequence[Message] | None, approvals: Approvals
     ) -> Transcript:
         return Transcript(self._tools, prompt, history or (), approvals, self._max_result_chars)
 
-    def _turn_options(self, transcript: Transcript) -> Any:
-        if transcript.turn + 1 >= self._max_turns:
-            return {**self._options, "tool_choice": "none"}
-        if transcript.turn and self._options.get("tool_choice") != "none":
-            return {**self._options, "tool_choice": "auto"}
-        return self._options
-
-    def _events(
-        self, transcript: Transcript, *, streamed: bool
-    ) -> Generator[AgentEvent[T], None, None]:
-        llm, messages = self._llm, transcript.run.messages
-        with _with_messages(messages):
-            while True:
-                calls = transcript.take_calls()
-                yield from (AgentEvent("call", call=call) for call in calls)
-                yield from _results(transcript, calls, execute_blocking(self._tools, calls))
-                if transcript.finished:
-                    break
-                options, piece = self._turn_options(transcript), None
-                if streamed:
-                    with contextlib.closing(llm.stream(messages, **options)) as pieces:
-                        while not (piece := next(pieces)).result:
-                            yield AgentEvent("text", piece.delta)
-                if piece and piece.result and _stands(piece.result, piece.text):
-                    result, rest = piece.result, piece.delta
-                else:
-                    result = llm.complete(messages, **options)
-                    rest = result._content
-                transcript.add_turn(result)
-                if rest:
-                    yield AgentEvent("text", rest)
-        yield AgentEvent("done", run=transcript.run)
-
-    async def _async_events(
-        self, transcript: Transcript, *, streamed: bool
-    ) -> AsyncGenerator[AgentEvent[T], None]:
-        llm, messages = self._llm, transcript.run.messages
-        with _with_messages(messages):
-            while True:
-                for call in (calls := transcript.take_calls()):
-                    yield AgentEvent("call", call=call)
-                for event in _results(transcript, calls, await execute(self._tools, calls)):
-                    yield event
-                if transcript.finished:
-                    break
-                options, piece = self._turn_options(transcript), None
-                if streamed:
-                    async with contextlib.aclosing(llm.astream(messages, **options)) as pieces:
-                        while not (piece := await anext(pieces)).result:
-                            yield AgentEvent("text", piece.delta)
-                if piece and piece.result and _stands(piece.result, piece.text):
-                    result, rest = piece.result, piece.delta
-                else:
-                    result = await llm.acomplete(messages, **options)
-                    rest = result._content
-                transcript.add_turn(result)
-                if rest:
-                    yield AgentEvent("text", rest)
-        yield AgentEvent("done", run=transcript.run)
-
-
-def _stands(streamed: Result[Any], shown: str) -> bool:
-    """A stream is never retried, but an invalid call that nobody has seen can be."""
-    return bool(shown) or not isinstance(streamed.error, OutputValidationError)
-
-
-def _results(
-    transcript: Transcript, calls: list[ToolCall], outcomes: list[Outcome]
-) -> list[AgentEvent[Any]]:
-    """Records all that finished before it raises, so that resuming runs none of them again."""
-    events: list[AgentEvent[Any]] = [
-        AgentEvent("result", call=transcript.add_result(call, outcome.value, outcome.failed))
-        for call, outcome in zip(calls, outcomes, strict=True)
-        if outcome.crash is None
-    ]
-    for outcome in outcomes:
-        if outcome.crash is not None:
-            raise outcome.crash
-    return events
-
-
-@contextlib.contextmanager
-def _with_messages(messages: list[dict[str, Any]]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        vars(error)["messages"] = messages
-        error.add_note("The agent's conversation so far is in this exception's `messages`.")
-        raise
+    def _steps(self, transcript: Transcript, *, streamed: bool) -> Steps:
+        return agent_steps(transcript, self._options, self._max_turns, streamed=streamed)

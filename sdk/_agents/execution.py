@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from typedraft._tools.tool import Tool, ToolCall
+from typedraft._tools.call import ToolCall
+from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import OutputValidationError, ToolError
 
 
@@ -20,22 +21,22 @@ class Outcome(NamedTuple):
     """An exception that is the caller's to handle."""
 
 
-async def execute(tools: Mapping[str, Tool], calls: list[ToolCall]) -> list[Outcome]:
+async def execute(tools: Mapping[str, ToolFunction], calls: list[ToolCall]) -> list[Outcome]:
     return await asyncio.gather(*(_execute(tools[call.name], call) for call in calls))
 
 
-def execute_blocking(tools: Mapping[str, Tool], calls: list[ToolCall]) -> list[Outcome]:
+def execute_blocking(tools: Mapping[str, ToolFunction], calls: list[ToolCall]) -> list[Outcome]:
     """On an event loop of its own, since the caller's thread may be running one already."""
     return _on_thread(lambda: asyncio.run(execute(tools, calls))).result() if calls else []
 
 
-async def _execute(tool: Tool, call: ToolCall) -> Outcome:
+async def _execute(tool: ToolFunction, call: ToolCall) -> Outcome:
     try:
-        prepared = tool._prepared(call)
+        prepared = tool.prepared(call)
     except OutputValidationError as error:  # the call came from saved messages
         return Outcome(f"Error: {error}", failed=True)
     try:
-        async with asyncio.timeout(tool._timeout) as limit:
+        async with asyncio.timeout(tool.timeout_seconds) as limit:
             if inspect.iscoroutinefunction(prepared):
                 value = prepared()
             else:
@@ -45,7 +46,7 @@ async def _execute(tool: Tool, call: ToolCall) -> Outcome:
         return Outcome(f"Error: {error}", failed=True)
     except Exception as error:
         if limit.expired():
-            return Outcome(f"Error: no result after {tool._timeout:g} seconds.", failed=True)
+            return Outcome(f"Error: no result after {tool.timeout_seconds:g} seconds.", failed=True)
         return Outcome(crash=error)
 
 

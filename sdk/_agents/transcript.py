@@ -8,20 +8,20 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
-from typedraft._prompts.messages import checked_message
-from typedraft._prompts.tools import with_parsed_arguments
-from typedraft._requests.attempts import added_usage
-from typedraft._requests.options import Message, Prompt
+from typedraft._prompts.messages import Message, Prompt, checked_message
 from typedraft._requests.result import Result
-from typedraft._tools.tool import Tool, ToolCall
+from typedraft._tools.call import ToolCall, with_parsed_arguments
+from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import ConfigError
-from typedraft.engine.request import Usage
+from typedraft.engine.request import Usage, total_usage
 
 T = TypeVar("T")
 
 
 @dataclass(kw_only=True)
 class AgentRun(Generic[T]):
+    """What an agent did, and its answer."""
+
     messages: list[dict[str, Any]]
     """The whole conversation, as plain JSON in OpenAI's format. It leaves out `system`."""
     calls: list[ToolCall] = field(default_factory=list)
@@ -33,6 +33,7 @@ class AgentRun(Generic[T]):
 
     @property
     def value(self) -> T:
+        """The validated answer."""
         if self.pending:
             raise ConfigError(
                 f"The run awaits approval of {', '.join(call.name for call in self.pending)}. "
@@ -43,6 +44,8 @@ class AgentRun(Generic[T]):
 
 @dataclass(frozen=True)
 class AgentEvent(Generic[T]):
+    """One piece of an agent's stream."""
+
     kind: Literal["text", "call", "result", "done"]
     delta: str = ""
     """For "text", the next piece of the answer."""
@@ -55,7 +58,7 @@ class AgentEvent(Generic[T]):
 class Transcript:
     def __init__(
         self,
-        tools: Mapping[str, Tool],
+        tools: Mapping[str, ToolFunction],
         prompt: Prompt,
         history: Sequence[Message],
         approvals: Mapping[str, bool | str] | bool | None,
@@ -66,7 +69,7 @@ class Transcript:
             raise ConfigError("A prompt is a string or a list of messages, and history is a list.")
         messages = [*map(checked_message, (*history, *new))]
         self.run: AgentRun[Any] = AgentRun(messages=copy.deepcopy([*map(dict, (*history, *new))]))
-        self._tools, self._max_result_chars = tools, max_result_chars
+        self.tools, self._max_result_chars = tools, max_result_chars
         self._open = _unanswered(messages)
         ids = [call.id for call in self._open]
         if isinstance(approvals, bool):
@@ -88,7 +91,7 @@ class Transcript:
 
     def add_turn(self, result: Result[Any]) -> None:
         self.run.turns.append(result)
-        self.run.usage = added_usage(self.run.usage, result.usage)
+        self.run.usage = total_usage(self.run.usage, result.usage)
         if result.error:
             raise result.error
         self.run.messages.append(result.message)
@@ -99,7 +102,7 @@ class Transcript:
         allowed = []
         for call in self._open:
             verdict = self._approvals.get(call.id)
-            if verdict is None and self._tools[call.name]._needs_approval(call):
+            if verdict is None and self.tools[call.name].needs_approval(call):
                 self.run.pending.append(call)
                 self.finished = True
             elif verdict is None or verdict is True:

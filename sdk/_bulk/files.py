@@ -17,7 +17,7 @@ from tqdm import tqdm
 from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
 from typedraft._bulk.rows import as_row, open_checkpoint, run_rows
 from typedraft._bulk.tables import read_table
-from typedraft._requests.attempts import Task
+from typedraft._requests.plan import Plan
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.specs import JsonSchema
 
@@ -41,17 +41,17 @@ class Extraction:
         )
         self._total = _count_distinct(self._rows())
 
-    def run(self, task: Task) -> dict[str, Any]:
-        line_of = _csv_lines(task) if self._out.suffix.lower() == ".csv" else _json_line
-        with open_checkpoint(task, self._checkpoint) as checkpoint:
+    def run(self, plan: Plan) -> dict[str, Any]:
+        line_of = _csv_lines(plan) if self._out.suffix.lower() == ".csv" else _json_line
+        with open_checkpoint(plan, self._checkpoint) as checkpoint:
             before = self._rewrite(checkpoint, line_of).total()
             try:
                 with (
                     self._out.open("a", encoding="utf-8", newline="", buffering=1) as out,
                     tqdm(total=self._total, initial=min(before, self._total), unit="row") as bar,
                 ):
-                    for key, result in run_rows(task, self._texts(checkpoint), checkpoint):
-                        out.write(line_of(as_row(task, key, result)))
+                    for key, result in run_rows(plan, self._texts(checkpoint), checkpoint):
+                        out.write(line_of(as_row(plan, key, result)))
                         bar.update()
             except BaseException:
                 with contextlib.suppress(OSError):  # the first fault is the one to report
@@ -112,9 +112,9 @@ def _json_line(row: Row | None) -> str:
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
 
-def _csv_lines(task: Task) -> Callable[[Row | None], str]:
+def _csv_lines(plan: Plan) -> Callable[[Row | None], str]:
     """An object's declared fields also get a column each."""
-    spec = task.answer._source.spec if task.answer else None
+    spec = plan.answer.spec if plan.answer else None
     schema = json.loads(spec.text) if isinstance(spec, JsonSchema) else None
     fields = list(schema.get("properties", ())) if isinstance(schema, dict) else []
     columns = ["key", "value", "error", "confidence"]

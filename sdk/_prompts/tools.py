@@ -4,14 +4,14 @@ The wording for such templates was chosen on SmolLM2, which can call but has nev
 """
 
 import contextlib
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from typedraft._requests.options import Message
-from typedraft._tools.tool import Tool
+from typedraft._prompts.messages import Message
+from typedraft._tools.call import with_parsed_arguments
+from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import PromptEncoder
 from typedraft.grammars.schema.render import Layout, dumps
@@ -20,13 +20,13 @@ from typedraft.grammars.tool_formats import FALLBACK, FORMATS
 TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
 
 
-def describe_tools(tools: Iterable[Tool]) -> str:
+def describe_tools(tools: Iterable[ToolFunction]) -> str:
     example = FORMATS[FALLBACK].write([("function_name", '{"argument": "value"}')])
     return (
         "You are an expert at calling functions. Given a question and some functions, make the "
         "calls that answer it.\nIf none of the functions can be used, say so and refuse. Do the "
         "same if the question lacks a required parameter.\n\nThese are the tools that you have:\n"
-        f"<tools>{dumps([tool._definition for tool in tools])}</tools>\n\n"
+        f"<tools>{dumps([tool.definition for tool in tools])}</tools>\n\n"
         "Calls MUST follow this format strictly, with NO other text. If no call is needed, leave "
         f"the list empty: '[]'.\n{example}"
     )
@@ -58,19 +58,6 @@ def for_template(messages: Sequence[Message], tokenizer: PromptEncoder) -> list[
     return [*_as_plain_turns(turns)] if tokenizer.tool_format == FALLBACK else turns
 
 
-def with_parsed_arguments(call: Any) -> dict[str, Any]:
-    try:
-        name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        if isinstance(name, str) and isinstance(arguments, dict):
-            return {**call, "function": {"name": name, "arguments": arguments}}
-    except (AttributeError, LookupError, TypeError, ValueError):
-        pass
-    raise ConfigError(
-        f"A tool call needs a function with a name and JSON arguments: {call!r:.200}."
-    )
-
-
 def _as_plain_turns(messages: Sequence[Message]) -> Iterator[Message]:
     """Results are in plain words, since a model that never saw a tag for them echoes the tag."""
     names: dict[str, str] = {}
@@ -92,7 +79,9 @@ def _as_plain_turns(messages: Sequence[Message]) -> Iterator[Message]:
 def last_calls(prompt: object, layout: Layout) -> str:
     """The calls whose results end the conversation, as the model would write them again."""
     turns = prompt if isinstance(prompt, Sequence) and not isinstance(prompt, str) else ()
-    with contextlib.suppress(AttributeError, TypeError, ConfigError):  # the job will report it
+    with contextlib.suppress(
+        AttributeError, TypeError, ConfigError
+    ):  # building the prompt will say so
         for message in reversed(turns):
             if message.get("role") != "tool":
                 calls = [*map(with_parsed_arguments, message.get("tool_calls") or ())]

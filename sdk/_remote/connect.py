@@ -31,14 +31,18 @@ BUSY_SECONDS = 60.0
 
 def connect(url: str, *, api_key: str | None = None) -> LLM:
     """An `LLM` whose model runs in `typedraft serve`. The key defaults to `TYPEDRAFT_API_KEY`."""
-    server = _Server(url, api_key or os.environ.get("TYPEDRAFT_API_KEY"))
-    try:
-        description = wire.Description.model_validate_json(server.fetch("engine"))
-    except ValidationError:
-        raise ConfigError(f"{url} is not a typedraft server of this version.") from None
-    prompts = _RemoteEncoder(server, description)
-    compiler = Compiler(prompts.vocabulary, "llguidance")  # xgrammar would import torch
-    return LLM._over(Engine(_RemoteLoop(server), prompts, compiler, description.info))
+    return RemoteLLM(_Server(url, api_key or os.environ.get("TYPEDRAFT_API_KEY")))
+
+
+class RemoteLLM(LLM):
+    def __init__(self, server: "_Server") -> None:
+        try:
+            description = wire.Description.model_validate_json(server.fetch("engine"))
+        except ValidationError:
+            raise ConfigError(f"{server.url} is not a typedraft server of this version.") from None
+        encoder = _RemoteEncoder(server, description)
+        compiler = Compiler(encoder.vocabulary, "llguidance")  # xgrammar would import torch
+        self._attach(Engine(_RemoteLoop(server), encoder, compiler, description.info))
 
 
 class _Server:
@@ -50,7 +54,7 @@ class _Server:
             usable = False
         if not usable or not self._parts.hostname:
             raise ConfigError(f"The URL must be like http://127.0.0.1:8000, not {url!r}.")
-        self._url, self._root = url, self._parts.path.rstrip("/").removesuffix("/v1") + wire.ROOT
+        self.url, self._root = url, self._parts.path.rstrip("/").removesuffix("/v1") + wire.ROOT
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
@@ -86,18 +90,18 @@ class _Server:
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, TypedraftError):
                 raise
-            raise EngineClosedError(f"The server at {self._url} does not answer: {error}") from None
+            raise EngineClosedError(f"The server at {self.url} does not answer: {error}") from None
         finally:
             connection.close()
 
     def _refusal(self, status: int, body: bytes) -> TypedraftError:
         if status == 401:
-            return ConfigError(f"{self._url} refused the key. Pass the right api_key.")
+            return ConfigError(f"{self.url} refused the key. Pass the right api_key.")
         with contextlib.suppress(ValueError, LookupError, TypeError):
             error = json.loads(body)["error"]
             if status != 404:
                 return wire.named_error(error["cause"], error["message"])
-        return ConfigError(f"{self._url} is not a typedraft server of this version ({status}).")
+        return ConfigError(f"{self.url} is not a typedraft server of this version ({status}).")
 
 
 class _RemoteEncoder:

@@ -1,4 +1,4 @@
-"""Runs the jobs of one call against the engine, for a blocking caller or an async one."""
+"""Runs the samples of one call against the engine, for a blocking caller or an async one."""
 
 import asyncio
 import queue
@@ -8,7 +8,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from typedraft._requests.attempts import Job, Task
+from typedraft._requests.attempts import Sample, run_sample
+from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
 from typedraft.decoding.errors import EngineClosedError
 from typedraft.engine.handle import Sink
@@ -16,20 +17,20 @@ from typedraft.engine.request import Output, Update
 
 
 class Event(NamedTuple):
-    job: int
+    sample: int
     """Counted over the prompts, and within each over its samples."""
-    news: Update | Result[Any]
-    """An update of a streaming job's request, or any job's result."""
+    item: Update | Result[Any]
+    """An update of a streaming sample's request, or any sample's result."""
 
 
-class Call:
+class Dispatcher:
     """Takes prompts only as the engine has room, so that a huge batch needs little memory."""
 
-    def __init__(self, task: Task, prompts: Iterable[Any]) -> None:
-        self._task, self._loop = task, task.engine.loop
-        self._window = 2 * task.engine.info.max_num_seqs
-        self._jobs = enumerate(self._make_jobs(prompts))
-        self._active: dict[int, tuple[int, Job]] = {}
+    def __init__(self, plan: Plan, prompts: Iterable[Any]) -> None:
+        self._plan, self._loop = plan, plan.engine.loop
+        self._window = 2 * plan.engine.info.max_num_seqs
+        self._samples = enumerate(self._make_samples(prompts))
+        self._active: dict[int, tuple[int, Sample]] = {}
         self._events: deque[Event] = deque()
         self._lock = threading.Lock()
         self._abandoned = False
@@ -68,14 +69,14 @@ class Call:
         finally:
             self._end()
 
-    def _make_jobs(self, prompts: Iterable[Any]) -> Iterator[Job]:
-        params = self._task.settings.params
+    def _make_samples(self, prompts: Iterable[Any]) -> Iterator[Sample]:
+        params = self._plan.settings.params
         for prompt in prompts:
             seed = secrets.randbits(63) if params.seed is None else params.seed
-            yield from (self._task.job(prompt, seed, sample) for sample in range(params.n))
+            yield from (run_sample(self._plan, prompt, seed, n) for n in range(params.n))
 
     def _handle(self, update: Update) -> None:
-        if self._task.stream:
+        if self._plan.stream:
             self._events.append(Event(self._active[update.request][0], update))
         if update.output:
             with self._lock:
@@ -88,17 +89,17 @@ class Call:
 
     def _fill(self) -> None:
         while len(self._active) + len(self._events) < self._window and not self._abandoned:
-            if (entry := next(self._jobs, None)) is None:
+            if (entry := next(self._samples, None)) is None:
                 return
             self._advance(*entry, None)
 
-    def _advance(self, index: int, job: Job, output: Output | None) -> None:
+    def _advance(self, index: int, sample: Sample, output: Output | None) -> None:
         try:
-            request = job.send(output) if output else next(job)
+            request = sample.send(output) if output else next(sample)
             with self._lock:  # a cancelled async caller leaves this running on a worker thread
                 if not self._abandoned:
                     self._loop.submit(request, self._sink)
-                    self._active[request.id] = index, job
+                    self._active[request.id] = index, sample
         except StopIteration as finished:
             self._events.append(Event(index, finished.value))
         except EngineClosedError as error:

@@ -1,22 +1,22 @@
-"""The keywords of a request, and the types of its arguments."""
+"""The keywords of a request."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, TypeAlias, TypedDict
+from dataclasses import Field, dataclass, replace
+from typing import Any, Literal, TypedDict
 
-from typedraft._tools.tool import Tool, ToolLike, read_tools
-from typedraft.decoding.checks import check_choice, check_int, check_names
+from typedraft._prompts.builder import PromptOptions
+from typedraft._tools.tool import ToolLike, function_of, read_tools
+from typedraft._tools.turn import ToolOptions
+from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.options import check_choices, declared, option
 from typedraft.decoding.params import SamplingParams
-
-Message: TypeAlias = Mapping[str, Any]
-Prompt: TypeAlias = str | Sequence[Message]
-
-DEFAULT_CALLS, MAX_CALLS = 8, 64
-"""In one turn."""
+from typedraft.grammars.schema.render import Layout
 
 
 class Options(TypedDict, total=False):
+    """`REQUEST_OPTIONS`, for type checkers. A test keeps the two alike."""
+
     system: str | None
     examples: Sequence[tuple[str, Any]]
     describe_schema: bool
@@ -54,49 +54,40 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Settings:
-    """`Options`, checked and with their defaults."""
+    """A call's options, checked and with their defaults."""
 
     params: SamplingParams
-    system: str | None = None
-    examples: Sequence[tuple[str, Any]] = ()
-    describe_schema: bool = True
-    raw: bool = False
-    layout: Literal["line", "indented", "free"] | None = None
-    reasoning_tokens: int | None = None
-    chat_template_kwargs: Mapping[str, Any] | None = None
-    progress: bool = True
-    tools: Mapping[str, Tool] = field(default_factory=dict)
-    tool_choice: str = "auto"
-    parallel_tool_calls: bool | int = True
+    prompting: PromptOptions
+    calling: ToolOptions
+    layout: Layout | None = option(
+        None, 'Of JSON: "line" (the default), "indented", or "free" with up to 24 blanks in a row.'
+    )
+    progress: bool = option(True, "Shows a progress bar for a batch.")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.system, str | None):
-            raise ConfigError(f"system must be a string, not {self.system!r}.")
-        for name in ("describe_schema", "raw", "progress"):
-            check_choice(name, getattr(self, name), [True, False])
-        check_int("reasoning_tokens", self.reasoning_tokens, 1, optional=True)
-        if not isinstance(self.chat_template_kwargs, Mapping | None):
-            raise ConfigError("chat_template_kwargs must be a dict.")
-        if self.raw and (self.system or self.examples or self.chat_template_kwargs or self.tools):
+        check_choices(self)
+        prompting = self.prompting
+        templated = prompting.system or prompting.examples or prompting.chat_template_kwargs
+        if prompting.raw and (templated or self.calling.tools):
             raise ConfigError(
                 "raw=True skips the chat template, so it takes no system, examples or tools."
             )
-        required = ["required"] if self.tools else []
-        check_choice("tool_choice", self.tool_choice, ["auto", "none", *required, *self.tools])
-        if not isinstance(self.parallel_tool_calls, bool):
-            check_int("parallel_tool_calls", self.parallel_tool_calls, 1)
 
-    @property
-    def callable_tools(self) -> list[Tool]:
-        if self.tool_choice in ("auto", "required"):
-            return [*self.tools.values()]
-        return [] if self.tool_choice == "none" else [self.tools[self.tool_choice]]
+    def check_one_sample(self, verb: str) -> None:
+        if self.params.n > 1:
+            raise ConfigError(f"{verb} gives one sample. For n above 1, use complete(...).samples.")
 
-    @property
-    def max_calls(self) -> int:
-        if self.parallel_tool_calls is True:
-            return DEFAULT_CALLS if self.tool_choice in ("auto", "required") else 1
-        return max(self.parallel_tool_calls, 1)
+    def check_one_value(self, verb: str) -> None:
+        self.check_one_sample(verb)
+        if self.calling.tools:
+            raise ConfigError(f"{verb} returns no calls. Use complete(...).tool_calls or an Agent.")
+
+
+REQUEST_OPTIONS: dict[str, Field[Any]] = {
+    name: each
+    for group in (PromptOptions, Settings, ToolOptions, SamplingParams)
+    for name, each in declared(group).items()
+}
 
 
 def read_options(params: SamplingParams | None, options: Mapping[str, Any]) -> Settings:
@@ -106,14 +97,20 @@ def read_options(params: SamplingParams | None, options: Mapping[str, Any]) -> S
             f"The second argument must be a SamplingParams, not {params!r}. "
             "A schema goes in by keyword: schema=..."
         )
-    check_names("option", options, Options.__annotations__)
-    sampling = {field.name for field in fields(SamplingParams)}
-    others = {name: value for name, value in options.items() if name not in sampling}
-    others["tools"] = read_tools(others.get("tools") or ())
-    match others.get("tool_choice"):
+    check_names("option", options, REQUEST_OPTIONS)
+
+    def given(group: type) -> dict[str, Any]:
+        return {name: options[name] for name in declared(group) if name in options}
+
+    calling = given(ToolOptions)
+    tools = read_tools(calling.get("tools") or ())
+    calling["tools"] = {name: function_of(tool) for name, tool in tools.items()}
+    match calling.get("tool_choice"):
         case {"function": {"name": name}}:
-            others["tool_choice"] = name
+            calling["tool_choice"] = name
     return Settings(
-        replace(params or SamplingParams(), **{k: v for k, v in options.items() if k in sampling}),
-        **others,
+        replace(params or SamplingParams(), **given(SamplingParams)),
+        PromptOptions(**given(PromptOptions)),
+        ToolOptions(**calling),
+        **given(Settings),
     )

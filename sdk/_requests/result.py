@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
-from typedraft._tools.tool import ToolCall
+from typedraft._tools.call import ToolCall, as_message_part
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage
@@ -31,7 +31,6 @@ class Result(Generic[T]):
     tool_calls: list[ToolCall] = field(default_factory=list)
     _value: T | None = field(default=None, repr=False)
     _content: str = field(default="", repr=False)
-    """The text without reasoning and without calls."""
     _others: "list[Result[T]]" = field(default_factory=list, repr=False)
 
     @property
@@ -51,13 +50,18 @@ class Result(Generic[T]):
         """The output as an assistant message in OpenAI's format, to append to a conversation."""
         if not self.tool_calls:
             return {"role": "assistant", "content": self._content}
-        calls = [call._as_message_part() for call in self.tool_calls]
+        calls = [*map(as_message_part, self.tool_calls)]
         return {"role": "assistant", "content": self._content or None, "tool_calls": calls}
 
     def uncertain(self, threshold: float = 0.9) -> dict[str, float]:
         """The fields whose confidence is below `threshold`, the least certain first."""
         ranked = sorted(self.confidence.items(), key=lambda item: item[1])
         return {pointer: confidence for pointer, confidence in ranked if confidence < threshold}
+
+
+def content_of(result: Result[Any]) -> str:
+    """The text without reasoning and without calls."""
+    return result.message["content"] or ""
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,18 @@
 
 import re
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from typedraft.decoding.errors import OutputValidationError, SchemaError
-from typedraft.grammars.schema.document import pointer_step
+from typedraft.grammars.json_text import json_tokens, pointer_step
 from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
 
 DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
-STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(-?\d+\.\d+(?:[eE][+-]?\d+)?)')
+FRACTION = re.compile(r"-?\d+\.\d+([eE][+-]?\d+)?")
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 
 
@@ -94,10 +95,12 @@ def validated(adapter: TypeAdapter[Any], text: str) -> Any:
 
 def _keep_digits(adapter: TypeAdapter[Any], text: str) -> str:
     """pydantic reads a Decimal by way of a float, so numbers that this would round get quotes."""
-
-    def quoted_if_rounded(match: re.Match[str]) -> str:
-        rounded = match[1] and Decimal(match[1]) != Decimal(repr(float(match[1])))
-        return f'"{match[0]}"' if rounded else match[0]
-
-    kept = STRING_OR_FLOAT.sub(quoted_if_rounded, text)
-    return kept if kept != text and "'type': 'decimal'" in repr(adapter.core_schema) else text
+    rounded = [
+        token
+        for token in json_tokens(text)
+        if FRACTION.fullmatch(token[0]) and Decimal(token[0]) != Decimal(repr(float(token[0])))
+    ]
+    if not rounded or "'type': 'decimal'" not in repr(adapter.core_schema):
+        return text
+    cuts = [0, *(edge for token in rounded for edge in token.span()), len(text)]
+    return '"'.join(text[start:end] for start, end in pairwise(cuts))

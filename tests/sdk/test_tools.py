@@ -22,6 +22,9 @@ from typedraft import (
     ToolCall,
     TruncatedError,
 )
+from typedraft._requests.options import read_options
+from typedraft._requests.plan import make_plan
+from typedraft._tools.tool import function_of
 from typedraft.grammars.specs import JsonSchema, ToolTurn
 from typedraft.grammars.tool_formats import FORMATS
 from typedraft.grammars.tool_turns import read_turn
@@ -80,7 +83,7 @@ def test_arguments_arrive_typed_whatever_they_are_called():
         return day, schema, _id, log
 
     call = ToolCall("odd", {"day": "2031-02-03", "schema": "k", "_id": 4})
-    *values, log = Tool(odd)._prepared(call)()
+    *values, log = function_of(Tool(odd)).prepared(call)()
     assert values == [datetime.date(2031, 2, 3), Unit.KELVIN, 4] and log is shared
 
 
@@ -89,7 +92,7 @@ def test_arguments_arrive_typed_whatever_they_are_called():
 )
 def test_a_tool_from_a_schema(call):
     tool = Tool.from_schema("f", "", {"properties": {"a": {"type": "integer"}}}, call)
-    assert tool._prepared(ToolCall("f", {"a": 5}))() == 5
+    assert function_of(tool).prepared(ToolCall("f", {"a": 5}))() == 5
 
 
 def starred(*cities: str): ...
@@ -269,10 +272,10 @@ def test_the_servers_deltas_join_to_the_calls_and_a_withdrawn_one_is_never_sent(
     ]
     calls = [OSLO] if repeats else [OSLO, ("weather", '{"city": "山</tool_call>"}')]
     llm = scripted(says(lambda p: "Cold." if "no more" in p else LIST.write(calls), bytewise=True))
-    task = llm._task("stream", messages, None, None, {"tools": TOOLS})
+    plan = make_plan(llm._engine, read_options(None, {"tools": TOOLS}), None, stream=True)
 
     async def deltas():
-        chunks = Reply(task, [messages], "tiny", chat=True)._chunks(with_usage=False)
+        chunks = Reply(plan, [messages], "tiny", chat=True)._chunks(with_usage=False)
         return [chunk["choices"][0]["delta"] async for chunk in chunks]
 
     text, joined = "", {}

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 import typedraft
 from typedraft import Agent, Choice, Grammar, Regex, StructuralTags, Tag
 from typedraft._remote.wire import ROOT
+from typedraft._tools.tool import function_of
 from typedraft.cli.main import main
 
 import tiny
@@ -99,7 +100,10 @@ def test_parse_with_a_pydantic_model(client, llm):
 
 
 def test_a_tool_loop_whole_and_streamed(client):
-    ask = ASK | {"tools": [typedraft.Tool(locate)._definition], "tool_choice": "required"}
+    ask = ASK | {
+        "tools": [function_of(typedraft.Tool(locate)).definition],
+        "tool_choice": "required",
+    }
     ask |= {"logit_bias": {}, "max_tokens": 900}
     choice = client.chat.completions.create(**ask).choices[0]
     with client.chat.completions.stream(**ask) as stream:

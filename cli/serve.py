@@ -1,0 +1,45 @@
+"""`typedraft serve`."""
+
+import argparse
+import os
+from typing import Any
+
+from typedraft._engine_options import engine_config
+from typedraft.cli.flags import add_engine_flags, command, engine_arguments, positive
+from typedraft.decoding.errors import ConfigError
+
+
+def add_command(commands: Any) -> None:
+    parser = command(commands, "serve", _serve)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000, help="0 takes a free one")
+    parser.add_argument("--api-key", help="by default TYPEDRAFT_API_KEY, if that is set")
+    parser.add_argument("--served-model-name", metavar="NAME")
+    parser.add_argument("--describe-schema", action="store_true", help="add it to the prompt")
+    parser.add_argument("--max-body-bytes", type=positive, default=8_000_000, metavar="N")
+    parser.add_argument("--max-requests", type=positive, default=512, metavar="N", help="at once")
+    parser.add_argument("--drain-seconds", type=positive, default=60, metavar="N")
+    add_engine_flags(parser, positional=True)
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    """Serve a model over OpenAI's API."""
+    model, options = engine_arguments(arguments)
+    config = engine_config(model, options)
+    if (api_key := arguments.api_key) is None:
+        api_key = os.environ.get("TYPEDRAFT_API_KEY") or None
+    elif not api_key:
+        raise ConfigError("--api-key is empty, which would leave the server open.")
+    try:
+        from typedraft.server.app import ServerOptions
+        from typedraft.server.serve import serve
+    except ImportError as error:
+        raise ConfigError(f"{error}. Install typedraft with its `server` extra.") from None
+    serving = ServerOptions(
+        model_name=arguments.served_model_name or model,
+        api_key=api_key,
+        describe_schema=arguments.describe_schema,
+        max_body_bytes=arguments.max_body_bytes,
+        max_requests=arguments.max_requests,
+    )
+    serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)

@@ -1,0 +1,77 @@
+"""What an output means: its value or its calls, or why it has none."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from typedraft._requests.closing import close_value
+from typedraft._requests.confidence import field_confidence
+from typedraft._requests.plan import Plan
+from typedraft._schemas.compiled import CompiledSchema
+from typedraft._tools.call import ToolCall
+from typedraft._tools.turn import parse_output
+from typedraft.decoding.errors import OutputValidationError, TypedraftError
+from typedraft.decoding.sampler import TokenLogprob
+from typedraft.engine.request import FinishReason, Output, Request
+from typedraft.grammars.tool_turns import before_loop, read_turn
+
+
+@dataclass
+class Reading:
+    text: str
+    finish_reason: FinishReason
+    error: TypedraftError | None
+    reasoning: str | None = None
+    content: str = ""
+    """The text without reasoning and without calls."""
+    value: Any = None
+    calls: tuple[ToolCall, ...] = ()
+    declined: bool = False
+    """Whether the model said only that it needs no tool."""
+    confidence: dict[str, float] = field(default_factory=dict)
+
+
+def read_output(plan: Plan, request: Request, output: Output) -> Reading:
+    reading, constraint = Reading(output.text, output.finish_reason, output.error), plan.constraint
+    if constraint and not output.error:
+        try:
+            _read_value(reading, plan, constraint, request, output)
+        except TypedraftError as error:
+            reading.error = error
+        except Exception as error:  # a validator's own fault, which must not sink a whole batch
+            reading.error = OutputValidationError(f"A validator raised {error!r}.")
+            reading.error.__cause__ = error
+    reading.reasoning, reading.content = plan.split(reading.text)
+    if constraint is None:
+        reading.value = reading.content
+    elif constraint.turn:
+        reading.content = read_turn(constraint.turn, reading.content, final=True).answer
+    if reading.calls and reading.finish_reason == "stop":
+        reading.finish_reason = "tool_calls"
+    if reading.error:
+        reading.error.text = reading.text
+    return reading
+
+
+def _read_value(
+    reading: Reading, plan: Plan, constraint: CompiledSchema, request: Request, output: Output
+) -> None:
+    vocabulary, logprobs = plan.engine.tokenizer.vocabulary, output.logprobs
+    text, turn = plan.split(output.text)[1], constraint.turn
+    # Free text beside tools may be cut, like any free text.
+    is_free = turn and not turn.answer and not read_turn(turn, text, final=True).calling
+    if output.whole or is_free:
+        parsed = parse_output(constraint, text)
+    elif turn and not plan.stream and (capped := before_loop(turn, text)):
+        # A model that goes round in circles is capped, also where its tokens run out first.
+        parsed, reading.finish_reason = parse_output(constraint, capped), "stop"
+    else:
+        parsed, reading.text, ending = close_value(plan, constraint, request, output)
+        reading.finish_reason = "closed"
+        logprobs = logprobs + [TokenLogprob(t, -math.inf) for t in vocabulary.encode(ending)]
+    reading.value, reading.calls, reading.declined = parsed
+    if plan.with_confidence:
+        value_text = plan.split(reading.text)[1]
+        reading.confidence = field_confidence(
+            logprobs, vocabulary, value_text, is_json=constraint.is_json
+        )

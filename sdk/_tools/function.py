@@ -1,0 +1,64 @@
+"""A tool as the SDK holds it: what the model is told, and how a call is run."""
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pydantic import TypeAdapter
+
+from typedraft._schemas.python_types import validated
+from typedraft._tools.call import ToolCall
+from typedraft._tools.signature import Binder
+from typedraft.decoding.checks import check_number
+from typedraft.decoding.errors import ConfigError
+
+OPEN_KEYWORDS = {"patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"}
+
+Approval: TypeAlias = bool | Callable[[dict[str, Any]], bool]
+
+
+@dataclass(frozen=True)
+class ToolFunction:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    fn: Callable[..., Any] | None
+    bind: Binder
+    adapter: TypeAdapter[Any] | None
+    timeout_seconds: float | None
+    approval: Approval
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[\w./:-]{1,128}", self.name):
+            raise ConfigError(
+                f"{self.name!r} cannot name a tool. Use letters, digits and underscores: "
+                "Tool(fn, name=...)."
+            )
+        if self.timeout_seconds is not None:
+            check_number("timeout", self.timeout_seconds, 0, above_low=True)
+
+    @property
+    def strict_schema(self) -> dict[str, Any]:
+        """A function cannot take an argument that it does not declare."""
+        closed = {} if self.schema.keys() & OPEN_KEYWORDS else {"additionalProperties": False}
+        return {"type": "object", **closed, **self.schema}
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """In OpenAI's format."""
+        function = {"name": self.name, "description": self.description, "parameters": self.schema}
+        return {"type": "function", "function": function}
+
+    def needs_approval(self, call: ToolCall) -> bool:
+        return self.approval(call.arguments) if callable(self.approval) else self.approval
+
+    def prepared(self, call: ToolCall) -> Callable[[], Any]:
+        """The function, with its arguments validated and typed."""
+        assert self.fn is not None
+        text = json.dumps(call.arguments)
+        values = validated(self.adapter, text) if self.adapter else json.loads(text)
+        positional, keywords = self.bind(values)
+        return functools.partial(self.fn, *positional, **keywords)

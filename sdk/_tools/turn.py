@@ -1,0 +1,101 @@
+"""A turn in which the model may call tools: what it may call, its grammar, and what it said."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from typedraft._schemas.compiled import CompiledSchema
+from typedraft._schemas.python_types import validated
+from typedraft._schemas.source import SchemaSource, as_spec
+from typedraft._tools.call import ToolCall
+from typedraft._tools.function import ToolFunction
+from typedraft.decoding.checks import check_choice, check_int
+from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.options import option
+from typedraft.grammars.compiler import Compiler
+from typedraft.grammars.schema.render import Layout
+from typedraft.grammars.specs import Choice, JsonSchema, Regex, ToolTurn
+from typedraft.grammars.tool_formats import FORMATS
+from typedraft.grammars.tool_turns import read_turn
+
+DEFAULT_CALLS, MAX_CALLS = 8, 64
+"""In one turn."""
+
+
+@dataclass(frozen=True)
+class ToolOptions:
+    tools: Mapping[str, ToolFunction] = field(
+        default_factory=dict,
+        metadata={"meaning": "Functions, `Tool`s or OpenAI's dicts, which the model may call."},
+    )
+    tool_choice: str = option("auto", '"auto", "required", "none" or the name of a tool.')
+    parallel_tool_calls: bool | int = option(
+        True, "True allows 8 calls in a turn, or 1 of a named tool. Or False, or a cap up to 64."
+    )
+
+    def __post_init__(self) -> None:
+        required = ["required"] if self.tools else []
+        check_choice("tool_choice", self.tool_choice, ["auto", "none", *required, *self.tools])
+        if not isinstance(self.parallel_tool_calls, bool):
+            check_int("parallel_tool_calls", self.parallel_tool_calls, 1)
+
+    @property
+    def callable_tools(self) -> list[ToolFunction]:
+        if self.tool_choice in ("auto", "required"):
+            return [*self.tools.values()]
+        return [] if self.tool_choice == "none" else [self.tools[self.tool_choice]]
+
+    @property
+    def max_calls(self) -> int:
+        if not self.callable_tools:
+            return 0
+        if self.parallel_tool_calls is True:
+            return DEFAULT_CALLS if self.tool_choice in ("auto", "required") else 1
+        return min(max(self.parallel_tool_calls, 1), MAX_CALLS)
+
+
+def compile_turn(
+    compiler: Compiler,
+    options: ToolOptions,
+    answer: CompiledSchema | None,
+    layout: Layout,
+    form: str,
+) -> CompiledSchema:
+    """One grammar for the calls that `options` allows and for the answer."""
+    spec = answer.spec if answer else None
+    if not isinstance(spec, JsonSchema | Regex | Choice | None):
+        raise SchemaError("Beside tools, the schema is a type, a JSON Schema, a Regex or a Choice.")
+    tools = options.callable_tools
+    turn = ToolTurn(
+        form,
+        tuple((tool.name, as_spec(tool.strict_schema)) for tool in tools),
+        required=options.tool_choice not in ("auto", "none"),
+        max_calls=options.max_calls if FORMATS[form].parallel else min(options.max_calls, 1),
+        answer=spec,
+    )
+    adapters = {tool.name: tool.adapter for tool in tools if tool.adapter}
+    source = SchemaSource(turn, {**adapters, **(answer.source.adapters if answer else {})})
+    return CompiledSchema.of(compiler, source, answer.layout if answer else layout)
+
+
+class Parsed(NamedTuple):
+    value: Any
+    calls: tuple[ToolCall, ...] = ()
+    declined: bool = False
+    """Whether the model said only that it needs no tool."""
+
+
+def parse_output(schema: CompiledSchema, text: str) -> Parsed:
+    """Reads a whole output, with or without tools."""
+    if schema.turn is None:
+        return Parsed(schema.parse(text))
+    (answer, calls), adapters = schema.grammar.parse(text), schema.source.adapters
+    for name, arguments in calls:
+        if name in adapters:
+            validated(adapters[name], json.dumps(arguments))
+    if calls:
+        return Parsed(answer, tuple(ToolCall(*call) for call in calls))
+    if read_turn(schema.turn, text, final=True).calling:
+        return Parsed(answer, declined=not answer)
+    return Parsed(validated(adapters[""], text) if "" in adapters else answer)

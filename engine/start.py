@@ -36,7 +36,8 @@ def start_engine(config: EngineConfig, *, own_process: bool = False) -> Engine:
         tokenizer = Tokenizer(source.checkpoint)
         loop, info = connect_replicas(workers)
         on_failure.pop_all()
-    return Engine(loop, tokenizer, Compiler(tokenizer.vocabulary, config.grammar_backend), info)
+    compiler = Compiler(tokenizer.vocabulary, config.grammar_backend, lazy=own_process)
+    return Engine(loop, tokenizer, compiler, info)
 
 
 def _start_replica(config: EngineConfig, place: Placement) -> Engine:

@@ -1,11 +1,14 @@
-"""Routes a constraint to a backend and compiles it, once."""
+"""Compiles a constraint in two halves, each once.
 
+The first writes it in a backend's language, on the caller's side. The second loads that source into
+the backend, wherever masks are needed.
+"""
+
+import contextlib
 import importlib
-import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +16,9 @@ from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError, SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars import expr as e
+from typedraft.grammars.cache import Cache
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory
+from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
 from typedraft.grammars.schema.document import MAX_BYTES, Document
 from typedraft.grammars.schema.prepare import prepare
@@ -39,13 +43,17 @@ COMPILE_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class Compiled:
-    backend: str
+    source: GrammarSource
     new_matcher: MatcherFactory
     parse: Callable[[str], Any]
     """Checks whole output against the original constraint, and returns its value."""
     checked_after: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     """Every possible output, if the constraint is a choice."""
+
+    @property
+    def backend(self) -> str:
+        return self.source.backend
 
     def matcher_after(self, data: bytes) -> Matcher | None:
         """None if no output starts with these bytes."""
@@ -60,59 +68,75 @@ class Compiled:
 
 
 class Compiler:
-    """Safe to call from many threads. A slow compile holds up no other."""
+    """Safe to call from many threads. A slow compile holds up no other.
 
-    def __init__(self, vocabulary: Vocabulary, backend: str = "auto") -> None:
-        self._vocabulary = vocabulary
-        self._choice = backend
-        self._backends: dict[str, Backend] = {}
-        self._cache: OrderedDict[tuple[Spec, Layout, str], Compiled] = OrderedDict()
-        self._lock = threading.Lock()
+    If `lazy`, a source is loaded only when a matcher is asked for here. That suits a server's front
+    process, whose engine loads the source and reports any fault in it.
+    """
 
-    def compile(self, spec: Spec, layout: Layout = "line", backend: str | None = None) -> Compiled:
-        if backend is None:
-            backend = _preferred_backend(spec) if self._choice == "auto" else self._choice
-        key = (spec, layout, backend)
-        with self._lock:
-            if key in self._cache:
-                self._cache.move_to_end(key)
-                return self._cache[key]
-        try:
-            compiled = _compile(spec, layout, self._backend(backend))
-        except RecursionError:
-            raise SchemaError("The constraint is nested too deeply, or refers to itself.") from None
-        except TimeoutError:
-            raise SchemaError("A pattern backtracks on the schema's own keys or values.") from None
-        except UnicodeEncodeError:
-            raise SchemaError("The constraint holds a lone surrogate, which is not text.") from None
-        with self._lock:
-            self._cache[key] = compiled
-            if len(self._cache) > CACHE_SIZE:
-                self._cache.popitem(last=False)
-        return compiled
+    def __init__(self, vocabulary: Vocabulary, backend: str = "auto", *, lazy: bool = False):
+        self._vocabulary, self._choice, self._lazy = vocabulary, backend, lazy
+        self._backends: Cache[Backend] = Cache(len(BACKENDS))
+        self._compiled: Cache[Compiled] = Cache(CACHE_SIZE)
+        self._loaded: Cache[MatcherFactory] = Cache(CACHE_SIZE)
 
-    def _backend(self, name: str) -> Backend:
-        check_choice("The grammar backend", name, BACKENDS)
-        with self._lock:
-            if name not in self._backends:
-                module = importlib.import_module(f"{__package__}.backends.{name}")
-                self._backends[name] = getattr(module, BACKENDS[name])(self._vocabulary)
-            return self._backends[name]
+    def compile(self, spec: Spec, layout: Layout = "line") -> Compiled:
+        return self._compiled.get((spec, layout), lambda: self._compile(spec, layout))
+
+    def load(self, source: GrammarSource) -> MatcherFactory:
+        def load() -> MatcherFactory:
+            kind = _backend_class(source.backend)
+            backend = self._backends.get(kind, lambda: kind(self._vocabulary))
+            with _as_schema_errors():
+                return backend.load(source, time.monotonic() + COMPILE_SECONDS)
+
+        return self._loaded.get(source, load)
+
+    def _compile(self, spec: Spec, layout: Layout) -> Compiled:
+        with _as_schema_errors():
+            name = _preferred_backend(spec) if self._choice == "auto" else self._choice
+            source, written, checked_after = _translate(spec, layout, _backend_class(name))
+        answer = spec.answer if isinstance(spec, ToolTurn) else spec
+        source = replace(
+            source,
+            is_json=isinstance(answer, JsonSchema),
+            masks_only=isinstance(spec, Choice | Grammar),
+        )
+        new_matcher = (lambda: self.load(source)()) if self._lazy else self.load(source)
+        return Compiled(source, new_matcher, written.parse, checked_after, written.options)
 
 
-def _compile(spec: Spec, layout: Layout, backend: Backend) -> Compiled:
-    deadline = time.monotonic() + COMPILE_SECONDS
+def _backend_class(name: str) -> type[Backend]:
+    check_choice("The grammar backend", name, BACKENDS)
+    module = importlib.import_module(f"{__package__}.backends.{name}")
+    backend: type[Backend] = getattr(module, BACKENDS[name])
+    return backend
+
+
+@contextlib.contextmanager
+def _as_schema_errors() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise SchemaError("The constraint is nested too deeply, or refers to itself.") from None
+    except TimeoutError:
+        raise SchemaError("A pattern backtracks on the schema's own keys or values.") from None
+    except UnicodeEncodeError:
+        raise SchemaError("The constraint holds a lone surrogate, which is not text.") from None
+
+
+def _translate(
+    spec: Spec, layout: Layout, backend: type[Backend]
+) -> "tuple[GrammarSource, _Written, tuple[str, ...]]":
     if isinstance(spec, Grammar):
         _check_size(spec.source)
-        return Compiled(
-            backend.name, backend.compile_source(spec.source, spec.syntax, deadline), str
-        )
-    writer = _Writer(layout, backend.abilities, deadline)
-    start, parse, options = writer.write(spec)
-    if start == e.NOTHING:
+        return GrammarSource(backend.name, spec.syntax, spec.source), _Written(e.EMPTY, str), ()
+    writer = _Writer(layout, backend.abilities, time.monotonic() + COMPILE_SECONDS)
+    written = writer.write(spec)
+    if written.start == e.NOTHING:
         raise SchemaError("No text satisfies the constraint.")
-    factory = backend.compile({e.START: start, **writer.rules}, deadline)
-    return Compiled(backend.name, factory, parse, tuple(writer.checked_after), options)
+    source = backend.print({e.START: written.start, **writer.rules})
+    return source, written, tuple(writer.checked_after)
 
 
 class _Written(NamedTuple):

@@ -2,18 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar, Literal, Self, TypeAlias
 
 from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
-from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars.expr import Abilities, Rules
 
-Syntax: TypeAlias = Literal["ebnf", "lark"]
-
 HOLD_BACK = 4
 """How many of the last forced tokens might merge with what follows them."""
+
+
+@dataclass(frozen=True)
+class GrammarSource:
+    """A constraint in a backend's own language: all that an engine needs for its masks."""
+
+    backend: str
+    syntax: Literal["ebnf", "lark", "regex"]
+    text: str
+    is_json: bool = False
+    """Whether the answer, if the output is one, is JSON."""
+    masks_only: bool = False
+    """Whether nothing but the masks checks an output."""
 
 
 class Matcher(ABC):
@@ -67,12 +78,10 @@ class Backend(ABC):
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
 
+    @classmethod
     @abstractmethod
-    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
-        """Raises `SchemaError`, by the `time.monotonic()` of `deadline` at the latest."""
+    def print(cls, rules: Rules) -> GrammarSource: ...
 
-    def compile_source(self, source: str, syntax: Syntax, deadline: float) -> MatcherFactory:
-        raise SchemaError(
-            f"The {self.name} backend cannot follow a context-free grammar. "
-            'Use grammar_backend="auto".'
-        )
+    @abstractmethod
+    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
+        """Raises `SchemaError`, by the `time.monotonic()` of `deadline` at the latest."""

@@ -4,17 +4,13 @@ from dataclasses import dataclass
 
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.compiler import Compiler
-from typedraft.grammars.matcher import Matcher
+from typedraft.grammars.matcher import GrammarSource, Matcher
 from typedraft.grammars.reasoning import ReasoningMatcher
-from typedraft.grammars.schema.render import Layout
-from typedraft.grammars.specs import Spec
 
 
 @dataclass(frozen=True)
 class Recipe:
-    spec: Spec
-    layout: Layout
-    backend: str
+    source: GrammarSource
     reasoning_tokens: int | None = None
     thinking: bool = False
     """Whether the prompt has already opened the reasoning."""
@@ -22,7 +18,7 @@ class Recipe:
     """Output that came before the request's own."""
 
     def matcher(self, compiler: Compiler) -> Matcher:
-        matcher = compiler.compile(self.spec, self.layout, self.backend).new_matcher()
+        matcher = compiler.load(self.source)()
         if self.reasoning_tokens:
             matcher = ReasoningMatcher(matcher, self.reasoning_tokens, already_open=self.thinking)
         if not all(map(matcher.consume, self.consumed)):

@@ -22,7 +22,6 @@ from typedraft.engine.handle import Engine, EngineInfo, Sink
 from typedraft.engine.request import Output, Request, Stats, Update, Usage
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import dumps
-from typedraft.grammars.specs import Choice, Grammar, JsonSchema, ToolTurn
 from typedraft.grammars.tool_formats import FORMATS
 
 __all__ = ["ScriptedLLM"]
@@ -89,9 +88,9 @@ class _Script:
     def _output(self, request: Request, reply: Any) -> Output:
         if isinstance(reply, TypedraftError):
             return Output(finish_reason="error", error=reply)
-        recipe = request.grammar
-        spec = recipe.spec if recipe else None
-        tokens = [*_as_text(reply, spec).encode(), *self.vocabulary.end_ids]
+        source = request.grammar.source if request.grammar else None
+        text = _as_text(reply, is_json=source is not None and source.is_json)
+        tokens = [*text.encode(), *self.vocabulary.end_ids]
         kept = tokens[: request.params.max_tokens]
         output = Output(
             self.vocabulary.decode(kept).decode(errors="ignore"),
@@ -101,10 +100,10 @@ class _Script:
             whole=kept == tokens,
             usage=Usage(prompt_tokens=len(request.prompt), output_tokens=len(kept), steps=1),
         )
-        # These have no validation of their own, since masks enforce all of them.
-        masked = output.whole and isinstance(spec, Choice | Grammar) and self.compiler.compile(spec)
-        if masked and not masked.accepts(output.text):
-            output.error = OutputValidationError(f"{output.text!r} does not fit {spec}.")
+        if output.whole and source and source.masks_only:
+            matcher = self.compiler.load(source)()
+            if not (all(map(matcher.consume, text.encode())) and matcher.is_accepting()):
+                output.error = OutputValidationError(f"{text!r} does not fit the constraint.")
         return output
 
     def abort(self, request: int) -> None:
@@ -117,7 +116,7 @@ class _Script:
         self._closed = True
 
 
-def _as_text(reply: Any, spec: object) -> str:
+def _as_text(reply: Any, *, is_json: bool) -> str:
     def as_json(value: Any) -> str:
         return dumps(to_jsonable_python(value, by_alias=True))
 
@@ -126,7 +125,7 @@ def _as_text(reply: Any, spec: object) -> str:
         return FORMATS[_Script.tool_format].write((c.name, as_json(c.arguments)) for c in calls)
     if not isinstance(reply, str):
         return as_json(reply)
-    if isinstance(spec.answer if isinstance(spec, ToolTurn) else spec, JsonSchema):
+    if is_json:
         try:
             json.loads(reply)
         except ValueError:

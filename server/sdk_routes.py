@@ -59,7 +59,7 @@ def sdk_routes(engine: Engine) -> APIRouter:
 
     @router.post("/generate")
     async def generate(http: Request) -> Response:
-        request = wire.Submission.model_validate_json(await http.body()).checked()
+        request = wire.Submission.model_validate_json(await http.body()).request
         _check(engine, request)
         request = replace(request, id=next(core.request_ids))
         return Streamed(_updates(engine, request), media_type="application/x-ndjson")

@@ -40,7 +40,7 @@ class EngineLoop:
             raise EngineClosedError(self._failure or "This LLM is closed. Open a new one.")
 
     def submit(self, request: Request, sink: Sink) -> None:
-        """The grammar compiles on the caller's thread, if it is not in the cache."""
+        """The grammar loads on the caller's thread, if it is not in the cache."""
         matcher = request.grammar.matcher(self._compiler) if request.grammar else None
 
         def add(core: EngineCore) -> None:

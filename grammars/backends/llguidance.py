@@ -12,7 +12,7 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, Syntax
+from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
 from typedraft.grammars.pattern import to_regex
 
 # A compile cannot be cancelled, so these limits on its work stand in for the deadline.
@@ -86,16 +86,18 @@ class LLGuidance(Backend):
         )
         self._tokenizer = LLTokenizer(TokenizerWrapper(source), slices=LLTokenizer.json_slices())
 
-    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
-        return self.compile_source(_LarkPrinter().grammar(rules), "lark", deadline)
+    @classmethod
+    def print(cls, rules: Rules) -> GrammarSource:
+        return GrammarSource(cls.name, "lark", _LarkPrinter().grammar(rules))
 
-    def compile_source(self, source: str, syntax: Syntax, deadline: float) -> MatcherFactory:
-        if syntax == "ebnf":
+    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
+        text = source.text
+        if source.syntax == "ebnf":
             try:
-                source = gbnf_to_lark.gbnf_to_lark(source)
+                text = gbnf_to_lark.gbnf_to_lark(text)
             except Exception as error:
                 raise SchemaError(f"The grammar is invalid: {error}") from error
-        grammar = LLMatcher.grammar_from_lark(source)
+        grammar = LLMatcher.grammar_from_lark(text)
         inner = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LIMITS)
         if inner.is_error():
             raise SchemaError(f"llguidance cannot compile the grammar: {inner.get_error()[:400]}")

@@ -13,7 +13,7 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory
+from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
 from typedraft.grammars.pattern import to_regex
 
 MAX_REGEX_LENGTH = 1_000_000
@@ -81,14 +81,22 @@ class Outlines(Backend):
         intersection=False, multiples=False, recursion=False, max_repeat=64, max_distinct=5
     )
 
-    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
+    @classmethod
+    def print(cls, rules: Rules) -> GrammarSource:
+        return GrammarSource(cls.name, "regex", _inline(dict(rules)))
+
+    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
+        if source.syntax != "regex":
+            raise SchemaError(
+                f"The outlines backend cannot follow a context-free grammar. {ADVICE}"
+            )
         tokens: dict[bytes, list[int]] = {}
         for token, piece in enumerate(self.vocabulary.pieces):
             if piece:
                 tokens.setdefault(piece, []).append(token)
         # Without the anchor, the automaton would stop at the first alternative that matches.
         # With it, outlines refuses a regex that matches "", so a letter goes first and is skipped.
-        job = (rf"a(?:{_inline(dict(rules))})\z", min(self.vocabulary.end_ids), tokens)
+        job = (rf"a(?:{source.text})\z", min(self.vocabulary.end_ids), tokens)
         try:
             child = subprocess.run(
                 [sys.executable, "-P", "-c", BUILD_INDEX],

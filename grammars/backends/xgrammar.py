@@ -1,7 +1,6 @@
 """xgrammar: a pushdown automaton with a cache of masks for each state."""
 
 import re
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, Syntax
+from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
 
 MAX_UNROLLED = 100_000
 
@@ -55,17 +54,15 @@ class XGrammar(Backend):
             tokens, max_threads=1, cache_limit_bytes=64 << 20, enable_dynamic_compilation=True
         )
 
-    def compile(self, rules: Rules, deadline: float) -> MatcherFactory:
-        source = _EbnfPrinter(rules).grammar()
-        return self._factory(lambda: self._compiler.compile_grammar(source, root_rule_name=e.START))
+    @classmethod
+    def print(cls, rules: Rules) -> GrammarSource:
+        return GrammarSource(cls.name, "ebnf", _EbnfPrinter(rules).grammar())
 
-    def compile_source(self, source: str, syntax: Syntax, deadline: float) -> MatcherFactory:
-        build = self._compiler.compile_lark if syntax == "lark" else self._compiler.compile_grammar
-        return self._factory(lambda: build(source))
-
-    def _factory(self, build: Callable[[], Any]) -> MatcherFactory:
+    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
+        compiler = self._compiler
+        build = compiler.compile_lark if source.syntax == "lark" else compiler.compile_grammar
         try:
-            compiled = build()
+            compiled = build(source.text)
         except Exception as error:
             problem = re.sub(r"^\[.*?\] \S+:\d+: ", "", str(error)).strip()[:400]
             raise SchemaError(f"xgrammar cannot compile the grammar: {problem}") from None
@@ -82,7 +79,7 @@ class _EbnfPrinter:
         self.lexemes: dict[str, str] = {}
 
     def grammar(self) -> str:
-        lines: dict[str, str] = {}
+        lines = {"root": e.START}
         while todo := [name for name in self.rules if name not in lines]:
             lines |= {name: self.expr(self.rules[name]) for name in todo}
         lines |= {name: body for body, name in self.lexemes.items()}

@@ -8,9 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from typedraft.decoding import errors
 from typedraft.engine.handle import EngineInfo
 from typedraft.engine.request import Request, Update
-from typedraft.grammars.specs import Choice, JsonSchema, StructuralTags
 
-ROOT = "/v1/typedraft/1"
+ROOT = "/v1/typedraft/2"
 
 
 class _Message(BaseModel):
@@ -43,20 +42,6 @@ class Prompt(_Message):
 
 class Submission(_Message):
     request: Request
-
-    def checked(self) -> Request:
-        """With the specs rebuilt whose checks are in their constructors."""
-        if (recipe := self.request.grammar) is None:
-            return self.request
-        if isinstance(spec := recipe.spec, Choice):
-            spec = Choice(spec.options)
-        elif isinstance(spec, StructuralTags):
-            schemas = [tag.schema for tag in spec.tags]
-            if not all(isinstance(s, dict) and isinstance(s.get("text"), str) for s in schemas):
-                raise errors.SchemaError("A tag has no schema.")
-            tags = (replace(tag, schema=JsonSchema(tag.schema["text"])) for tag in spec.tags)
-            spec = StructuralTags(tags, spec.triggers)
-        return replace(self.request, grammar=replace(recipe, spec=spec))
 
 
 class UpdateMessage(_Message):

@@ -77,9 +77,7 @@ def _recipe(plan: Plan, prompt: list[int]) -> Recipe | None:
         return None
     ending = plan.engine.tokenizer.vocabulary.decode(prompt[-8:])
     return Recipe(
-        constraint.spec,
-        constraint.layout,
-        constraint.grammar.backend,
+        constraint.grammar.source,
         plan.settings.prompting.reasoning_tokens,
         ending.rstrip().endswith(reasoning.OPENING),
     )

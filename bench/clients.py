@@ -2,22 +2,24 @@
 
 import contextlib
 import json
-import os
 import re
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import httpx
+
 from typedraft._llm import LLM, engine_of
+from typedraft._remote.http import lines_of, open_client
 from typedraft._requests.collect import collect
 from typedraft._requests.options import REQUEST_OPTIONS, read_options
 from typedraft._requests.plan import make_plan
 from typedraft._requests.result import Result
 from typedraft.bench.workload import Case
 from typedraft.decoding.errors import ConfigError, SchemaError
+
+SILENCE_SECONDS = 1800.0
 
 
 @dataclass(frozen=True)
@@ -77,38 +79,28 @@ def without_masks(llm: LLM) -> Client:
 
 def over_http(base_url: str, model: str | None, *, stream: bool = False) -> Client:
     """Only a `stream` shows the time to the first token. The key is `TYPEDRAFT_API_KEY`."""
-    base = base_url.rstrip("/").removesuffix("/v1")
-    if not base.startswith(("http://", "https://")):
-        raise ConfigError(f"--base-url must start with http:// or https://, not {base_url!r}.")
-    headers = {"Content-Type": "application/json"}
-    if key := os.environ.get("TYPEDRAFT_API_KEY"):
-        headers["Authorization"] = f"Bearer {key}"
-
-    def call(path: str, body: Any = None) -> Any:
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"{base}/v1/{path}", data, headers)
-        return urllib.request.urlopen(request, timeout=1800)
-
+    http = open_client(base_url, None, SILENCE_SECONDS)
     try:
-        with call("models") as response:
-            name = model or json.load(response)["data"][0]["id"]
-    except (OSError, ValueError, LookupError) as error:
-        raise ConfigError(f"No OpenAI-compatible server answers at {base}/v1: {error}") from error
+        models = http.get("/v1/models").raise_for_status()
+        name = model or models.json()["data"][0]["id"]
+    except (httpx.HTTPError, ValueError, LookupError) as error:
+        raise ConfigError(f"No OpenAI-compatible server answers at {base_url}: {error}") from error
     fixed: dict[str, Any] = {"model": name, "temperature": 0}
     fixed |= {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
 
     def ask(case: Case) -> Reply:
         started = time.perf_counter()
         try:
-            with call("chat/completions", fixed | case.request) as response:
+            with http.stream("POST", "/v1/chat/completions", json=fixed | case.request) as response:
+                response.raise_for_status()
                 if not stream:
-                    return _joined([json.load(response)], "message", None)
-                lines = (line[5:] for line in response if line.startswith(b"data:"))
+                    return _joined([json.loads(response.read())], "message", None)
+                lines = (line[5:] for line in lines_of(response) if line.startswith(b"data:"))
                 return _joined((json.loads(x) for x in lines if b"{" in x), "delta", started)
-        except (urllib.error.HTTPError, ValueError, LookupError):
+        except (httpx.HTTPStatusError, ValueError, LookupError):
             return Reply(None)
-        except OSError as error:
-            raise ConfigError(f"The server at {base} does not answer: {error}") from error
+        except httpx.HTTPError as error:
+            raise ConfigError(f"The server at {base_url} does not answer: {error}") from error
 
     return ask
 

@@ -1,6 +1,6 @@
 """The record of a bulk job: JSON Lines, with a header and then one line for each finished row."""
 
-import fcntl
+import contextlib
 import hashlib
 import json
 import os
@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeAlias
+
+import filelock
 
 from typedraft.decoding.errors import ConfigError
 
@@ -30,27 +32,23 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], job: Mapping[str, str]) -> None:
         self._path = Path(path).expanduser()
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._path.open("a+b", buffering=0)
-        # The keys are indexed in a temporary file, so that memory does not grow with the job.
-        self._index = sqlite3.connect("", check_same_thread=False)
-        self._synced = time.monotonic()
-        try:
+        self._synced, self._turns = time.monotonic(), 0
+        with contextlib.ExitStack() as resources:
+            resources.enter_context(self._lock())
+            self._file = resources.enter_context(self._path.open("a+b", buffering=0))
+            # The keys are indexed in a temporary file, so that memory does not grow with the job.
+            self._index = sqlite3.connect("", check_same_thread=False)
+            resources.callback(self._index.close)
             self._index.execute("PRAGMA cache_size = -256")
             self._index.execute("CREATE TABLE rows (key PRIMARY KEY, prompt, start, size, turn)")
-            self._lock()
             self._read(job)
-        except BaseException:
-            self._index.close()
-            self._file.close()
-            raise
-        self._turns = 0
+            self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._index.close()
-        with self._file:
+        with self._resources:
             os.fsync(self._file.fileno())
 
     def is_new(self, key: Key, prompt: str) -> bool:
@@ -88,10 +86,12 @@ class Checkpoint:
         for start, size in self._index.execute(query):
             yield json.loads(os.pread(self._file.fileno(), size, start))
 
-    def _lock(self) -> None:
+    def _lock(self) -> contextlib.AbstractContextManager[object]:
+        real = self._path.resolve()
+        lock = filelock.FileLock(real.with_name(f".{real.name}.lock"), thread_local=False)
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            return lock.acquire(blocking=False)
+        except filelock.Timeout:
             raise ConfigError(f"A job that is still running holds {self._path}.") from None
 
     def _read(self, job: Mapping[str, str]) -> None:

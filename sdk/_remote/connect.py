@@ -1,28 +1,28 @@
 """`connect`: the whole SDK over a typedraft server. Validators and tools run here, tokens there."""
 
 import contextlib
-import http.client
 import json
-import os
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
+import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from typedraft._llm import LLM
 from typedraft._remote import wire
+from typedraft._remote.http import lines_of, open_client
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
 from typedraft.engine.handle import Engine, Sink, notify
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.compiler import Compiler
 
-CONNECT_SECONDS = 10.0
 SILENCE_SECONDS = 120.0
 """The server writes at least every few seconds, so this much silence means that it is gone."""
 BUSY_SECONDS = 60.0
@@ -31,7 +31,7 @@ BUSY_SECONDS = 60.0
 
 def connect(url: str, *, api_key: str | None = None) -> LLM:
     """An `LLM` whose model runs in `typedraft serve`. The key defaults to `TYPEDRAFT_API_KEY`."""
-    return RemoteLLM(_Server(url, api_key or os.environ.get("TYPEDRAFT_API_KEY")))
+    return RemoteLLM(_Server(url, api_key))
 
 
 class RemoteLLM(LLM):
@@ -47,52 +47,31 @@ class RemoteLLM(LLM):
 
 class _Server:
     def __init__(self, url: str, api_key: str | None) -> None:
-        try:
-            self._parts = urlsplit(url)
-            usable = self._parts.scheme in ("http", "https") and self._parts.port != 0
-        except (AttributeError, ValueError):
-            usable = False
-        if not usable or not self._parts.hostname:
-            raise ConfigError(f"The URL must be like http://127.0.0.1:8000, not {url!r}.")
-        self.url, self._root = url, self._parts.path.rstrip("/").removesuffix("/v1") + wire.ROOT
-        self._headers = {"Content-Type": "application/json"}
-        self._headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
-
-    def connection(self) -> http.client.HTTPConnection:
-        secure = self._parts.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        return kind(self._parts.hostname or "", self._parts.port, timeout=CONNECT_SECONDS)
+        self.url, self._client = url, open_client(url, api_key, SILENCE_SECONDS)
+        weakref.finalize(self, self._client.close)
 
     def fetch(self, route: str, body: BaseModel | None = None) -> bytes:
-        return b"".join(self.lines(self.connection(), route, body))
+        with self.stream(route, body) as response:
+            return response.read()
 
-    def lines(
-        self, connection: http.client.HTTPConnection, route: str, body: BaseModel | None
-    ) -> Iterator[bytes]:
+    @contextlib.contextmanager
+    def stream(self, route: str, body: BaseModel | None) -> Iterator[httpx.Response]:
         try:
             data = body.model_dump_json().encode() if body else None
         except PydanticSerializationError as error:
             raise ConfigError(f"The request is not text and plain JSON: {error}") from None
-        patience = time.monotonic() + BUSY_SECONDS
+        method, deadline = "POST" if data else "GET", time.monotonic() + BUSY_SECONDS
         try:
             while True:
-                connection.request(
-                    "POST" if data else "GET", f"{self._root}/{route}", data, self._headers
-                )
-                connection.sock.settimeout(SILENCE_SECONDS)
-                if (response := connection.getresponse()).status == 200:
-                    yield from response
-                    return
-                refusal = self._refusal(response.status, response.read())
-                if response.status != 429 or time.monotonic() > patience:
-                    raise refusal
+                with self._client.stream(method, f"{wire.ROOT}/{route}", content=data) as response:
+                    if response.status_code == 200:
+                        yield response
+                        return
+                    if response.status_code != 429 or time.monotonic() > deadline:
+                        raise self._refusal(response.status_code, response.read())
                 time.sleep(0.25)
-        except (OSError, http.client.HTTPException) as error:
-            if isinstance(error, TypedraftError):
-                raise
+        except httpx.HTTPError as error:
             raise EngineClosedError(f"The server at {self.url} does not answer: {error}") from None
-        finally:
-            connection.close()
 
     def _refusal(self, status: int, body: bytes) -> TypedraftError:
         if status == 401:
@@ -130,12 +109,18 @@ class _RemoteEncoder:
         return tokens
 
 
+@dataclass
+class _OpenRequest:
+    sink: Sink
+    connection: socket.socket | None = None
+
+
 class _RemoteLoop:
     """A connection and a thread for each request. Dropping the connection aborts it."""
 
     def __init__(self, server: _Server) -> None:
         self._server = server
-        self._open: dict[int, tuple[http.client.HTTPConnection, Sink]] = {}
+        self._open: dict[int, _OpenRequest] = {}
         self._closed = False
 
     def check_open(self) -> None:
@@ -144,15 +129,15 @@ class _RemoteLoop:
 
     def submit(self, request: Request, sink: Sink) -> None:
         self.check_open()
-        connection = self._server.connection()
-        self._open[request.id] = connection, sink
-        threading.Thread(target=self._follow, args=[request, connection], daemon=True).start()
+        entry = self._open[request.id] = _OpenRequest(sink)
+        threading.Thread(target=self._follow, args=[request, entry], daemon=True).start()
 
     def abort(self, request: int) -> None:
         if entry := self._open.get(request):
             self._notify(Update.failure(request, EngineClosedError("The request was ended early.")))
-            with contextlib.suppress(OSError, AttributeError):  # it may not be connected yet
-                entry[0].sock.shutdown(socket.SHUT_RDWR)
+            if connection := entry.connection:  # closing would not wake the thread that reads it
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def stats(self) -> Stats:
         return TypeAdapter(Stats).validate_json(self._server.fetch("stats"))
@@ -162,15 +147,14 @@ class _RemoteLoop:
         for request in list(self._open):
             self.abort(request)
 
-    def _follow(self, request: Request, connection: http.client.HTTPConnection) -> None:
+    def _follow(self, request: Request, entry: _OpenRequest) -> None:
         failure: TypedraftError = EngineClosedError("The server broke off the request.")
         try:
-            for line in self._server.lines(
-                connection, "generate", wire.Submission(request=request)
-            ):
-                if request.id not in self._open:
-                    break
-                if line.strip():
+            with self._server.stream("generate", wire.Submission(request=request)) as response:
+                entry.connection = response.extensions["network_stream"].get_extra_info("socket")
+                if request.id not in self._open:  # aborted while it connected
+                    return
+                for line in lines_of(response):
                     self._notify(wire.UpdateMessage.model_validate_json(line).as_update(request.id))
         except TypedraftError as error:
             failure = error
@@ -182,4 +166,4 @@ class _RemoteLoop:
     def _notify(self, update: Update) -> None:
         take = self._open.pop if update.output else self._open.get
         if entry := take(update.request, None):
-            notify(entry[1], update)
+            notify(entry.sink, update)

@@ -1,6 +1,7 @@
 """`typedraft serve`."""
 
 import argparse
+import logging
 import os
 from typing import Any
 
@@ -19,6 +20,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--max-body-bytes", type=positive, default=8_000_000, metavar="N")
     parser.add_argument("--max-requests", type=positive, default=512, metavar="N", help="at once")
     parser.add_argument("--drain-seconds", type=positive, default=60, metavar="N")
+    parser.add_argument("--log-level", choices=["info", "warning", "error"], default="info")
     add_engine_flags(parser, positional=True)
 
 
@@ -42,4 +44,6 @@ def _serve(arguments: argparse.Namespace) -> None:
         max_body_bytes=arguments.max_body_bytes,
         max_requests=arguments.max_requests,
     )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("typedraft").setLevel(arguments.log_level.upper())
     serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)

@@ -1,6 +1,7 @@
 """Assembles one engine, with its loop in this process."""
 
 import contextlib
+import logging
 
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.vocabulary import Vocabulary
@@ -21,6 +22,8 @@ from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192
 """Cached prefixes that a pool of the default size keeps even if that touches new main memory."""
+
+_log = logging.getLogger(__name__)
 
 
 def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
@@ -81,6 +84,10 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     )
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
     info = EngineInfo(identity, context, blocks * size, config.max_num_seqs)
+    _log.info(
+        "Loaded %s on the %s kernels, with a KV cache of %d tokens",
+        *(config.model, kernels, info.kv_cache_tokens),
+    )
     return Engine(EngineLoop(core, compiler), tokenizer, compiler, info)
 
 

@@ -1,6 +1,7 @@
 """Typed, validated values from a local LLM."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ __all__ = [
     "generate",
 ]
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())  # quiet, until the program says so
 
 # This module is the parent of every other, so it imports none of them until a name is used.
 _HOMES = {

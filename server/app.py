@@ -34,7 +34,12 @@ class ServerOptions:
 def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
     engine = replace(engine, loop=(metered := MeteredLoop(engine.loop)))
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Gate, options.api_key, options.max_body_bytes, options.max_requests)
+    app.add_middleware(
+        Gate,
+        api_key=options.api_key,
+        max_body_bytes=options.max_body_bytes,
+        max_requests=options.max_requests,
+    )
     app.include_router(sdk_routes(engine))
     for kind in (TypedraftError, ValidationError, HTTPException):
         app.add_exception_handler(kind, _as_failure)

@@ -1,5 +1,6 @@
 """Errors in OpenAI's shape."""
 
+import logging
 from typing import Any
 
 from starlette.responses import JSONResponse
@@ -15,14 +16,23 @@ STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.EngineClosedError: (503, "engine_stopped"),
 }
 
+_log = logging.getLogger(__name__)
+
 
 def failure_body(
     error: Exception, status: int | None = None, code: str | None = None
 ) -> tuple[int, dict[str, Any]]:
     usual = STATUSES.get(type(error), (500, "engine_error"))
     status, code = status or usual[0], code or usual[1]
+    message = str(error)
+    if status == 500:
+        _log.error("A request failed", exc_info=error)
+    else:
+        _log.info("A request ended with %d: %.300r", status, message)
+    if not isinstance(error, errors.TypedraftError):
+        message = "The server failed on this request. Its log has the cause."
     details = {
-        "message": str(error).encode(errors="backslashreplace").decode(),
+        "message": message.encode(errors="backslashreplace").decode(),
         "type": "invalid_request_error" if status < 500 else "server_error",
         "param": None,
         "code": code,

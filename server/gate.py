@@ -73,12 +73,24 @@ class Gate:
     ) -> None:
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
-        work = asyncio.ensure_future(self.app(scope, inbox.get, send))
+        began = False
+
+        async def noting(message: Message) -> None:
+            nonlocal began
+            began = True
+            await send(message)
+
+        work = asyncio.ensure_future(self.app(scope, inbox.get, noting))
         left = asyncio.ensure_future(receive())
         try:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
         finally:
             left.cancel()
             work.cancel()  # which aborts its requests in the engine
-            with contextlib.suppress(asyncio.CancelledError):
-                await work
+            try:
+                with contextlib.suppress(asyncio.CancelledError):
+                    await work
+            except Exception as error:  # a fault of ours, which `failure` logs and does not show
+                response = failure(error)
+                if not began:
+                    await response(scope, receive, send)

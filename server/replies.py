@@ -17,7 +17,7 @@ from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
 from typedraft._requests.stream import PartialReader
 from typedraft._tools.call import new_call_id
-from typedraft.decoding.errors import TruncatedError, TypedraftError
+from typedraft.decoding.errors import TruncatedError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.server.errors import failure_body
 
@@ -71,7 +71,7 @@ class Reply:
                 try:
                     async for chunk in chunks:
                         yield _line(chunk)
-                except TypedraftError as error:
+                except Exception as error:
                     yield _line(failure_body(error)[1])
             yield "data: [DONE]\n\n"
 

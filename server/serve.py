@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from signal import SIGINT, SIGTERM, signal
@@ -12,12 +12,15 @@ import uvicorn
 
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.handle import Engine
+from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.start import start_engine
 from typedraft.server.app import ServerOptions, create_app
 
 LINGER_SECONDS = 10.0
 """How long the server goes on answering with errors after its engine has died."""
+LOAD_LOG_SECONDS = 10.0
+
+_log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
@@ -45,7 +48,7 @@ def serve(
             listener.listen(settings.backlog)
             where = f"[{host}]" if ":" in host else host
             url = f"http://{where}:{listener.getsockname()[1]}"
-            print(f"Serving {options.model_name} at {url}/v1", file=sys.stderr, flush=True)
+            _log.info("Serving %s at %s/v1", options.model_name, url)
             asyncio.run(_run(_Server(settings), listener, engine, options.max_requests))
             engine.loop.check_open()
         finally:
@@ -78,6 +81,26 @@ async def _run(server: _Server, listener: socket.socket, engine: Engine, threads
 
     # A thread for every request if need be, so that slow grammars hold up no other.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
-    watch = asyncio.create_task(exit_if_the_engine_dies())
+    watches = [asyncio.create_task(w) for w in (exit_if_the_engine_dies(), log_load(engine.loop))]
     await server.serve([listener])
-    watch.cancel()
+    for watch in watches:
+        watch.cancel()
+
+
+async def log_load(loop: Loop) -> None:
+    """An idle server logs nothing."""
+    before = await asyncio.to_thread(loop.stats)
+    while True:
+        await asyncio.sleep(LOAD_LOG_SECONDS)
+        now = await asyncio.to_thread(loop.stats)
+        if now.steps > before.steps:
+            _log.info(
+                "%d running, %d waiting, KV cache %.0f%% used; "
+                "%.1f prompt and %.1f output tokens a second",
+                now.running,
+                now.waiting,
+                100 * (1 - now.free_blocks / now.total_blocks),
+                (now.prompt_tokens - before.prompt_tokens) / LOAD_LOG_SECONDS,
+                (now.output_tokens - before.output_tokens) / LOAD_LOG_SECONDS,
+            )
+        before = now

@@ -1,10 +1,10 @@
 """Runs the engine core on a thread of its own, for callers on any thread or event loop."""
 
 import atexit
+import logging
 import os
 import queue
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -16,6 +16,8 @@ from typedraft.engine.request import Request, Stats
 from typedraft.grammars.compiler import Compiler
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 class EngineLoop:
@@ -95,11 +97,12 @@ class EngineLoop:
             try:
                 core.step()
             except EngineClosedError as error:  # the executor has lost one of its processes
+                _log.error("The engine has stopped: %s", error)
                 self._failure = str(error)
                 self._refuse_more()
             except BaseException as error:  # a native library may raise outside Exception
-                details = "".join(traceback.format_exception(error, limit=-3))
-                core.fail_running(ModelError(f"The engine failed during a step.\n{details}"))
+                _log.exception("A step failed")
+                core.fail_running(ModelError(f"The engine failed during a step: {error!r}"))
             self._deliver(core)
         for request in list(self._sinks):
             reason = self._failure or "The LLM was closed during the request."

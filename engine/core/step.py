@@ -1,6 +1,7 @@
 """The engine's step: schedule, draft, forward, verify, commit. Not thread-safe: see loop.py."""
 
 import itertools
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from typedraft.engine.request import Acceptance, Request, Stats, Update
 from typedraft.grammars.matcher import Matcher
 
 COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")
+
+_log = logging.getLogger(__name__)
 
 
 class Executor(Protocol):
@@ -215,4 +218,5 @@ def _failing_alone(sequence: Sequence) -> Iterator[None]:
     except TypedraftError as error:
         sequence.finish("error", error=error.with_traceback(None))  # its frames hold the engine
     except BaseException as error:  # a Rust panic is no Exception
+        _log.exception("Request %d failed", sequence.request.id)
         sequence.finish("error", error=ModelError(f"The engine failed on this request: {error!r}"))

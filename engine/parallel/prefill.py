@@ -29,7 +29,7 @@ from typedraft.engine.request import Request, Stats, Update
 PREFILL_TIMEOUT_SECONDS = 600.0
 """After this, a prompt is computed here after all."""
 
-_log = logging.getLogger("typedraft")
+_log = logging.getLogger(__name__)
 
 
 class Prefiller:

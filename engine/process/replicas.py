@@ -1,6 +1,7 @@
 """Whole engines in other processes, behind one loop: the server's core, and data parallelism."""
 
 import contextlib
+import logging
 import os
 import queue
 import threading
@@ -22,6 +23,8 @@ AFFINITY_STEP_TOKENS = 64
 REMEMBERED_PREFIXES = 4096
 REQUEST_COST_TOKENS = 256
 """What a running request is taken to cost a newcomer, in tokens of prompt."""
+
+_log = logging.getLogger(__name__)
 
 
 class Replica:
@@ -188,6 +191,7 @@ class ReplicaLoop:
         with self._lock:
             if replica not in self._replicas:
                 return
+            _log.error("A replica is lost: %s", cause)
             self._replicas.remove(replica)
             if not self._replicas:
                 self._failure = f"The engine has stopped. {cause}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import pickle
 import queue
@@ -10,9 +11,9 @@ import socket
 import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +25,8 @@ BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from typedraft.engine.process.workers import serve; serve(int(sys.argv[1]))"
 )
+
+_log = logging.getLogger(__name__)
 
 
 class Placement(NamedTuple):
@@ -102,8 +105,8 @@ class Hosted:
         except TypedraftError as error:
             return None, error
         except BaseException as error:  # a native library may raise outside Exception
-            details = "".join(traceback.format_exception(error, limit=-3))
-            return None, ModelError(f"A worker process failed.\n{details}")
+            _log.exception("A worker failed in %s", method)
+            return None, ModelError(f"A worker process failed: {error!r}")
 
 
 def settle(future: Future[Any], value: Any, error: BaseException | None) -> None:
@@ -160,8 +163,12 @@ class ProcessWorker:
     def _read(self) -> None:
         with contextlib.suppress(EOFError, OSError):
             while self._calls is not None:
-                number, value, error = self._pipe.recv()
-                settle(self._calls.pop(number), value, error)
+                match self._pipe.recv():
+                    case logging.LogRecord() as record:
+                        if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+                            logger.handle(record)
+                    case number, value, error:
+                        settle(self._calls.pop(number), value, error)
         self.kill()
         with self._lock:
             unanswered, self._calls = self._calls or {}, None
@@ -174,6 +181,15 @@ class ProcessWorker:
         return EngineClosedError(
             f"The engine's process {self._process.pid} died (status {status})."
         )
+
+
+class _Forwarder(QueueHandler):
+    def __init__(self, send: Callable[[object], None]) -> None:
+        super().__init__(queue.SimpleQueue())
+        self._send = send
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._send(record)
 
 
 def serve(descriptor: int) -> None:
@@ -191,11 +207,17 @@ def serve(descriptor: int) -> None:
                 inbox.put(pipe.recv_bytes())
         os._exit(0)
 
-    def answer(number: int, method: str, arguments: tuple[Any, ...]) -> None:
-        reply = hosted.call(method, *arguments)
+    def send(message: object) -> None:
         with lock, contextlib.suppress(OSError):
-            pipe.send((number, *reply))
+            pipe.send(message)
 
+    def answer(number: int, method: str, arguments: tuple[Any, ...]) -> None:
+        send((number, *hosted.call(method, *arguments)))
+
+    # The parent's handlers decide what becomes of this process's log.
+    logger = logging.getLogger("typedraft")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_Forwarder(send))
     threading.Thread(target=listen, daemon=True).start()
     spec: WorkerSpec = pickle.loads(inbox.get())
     hosted = Hosted(spec, usable_cores() // spec.place.siblings)

@@ -1,5 +1,6 @@
 """Builds the CPU kernels: one source, compiled once for each instruction set."""
 
+import os
 import platform
 from pathlib import Path
 
@@ -10,6 +11,7 @@ SOURCES = Path("engine/kernels/cpu/csrc")
 # Contraction is off because the compiler could fuse a multiply-add in one tile shape and not in
 # another, and a row's bits would then depend on its batch.
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
+FLAGS += ["-Wall", "-Wextra"]
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
@@ -46,7 +48,8 @@ setup(
             extra_link_args=["-pthread"],
             language="c++",
             py_limited_api=True,
-            optional=True,  # without a compiler the package runs on plain torch
+            # Without a compiler the package runs on plain torch. A wheel for others must not.
+            optional=not os.environ.get("TYPEDRAFT_REQUIRE_KERNELS"),
         )
         for name, flags in INSTRUCTION_SETS.items()
     ],

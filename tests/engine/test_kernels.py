@@ -1,5 +1,6 @@
 """Every instruction set that runs here, against plain torch and against itself."""
 
+import ctypes
 import platform
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from typedraft import ModelError
 from typedraft.decoding import bitmask
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.executors.local import flatten
@@ -44,6 +46,20 @@ def test_the_native_kernels_were_built():
     wanted = abi.INSTRUCTION_SETS if platform.machine() == "x86_64" else ["portable"]
     assert [name for name in wanted if abi._path(name) is None] == []
     assert "portable" in ISAS
+
+
+def test_a_structure_that_differs_from_the_builds_is_refused(monkeypatch):
+    class Op(ctypes.Structure):
+        _fields_ = (*abi.Op._fields_, ("added", ctypes.c_int64))
+
+    monkeypatch.setattr(abi, "STRUCTURES", [Op])
+    with pytest.raises(ModelError, match="built from other sources"):
+        abi.load.__wrapped__("portable")
+
+
+def test_what_the_native_kernels_lack_is_an_error():
+    with pytest.raises(ModelError, match="head_dim 1024 is above"):
+        attention(NativeKernels("portable", 1), Attention(1, 1, 1024), 4)
 
 
 def mlp(kernels, dtype, precision, width, inner):

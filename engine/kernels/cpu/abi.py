@@ -7,6 +7,8 @@ from ctypes import POINTER, Structure, c_char_p, c_double, c_int, c_int64, c_voi
 from enum import IntEnum
 from typing import Any
 
+from typedraft.decoding.errors import ModelError
+
 INSTRUCTION_SETS = ("avx512_vnni", "avx512", "avx_vnni", "avx2", "portable")
 """Fastest first."""
 PANEL = 32
@@ -58,7 +60,9 @@ class Op(Structure):
     )
 
 
+STRUCTURES = (Matrix, Batch, Attention, Rows, Op)
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
+    "td_size_of": (c_int64, [c_char_p]),
     "td_supports": (c_int, [c_char_p]),
     "td_open": (c_void_p, [c_int]),
     "td_close": (None, [c_void_p]),
@@ -76,9 +80,15 @@ def _path(instruction_set: str) -> str | None:
 @functools.cache
 def load(instruction_set: str) -> ctypes.CDLL:
     library = ctypes.CDLL(_path(instruction_set))
+    stale = ModelError(
+        f"The {instruction_set} kernels were built from other sources. Install typedraft again."
+    )
     for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
+        if (function := getattr(library, name, None)) is None:
+            raise stale
         function.restype, function.argtypes = result, arguments
+    if any(library.td_size_of(s.__name__.encode()) != ctypes.sizeof(s) for s in STRUCTURES):
+        raise stale
     return library
 
 

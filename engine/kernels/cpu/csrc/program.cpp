@@ -63,6 +63,17 @@ EXPORT int td_supports(const char* name) {
   return is("portable");
 }
 
+// Lets abi.py check its mirror of each structure. 0 for a name that this build does not know.
+EXPORT int64_t td_size_of(const char* name) {
+  const std::pair<const char*, size_t> sizes[] = {
+      {"Matrix", sizeof(Matrix)}, {"Batch", sizeof(Batch)}, {"Attention", sizeof(Attention)},
+      {"Rows", sizeof(Rows)},     {"Op", sizeof(Op)},
+  };
+  for (auto [known, size] : sizes)
+    if (!std::strcmp(name, known)) return size;
+  return 0;
+}
+
 EXPORT Context* td_open(int threads) { return new Context{Pool(threads), {}}; }
 
 EXPORT void td_close(Context* context) { delete context; }

@@ -1,12 +1,12 @@
 PYTHON ?= python3
-# The development pin. Users may install any torch from 2.11 on.
+# The development pin. Users may install any torch that pyproject.toml allows.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # The package as it is installed, made of links, for tools that cannot follow an editable install.
 VIEW := build/view
 FOLDERS := bench cli decoding draft_models engine grammars server
 
-.PHONY: install demo test lint view gpu-check clean
+.PHONY: install demo test test-slow wheel docs lint view gpu-check clean
 
 install: .venv/installed
 
@@ -20,7 +20,17 @@ demo: install
 	$(BIN)/python examples/extract.py
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow" -n 2 --dist worksteal
+
+test-slow: install
+	$(BIN)/python -m pytest -m slow
+
+# Holds the kernels for every instruction set, so it installs where there is no compiler.
+wheel: install
+	TYPEDRAFT_REQUIRE_KERNELS=1 $(BIN)/python -m build --no-isolation
+
+docs: install
+	$(BIN)/python tools/api_reference.py > docs/api.md
 
 view:
 	rm -rf $(VIEW) && mkdir -p $(VIEW)/typedraft
@@ -36,7 +46,7 @@ lint: install view
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=$(VIEW) $(BIN)/mypy -p typedraft
-	MYPYPATH=$(VIEW) $(BIN)/mypy examples tests/sdk/typing_cases.py
+	MYPYPATH=$(VIEW) $(BIN)/mypy examples tools tests/sdk/typing_cases.py
 	PYTHONPATH=$(VIEW) $(BIN)/lint-imports
 
 clean:

@@ -11,6 +11,8 @@ import pytest
 
 from typedraft.engine.kernels.cpu import abi
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 FOLDERS = ["bench", "cli", "decoding", "draft_models", "engine", "grammars", "server"]
 

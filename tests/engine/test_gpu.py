@@ -158,6 +158,7 @@ class Record(BaseModel):
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+@pytest.mark.slow
 def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_triton, family):
     shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
     folder = tiny.save_model(tmp_path, family, dtype=torch.float32, **shape)
@@ -182,6 +183,7 @@ def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_
     assert llm.stats().kernels == "triton" and llm.stats().accepted_tokens
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_sm_80_and_sm_90():
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     script = Path(tiny.__file__).with_name("ahead_of_time.py")
@@ -191,6 +193,7 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90():
     assert sorted(set(compiled.splitlines())) == [f"{k} {sm}" for k in kernels for sm in (80, 90)]
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs():
     shape = {**tiny.SHAPE, "vocab_size": 300}
     shape = {key: value for key, value in shape.items() if "token_id" not in key}

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from typedraft import LLM
 
+pytestmark = pytest.mark.slow
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
     "Why is the sky blue?",

@@ -19,6 +19,8 @@ import tiny
 from scripts import assert_idle
 from serving import alive, eventually
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = [f"The quick brown fox {number} jumps over the lazy dog. " * 4 for number in range(6)]
 EXACT = {"dtype": "float32", "speculative_config": {"adaptive": False}}
 

@@ -110,6 +110,7 @@ raise SystemExit(main(sys.argv[2:]))
 """
 
 
+@pytest.mark.slow
 def test_kills_and_a_full_disk_leave_every_row_exactly_once(tmp_path):
     (source := tmp_path / "in.csv").write_text("text\n" + "\n".join(map(str, range(3000))))
     out, record = tmp_path / "out.jsonl", tmp_path / "out.jsonl.checkpoint"
@@ -136,6 +137,7 @@ def test_kills_and_a_full_disk_leave_every_row_exactly_once(tmp_path):
     assert len(saved(record)) == 3000
 
 
+@pytest.mark.slow
 def test_memory_is_the_same_at_2000_and_20000_rows(model, tmp_path):
     script = """
 import sys, psutil, typedraft

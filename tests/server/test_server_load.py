@@ -13,6 +13,8 @@ import pytest
 import tiny
 from serving import KEY, alive, eventually, serving
 
+pytestmark = pytest.mark.slow
+
 CHAT = "/v1/chat/completions"
 SCHEMAS = [None, {"enum": ["red", "green"]}, {"type": "array", "items": {"type": "boolean"}}]
 LONG = {"messages": [{"role": "user", "content": "hi"}], "ignore_eos": True, "stream": True}

@@ -38,6 +38,8 @@ class Request:
 
 @dataclass
 class Usage:
+    """What a request cost, in tokens, steps and seconds."""
+
     prompt_tokens: int = 0
     cached_tokens: int = 0
     """Prompt tokens that came from the prefix cache."""
@@ -98,6 +100,8 @@ class Acceptance:
 
 @dataclass(frozen=True)
 class Stats:
+    """An engine's queue and KV cache now, and its counters since it was loaded."""
+
     running: int
     waiting: int
     free_blocks: int
@@ -125,6 +129,8 @@ class Stats:
 
     @classmethod
     def total(cls, each: "list[Stats]") -> "Stats":
+        """The sum over several engines."""
+
         def added(parts: Iterable[Acceptance | None]) -> Acceptance:
             found = [part for part in parts if part]
             return Acceptance(sum(p.drafted for p in found), sum(p.accepted for p in found))

@@ -54,6 +54,7 @@ class Grammar:
 
     @property
     def syntax(self) -> Literal["ebnf", "lark"]:
+        """Told from the source."""
         return "ebnf" if re.search(r"^\s*[\w-]+\s*::=", self.source, re.MULTILINE) else "lark"
 
 

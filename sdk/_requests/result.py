@@ -16,6 +16,7 @@ class Result(Generic[T]):
     """One output: a value or an error, and how it came about."""
 
     text: str = ""
+    """All that the model wrote, in its last attempt."""
     token_ids: list[int] = field(default_factory=list, repr=False)
     finish_reason: FinishReason = "error"
     error: TypedraftError | None = None
@@ -23,6 +24,7 @@ class Result(Generic[T]):
     """Summed over all attempts."""
     attempts: int = 0
     reasoning: str | None = None
+    """What it wrote in `<think>` tags, given `reasoning_tokens`."""
     logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
     confidence: dict[str, float] = field(default_factory=dict)
     """By JSON pointer, the product of the probabilities of each field's tokens."""

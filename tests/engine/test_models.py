@@ -17,7 +17,7 @@ from typedraft import LLM, ConfigError, ModelError, Regex
 from typedraft.engine import limits, loading
 from typedraft.engine.kernels import choose
 from typedraft.engine.kernels.cpu import abi
-from typedraft.engine.models.weights import checkpoint
+from typedraft.engine.models.weights import hub
 
 import tiny
 from scripts import says
@@ -201,7 +201,7 @@ def test_what_the_hub_refuses_is_one_clear_message(monkeypatch, error, message):
     def refuse(*arguments, **options):
         raise error.__new__(error, "no")
 
-    monkeypatch.setattr(checkpoint, "hf_hub_download", refuse)
+    monkeypatch.setattr(hub, "hf_hub_download", refuse)
     with pytest.raises(ModelError, match=message):
         LLM("someone/some-model")
 
@@ -233,13 +233,17 @@ def test_a_missing_folder_is_a_model_error():
         LLM("./no/such/folder")
 
 
-def test_damaged_weights_are_an_error_and_not_output(model, tmp_path, open_llm):
+@pytest.mark.parametrize("quantization", [None, "int8"])
+@pytest.mark.parametrize("damage", [torch.nan, -torch.inf])
+def test_damaged_weights_are_an_error_and_not_output(
+    model, tmp_path, open_llm, quantization, damage
+):
     folder = shutil.copytree(model, tmp_path / "copy")
     weights = safetensors.torch.load_file(model / "model.safetensors")
-    weights["model.layers.0.mlp.up_proj.weight"][3, 5] = torch.nan
+    weights["model.layers.0.mlp.up_proj.weight"][3, 5] = damage
     safetensors.torch.save_file(weights, folder / "model.safetensors")
-    with pytest.raises(ModelError, match="nan"):
-        open_llm(folder).generate("hi", max_tokens=3)
+    with pytest.raises(ModelError, match=r"up_proj.* nan or inf"):
+        open_llm(folder, quantization=quantization)
 
 
 def test_a_base_model_works_without_a_chat_template(model, tmp_path, scripted):

@@ -4,6 +4,7 @@
 replays the record in one call, so it neither runs Python nor waits for the GIL between layers.
 """
 
+import os
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -114,7 +115,7 @@ class NativeKernels:
         self.name = instruction_set
         self._library = abi.load(instruction_set)
         self._context = self._library.td_open(threads)
-        self._close = weakref.finalize(self, self._library.td_close, self._context)
+        self._close = weakref.finalize(self, _close, self._library, self._context, os.getpid())
         self._close.atexit = False  # the engine's thread may be in the middle of a step
         self._arena = Arena()
 
@@ -252,3 +253,8 @@ class NativeKernels:
 
     def close(self) -> None:
         self._close()
+
+
+def _close(library: Any, context: int, process: int) -> None:
+    if os.getpid() == process:  # a forked child has no threads to join
+        library.td_close(context)

@@ -8,24 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from typedraft.decoding.errors import ModelError
+from typedraft.engine.models.weights.hub import HubModel
 
-SMALL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.*",
-    "vocab.json",
-    "merges.txt",
-    "model.safetensors.index.json",
-]
 FLOAT_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -40,14 +28,10 @@ class Checkpoint:
         trust_remote_code: bool = False,
     ) -> None:
         self.name, self.trust_remote_code = os.fspath(model), trust_remote_code
-        self._revision = revision
-        self._commit: str | None = None
         self.folder = Path(model).expanduser()
-        self._local = self.folder.is_dir()
-        if not self._local:
-            code = ["*.py"] if trust_remote_code else []
-            cached = None if trust_remote_code else self._cached()
-            self.folder = cached or self._download([*SMALL_FILES, *code])
+        self._hub = None if self.folder.is_dir() else HubModel(self.name, revision)
+        if self._hub:
+            self.folder = self._hub.small_files(with_code=trust_remote_code)
         self.config = self.read_json("config.json")
         if not self.config:
             raise ModelError(f"{self.name!r} has no config.json, so it is no transformers model.")
@@ -124,14 +108,17 @@ class Checkpoint:
             )
         if tensor.dtype not in FLOAT_TYPES:
             raise ModelError(f"{name} is {tensor.dtype}. Use the model's unquantized checkpoint.")
+        # Integer kernels would turn these into ordinary numbers.
+        if not all(extreme.isfinite() for extreme in tensor.aminmax()):
+            raise ModelError(f"{name} in {self.name!r} holds nan or inf. Its weights are damaged.")
         return tensor
 
     @cached_property
     def _files(self) -> dict[str, Path]:
         index = self.read_json("model.safetensors.index.json").get("weight_map", {})
         shards = sorted(set(index.values())) or ["model.safetensors"]
-        if not self._local and not all((self.folder / shard).exists() for shard in shards):
-            self.folder = self._download([*SMALL_FILES, *shards])
+        if self._hub and not all((self.folder / shard).exists() for shard in shards):
+            self.folder = self._hub.download(shards)
         files: dict[str, Path] = {}
         for path in (self.folder / shard for shard in shards):
             if not path.exists():
@@ -142,40 +129,3 @@ class Checkpoint:
             except (OSError, SafetensorError) as error:
                 raise ModelError(f"{path} is damaged ({error}). Fetch it again.") from error
         return files
-
-    def _download(self, patterns: list[str]) -> Path:
-        """The first download settles the commit, so that all files are of one."""
-        try:
-            if self._commit is None:
-                config = hf_hub_download(self.name, "config.json", revision=self._revision)
-                self._commit = Path(config).parent.name
-            return Path(
-                snapshot_download(self.name, revision=self._commit, allow_patterns=patterns)
-            )
-        except Exception as error:
-            raise ModelError(f"Cannot load {self.name!r}: {_explain(error)}") from error
-
-    def _cached(self) -> Path | None:
-        """A complete earlier download, which needs no network and cannot change under a job."""
-        from huggingface_hub import try_to_load_from_cache
-
-        try:
-            config = try_to_load_from_cache(self.name, "config.json", revision=self._revision)
-        except ValueError:
-            return None
-        if not isinstance(config, str):
-            return None
-        folder = Path(config).parent
-        needed = ("model*.safetensors", "tokenizer.*", "tokenizer_config.json")
-        return folder if all(any(folder.glob(pattern)) for pattern in needed) else None
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, hub_errors.GatedRepoError):
-        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
-    if isinstance(error, hub_errors.RevisionNotFoundError):
-        return "it has no such revision."
-    if isinstance(error, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError):
-        return "it is neither a folder nor a model on the hub. Check the spelling, or log in."
-    reason = str(error.__cause__ or error).strip().partition("\n")[0]
-    return f"it is not a folder, is not cached, and the hub did not serve it ({reason})."

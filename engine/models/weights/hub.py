@@ -1,0 +1,101 @@
+"""Fetches a model's files from the Hugging Face hub, all of one commit."""
+
+import contextlib
+import re
+import warnings
+from pathlib import Path
+
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+
+from typedraft.decoding.errors import ModelError
+
+SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "additional_chat_templates/*",
+    "vocab.json",
+    "merges.txt",
+    "model.safetensors.index.json",
+]
+TEMPLATE = "chat_template.jinja"
+
+
+class HubModel:
+    def __init__(self, name: str, revision: str | None) -> None:
+        self._name, self._revision = name, revision
+        self._commit: str | None = None
+
+    def small_files(self, *, with_code: bool) -> Path:
+        """A complete earlier download needs no network, and cannot change under a job. A branch or
+        tag that is asked for by name is looked up, if the hub answers."""
+        cached = self._cached()
+        may_move = self._revision is not None and not re.fullmatch("[0-9a-f]{40}", self._revision)
+        if cached and not may_move:
+            self._commit = cached.name
+            if self._knows_its_template(cached) and not with_code:
+                return cached
+        try:
+            folder = self.download([*SMALL_FILES, *["*.py"] * with_code])
+        except ModelError:
+            if cached is None:
+                raise
+            folder = cached
+        if not self._knows_its_template(folder):
+            with contextlib.suppress(Exception):  # the cache then records that there is none
+                hf_hub_download(self._name, TEMPLATE, revision=folder.name)
+        if not self._knows_its_template(folder):
+            warnings.warn(
+                f"The cached files of {self._name!r} hold no chat template, and the hub did not "
+                "say whether it has one. Prompts get a plain form, which suits only a base model.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return folder
+
+    def download(self, patterns: list[str]) -> Path:
+        """The first download settles the commit."""
+        try:
+            if self._commit is None:
+                config = hf_hub_download(self._name, "config.json", revision=self._revision)
+                self._commit = Path(config).parent.name
+            return Path(
+                snapshot_download(self._name, revision=self._commit, allow_patterns=patterns)
+            )
+        except Exception as error:
+            raise ModelError(f"Cannot load {self._name!r}: {_explain(error)}") from error
+
+    def _cached(self) -> Path | None:
+        try:
+            config = try_to_load_from_cache(self._name, "config.json", revision=self._revision)
+        except ValueError:
+            return None
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+        needed = ("model*.safetensors", "tokenizer.*", "tokenizer_config.json")
+        return folder if all(any(folder.glob(pattern)) for pattern in needed) else None
+
+    def _knows_its_template(self, folder: Path) -> bool:
+        """It is there, or is known not to exist. Another tool may have fetched only some files."""
+        config = folder / "tokenizer_config.json"
+        if any(folder.glob("chat_template.*")) or (
+            config.exists() and b'"chat_template"' in config.read_bytes()
+        ):
+            return True
+        return try_to_load_from_cache(self._name, TEMPLATE, revision=folder.name) is not None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, hub_errors.GatedRepoError):
+        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+    if isinstance(error, hub_errors.RevisionNotFoundError):
+        return "it has no such revision."
+    if isinstance(error, hub_errors.RepositoryNotFoundError | hub_errors.HFValidationError):
+        return "it is neither a folder nor a model on the hub. Check the spelling, or log in."
+    reason = str(error.__cause__ or error).strip().partition("\n")[0]
+    return f"it is not a folder, is not cached, and the hub did not serve it ({reason})."

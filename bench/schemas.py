@@ -49,7 +49,8 @@ def measure_schemas(rows: list[Any], vocabulary: Vocabulary, backend: str) -> di
         counts["admits_an_invalid_instance"] += bool(admitted)
         counts["admits_one_with_nothing_listed"] += bool(admitted) and not compiled.checked_after
         counts["invalid_past_validation"] += any(_validates(compiled, text) for text in admitted)
-        masks += _mask_seconds(compiled, vocabulary, passed[0]) if passed else []
+        if written := next(filter(compiled.can_write, passed), None):
+            masks += _mask_seconds(compiled, vocabulary, written)
     return {
         "schemas": len(rows),
         **{outcome: counts[outcome] for outcome in OUTCOMES},

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import sys
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
@@ -25,7 +26,7 @@ def check_number(
     above_low: bool = False,
 ) -> None:
     if not isinstance(value, bool) and isinstance(value, Real):
-        number = float(value)
+        number = float(value) if abs(value) < sys.float_info.max else math.nan  # type: ignore[operator]
         if math.isfinite(number) and low <= number <= high and not (above_low and number == low):
             return
     bounds = f" {'above' if above_low else 'of at least'} {low:g}" if low > -math.inf else ""

@@ -34,6 +34,8 @@ class Vocabulary:
         self.ids = {self.pieces[token]: token for token in text_ids}
         self.longest_piece = max(map(len, self.pieces))
         self.text_mask = bitmask.from_ids(text_ids, self.size)
+        single_bytes = (token for piece, token in self.ids.items() if len(piece) == 1)
+        self.byte_mask = bitmask.from_ids(single_bytes, self.size)
         self.real_mask = bitmask.from_ids([*text_ids, *self.special_ids], self.size)
 
     def decode(self, tokens: Iterable[int]) -> bytes:

@@ -6,7 +6,6 @@ the backend, wherever masks are needed.
 
 import contextlib
 import importlib
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +14,14 @@ from typing import Any, NamedTuple
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError, SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.cache import Cache
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
+from typedraft.grammars.gbnf import read_gbnf
+from typedraft.grammars.lark import check_lark_ends
+from typedraft.grammars.lengths import MAX_REPEATS, counted_repeats, finite_rules
+from typedraft.grammars.matcher import Backend, GrammarSource, MatcherFactory
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
 from typedraft.grammars.schema.document import MAX_BYTES, Document
 from typedraft.grammars.schema.prepare import prepare
@@ -37,7 +40,7 @@ from typedraft.grammars.tags import read_tags, tags_grammar
 from typedraft.grammars.tool_turns import parse_turn, turn_grammar
 
 BACKENDS = {"llguidance": "LLGuidance", "xgrammar": "XGrammar", "outlines": "Outlines"}
-CACHE_SIZE = 128
+CACHE_SIZE, CACHE_CHARS = 128, 4_000_000
 COMPILE_SECONDS = 20.0
 
 
@@ -50,21 +53,21 @@ class Compiled:
     checked_after: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     """Every possible output, if the constraint is a choice."""
+    with_any_keys: "Callable[[], Compiled] | None" = None
+    """Set if the masks leave out keys that the schema allows but does not name."""
 
     @property
     def backend(self) -> str:
         return self.source.backend
 
-    def matcher_after(self, data: bytes) -> Matcher | None:
-        """None if no output starts with these bytes."""
-        matcher = self.new_matcher()
+    def accepts(self, text: str) -> bool:
+        return (self.with_any_keys() if self.with_any_keys else self).can_write(text)
+
+    def can_write(self, text: str) -> bool:
+        matcher, data = self.new_matcher(), text.encode(errors="surrogatepass")
         tokens = matcher.vocabulary.encode(data)
         spelled = matcher.vocabulary.decode(tokens) == data
-        return matcher if spelled and all(map(matcher.consume, tokens)) else None
-
-    def accepts(self, text: str) -> bool:
-        matcher = self.matcher_after(text.encode(errors="surrogatepass"))
-        return matcher is not None and matcher.is_accepting()
+        return spelled and all(map(matcher.consume, tokens)) and matcher.is_accepting()
 
 
 class Compiler:
@@ -77,33 +80,48 @@ class Compiler:
     def __init__(self, vocabulary: Vocabulary, backend: str = "auto", *, lazy: bool = False):
         self._vocabulary, self._choice, self._lazy = vocabulary, backend, lazy
         self._backends: Cache[Backend] = Cache(len(BACKENDS))
-        self._compiled: Cache[Compiled] = Cache(CACHE_SIZE)
-        self._loaded: Cache[MatcherFactory] = Cache(CACHE_SIZE)
+        self._compiled: Cache[Compiled] = Cache(CACHE_SIZE, CACHE_CHARS)
+        self._loaded: Cache[MatcherFactory] = Cache(CACHE_SIZE, CACHE_CHARS)
 
-    def compile(self, spec: Spec, layout: Layout = "line") -> Compiled:
-        return self._compiled.get((spec, layout), lambda: self._compile(spec, layout))
+    def compile(self, spec: Spec, layout: Layout = "line", *, any_keys: bool = False) -> Compiled:
+        make = partial(self._compile, spec, layout, any_keys)
+        return self._compiled.get((spec, layout, any_keys), make)
 
     def load(self, source: GrammarSource) -> MatcherFactory:
         def load() -> MatcherFactory:
             kind = _backend_class(source.backend)
             backend = self._backends.get(kind, lambda: kind(self._vocabulary))
-            with _as_schema_errors():
-                return backend.load(source, time.monotonic() + COMPILE_SECONDS)
+            with _within_limits():
+                return backend.load(source)
 
         return self._loaded.get(source, load)
 
-    def _compile(self, spec: Spec, layout: Layout) -> Compiled:
-        with _as_schema_errors():
+    def _compile(self, spec: Spec, layout: Layout, any_keys: bool) -> Compiled:
+        with _within_limits():
             name = _preferred_backend(spec) if self._choice == "auto" else self._choice
-            source, written, checked_after = _translate(spec, layout, _backend_class(name))
+        backend = _backend_class(name)
+        writer = _Writer(layout, backend.abilities, any_keys)
+        with _within_limits():
+            written = writer.write(spec)
+            if isinstance(spec, Grammar) and spec.syntax == "lark":
+                source = GrammarSource(name, "lark", spec.source, is_foreign=True)
+            else:
+                source = backend.print(finite_rules({e.START: written.start, **writer.rules}))
         answer = spec.answer if isinstance(spec, ToolTurn) else spec
         source = replace(
             source,
             is_json=isinstance(answer, JsonSchema),
             masks_only=isinstance(spec, Choice | Grammar),
+            repeats=writer.repeats,
         )
-        new_matcher = (lambda: self.load(source)()) if self._lazy else self.load(source)
-        return Compiled(source, new_matcher, written.parse, checked_after, written.options)
+        return Compiled(
+            source,
+            (lambda: self.load(source)()) if self._lazy else self.load(source),
+            written.parse,
+            tuple(writer.checked_after),
+            written.options,
+            partial(self.compile, spec, layout, any_keys=True) if writer.narrowed else None,
+        )
 
 
 def _backend_class(name: str) -> type[Backend]:
@@ -114,29 +132,19 @@ def _backend_class(name: str) -> type[Backend]:
 
 
 @contextlib.contextmanager
-def _as_schema_errors() -> Iterator[None]:
+def _within_limits() -> Iterator[None]:
+    too_slow = (
+        f"The constraint takes too long to compile. The limit is {COMPILE_SECONDS:g} seconds."
+    )
     try:
-        yield
+        with budget.time_limit(COMPILE_SECONDS, SchemaError(too_slow)):
+            yield
     except RecursionError:
         raise SchemaError("The constraint is nested too deeply, or refers to itself.") from None
     except TimeoutError:
         raise SchemaError("A pattern backtracks on the schema's own keys or values.") from None
     except UnicodeEncodeError:
         raise SchemaError("The constraint holds a lone surrogate, which is not text.") from None
-
-
-def _translate(
-    spec: Spec, layout: Layout, backend: type[Backend]
-) -> "tuple[GrammarSource, _Written, tuple[str, ...]]":
-    if isinstance(spec, Grammar):
-        _check_size(spec.source)
-        return GrammarSource(backend.name, spec.syntax, spec.source), _Written(e.EMPTY, str), ()
-    writer = _Writer(layout, backend.abilities, time.monotonic() + COMPILE_SECONDS)
-    written = writer.write(spec)
-    if written.start == e.NOTHING:
-        raise SchemaError("No text satisfies the constraint.")
-    source = backend.print({e.START: written.start, **writer.rules})
-    return source, written, tuple(writer.checked_after)
 
 
 class _Written(NamedTuple):
@@ -148,22 +156,28 @@ class _Written(NamedTuple):
 class _Writer:
     """Writes a constraint, and those inside it, into one set of rules."""
 
-    def __init__(self, layout: Layout, abilities: Abilities, deadline: float) -> None:
-        self.layout, self.abilities, self.deadline = layout, abilities, deadline
+    def __init__(self, layout: Layout, abilities: Abilities, any_keys: bool) -> None:
+        self.layout, self.abilities, self.any_keys = layout, abilities, any_keys
         self.rules: Rules = {}
         self.checked_after: list[str] = []
+        self.narrowed = False
+        self.repeats = 0
 
-    def write(self, spec: JsonSchema | Regex | Choice | StructuralTags | ToolTurn) -> _Written:
+    def write(self, spec: Spec) -> _Written:
         match spec:
+            case Grammar():
+                return self.grammar(spec)
             case JsonSchema(text):
                 return self.json(Document(text))
             case Regex(source):
                 pattern = _pattern(source)
                 language, is_exact = pattern.language(self.abilities.max_repeat, whole=True)
                 self.checked_after += [] if is_exact else ["pattern"]
+                self.repeats = max(self.repeats, counted_repeats(source))
                 return _Written(e.lexeme(language), partial(_matching, pattern))
             case Choice(options):
                 _check_size("".join(options))
+                self.repeats = MAX_REPEATS
                 return _Written(e.lexeme(e.alt(*map(e.Lit, options))), str, options)
             case StructuralTags(tags):
                 documents = {tag.begin: Document(tag.schema.text) for tag in tags}
@@ -173,14 +187,30 @@ class _Writer:
             case ToolTurn():
                 return self.turn(spec)
 
+    def grammar(self, spec: Grammar) -> _Written:
+        _check_size(spec.source)
+        if not self.abilities.recursion:
+            raise SchemaError(
+                'This backend cannot follow a context-free grammar. Use grammar_backend="auto".'
+            )
+        self.repeats = counted_repeats(spec.source)
+        if spec.syntax == "lark":
+            check_lark_ends(spec.source)
+            return _Written(e.EMPTY, str)
+        self.rules |= read_gbnf(spec.source, for_lexer=self.abilities.lexer)
+        return _Written(self.rules.pop(e.START), str)
+
     def json(self, document: Document, label: str = "") -> _Written:
-        prepared = prepare(document, self.abilities, self.deadline)
+        prepared = prepare(document, self.abilities, any_keys=self.any_keys)
+        self.narrowed |= prepared.narrowed
+        self.repeats = max(self.repeats, document.largest_count)
         self.checked_after += [label + place for place in prepared.checked_after]
         start = render(prepared.root, self.layout, self.rules)
         return _Written(start, document.parse, _listed_outputs(prepared.root))
 
     def turn(self, spec: ToolTurn) -> _Written:
         tools: dict[str, _Written] = {}
+        self.repeats = spec.max_calls
         for name, schema in spec.tools:
             try:
                 tools[name] = self.json(Document(schema.text), name)
@@ -240,7 +270,7 @@ def _pattern(source: str) -> Pattern:
     try:
         return parse_pattern(source)
     except PatternError as error:
-        raise SchemaError(f"{source!r} is no valid pattern: {error}.") from None
+        raise SchemaError(f"{source!r:.200} is no valid pattern: {error}.") from None
 
 
 def _matching(pattern: Pattern, text: str) -> str:

@@ -1,8 +1,10 @@
 """Where a request stands in its constraint: which tokens may come next, and which are forced."""
 
+import contextlib
 import copy
 import functools
 import math
+import time
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +14,35 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars.matcher import Matcher
+
+MAX_FORCED_TOKENS = 256
+"""In one run. Then the model is asked, under a mask that leaves it no other text. So a step's work
+is bounded, and `max_tokens` and `timeout` hold however much a grammar dictates."""
+CREDIT_SECONDS, TOKEN_CREDIT_SECONDS = 0.1, 0.002
+"""The processor time that a request's masks may take in the shared step: at once, and a token."""
+MAX_MASK_SECONDS = 5.0
+
+
+@dataclass
+class GrammarTime:
+    """What a request's grammar has cost. A cursor shares it with its forks."""
+
+    credit_seconds: float = CREDIT_SECONDS
+
+    @property
+    def is_slow(self) -> bool:
+        return self.credit_seconds < 0
+
+    def earn(self) -> None:
+        self.credit_seconds = min(self.credit_seconds + TOKEN_CREDIT_SECONDS, CREDIT_SECONDS)
+
+    def charge(self, since: float) -> None:
+        self.credit_seconds -= (seconds := time.thread_time() - since)
+        if seconds > MAX_MASK_SECONDS:
+            raise SchemaError(
+                f"One mask took more than the limit of {MAX_MASK_SECONDS:g} seconds. "
+                "The grammar is probably ambiguous: it can read the output in very many ways."
+            )
 
 
 @dataclass(frozen=True)
@@ -41,6 +72,7 @@ class Cursor:
     def __init__(self, vocabulary: Vocabulary, matcher: Matcher | None, params: SamplingParams):
         self.vocabulary = vocabulary
         self.matcher = matcher
+        self.time = GrammarTime()
         self._length = 0
         self._last = b""
         self._min_length: float = params.min_tokens
@@ -59,7 +91,9 @@ class Cursor:
 
     def mask(self) -> Bitmask:
         if self._mask is None:
+            started = time.thread_time()
             self._mask = self._compute_mask()
+            self.time.charge(started)
         return self._mask
 
     def is_done(self) -> bool:
@@ -70,15 +104,26 @@ class Cursor:
 
     def advance(self, token: int | None = None) -> list[int]:
         """Consumes `token`, then the tokens that it forces, and returns those."""
+        started = time.thread_time()
         if token is not None:
             self._consume(token)
         forced: list[int] = []
-        while self.matcher is not None and (run := self.matcher.forced_tokens()):
-            if not all(self.vocabulary.pieces[token] for token in run):
+        while self.matcher is not None and len(forced) < MAX_FORCED_TOKENS:
+            run = self.matcher.forced_tokens()[: MAX_FORCED_TOKENS - len(forced)]
+            if not (run and all(self.vocabulary.pieces[token] for token in run)):
                 break
             for token in run:
                 self._consume(token)
             forced += run
+        self.time.charge(started)
+        return forced
+
+    def held_back(self) -> bytes:
+        """Forced text that `advance` left to the model, since a longer token might cover it."""
+        started, forced = time.thread_time(), b""
+        with contextlib.suppress(SchemaError):  # a dead end ahead, which commit will report
+            forced = self.matcher.forced_bytes() if self.matcher else b""
+            self.time.charge(started)
         return forced
 
     def fork(self) -> Self:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from typedraft.grammars import budget
+
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 MAX_CODE_POINT = 0x10FFFF
 
@@ -111,6 +113,8 @@ class Abilities:
     recursion: bool
     max_repeat: int
     max_distinct: int
+    lexer: bool = False
+    """Whether it matches literals greedily, and never goes back to try a shorter one."""
 
 
 def chars(ranges: Iterable[tuple[int, int]]) -> Chars:
@@ -209,6 +213,7 @@ def length_range(expr: Expr) -> tuple[int, float]:
 def other_than(words: Iterable[str]) -> Expr:
     """Any text but these words, written without a complement."""
     words = list(words)
+    budget.check()
     firsts = sorted({word[0] for word in words if word})
     return alt(
         NOTHING if "" in words else EMPTY,

@@ -17,6 +17,11 @@ def json_tokens(text: str, start: int = 0) -> Iterator[re.Match[str]]:
     return _TOKEN.finditer(text, start)
 
 
+def without_blanks(text: str) -> str:
+    """The same for every layout."""
+    return "".join(token[0] for token in json_tokens(text))
+
+
 def value_end(text: str, start: int) -> int:
     """Of the value that begins at `start`, or of the text if that ends first."""
     depth = 0

@@ -12,6 +12,8 @@ from typedraft.grammars.expr import Abilities, Rules
 
 HOLD_BACK = 4
 """How many of the last forced tokens might merge with what follows them."""
+MAX_FORCED_BYTES = 256
+"""How far one search by masks looks ahead."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class GrammarSource:
     """Whether the answer, if the output is one, is JSON."""
     masks_only: bool = False
     """Whether nothing but the masks checks an output."""
+    is_foreign: bool = False
+    """Whether a user wrote the text. We know the size of only what we print."""
+    repeats: int = 0
+    """How often an output may have to repeat itself to meet a bound in the constraint."""
 
 
 class Matcher(ABC):
@@ -45,12 +51,20 @@ class Matcher(ABC):
     def is_accepting(self) -> bool: ...
 
     @abstractmethod
-    def forced_bytes(self) -> bytes:
-        """Bytes that every continuation starts with."""
-
-    @abstractmethod
     def fork(self) -> Self:
         """An independent copy. Look-ahead always walks one, so nothing is ever rolled back."""
+
+    def forced_bytes(self) -> bytes:
+        """Bytes that every continuation starts with. Unlike a library's own search, this ends."""
+        ahead, forced = self, list[int]()
+        while len(forced) < MAX_FORCED_BYTES and not ahead.is_accepting():
+            allowed = bitmask.to_ids(ahead.mask() & self.vocabulary.byte_mask)
+            if len(allowed) != 1:
+                break
+            ahead = ahead if forced else self.fork()
+            ahead.consume(allowed[0])
+            forced += allowed
+        return self.vocabulary.decode(forced)
 
     def forced_tokens(self) -> list[int]:
         """The forced bytes as the tokenizer would split them, up to where a longer token could
@@ -83,5 +97,5 @@ class Backend(ABC):
     def print(cls, rules: Rules) -> GrammarSource: ...
 
     @abstractmethod
-    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
-        """Raises `SchemaError`, by the `time.monotonic()` of `deadline` at the latest."""
+    def load(self, source: GrammarSource) -> MatcherFactory:
+        """Raises `SchemaError`, also where the library would crash or exceed the budget."""

@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from typedraft.decoding.errors import SchemaError
 
+MAX_TAGS, MAX_TAG_CHARS = 1000, 1000
+_GBNF_RULE = re.compile(r"^[ \t\ufeff]*+[\w-]++\s*+::=", re.MULTILINE)
+
 
 def _check_text(what: str, value: object) -> None:
     if not isinstance(value, str) or not value:
@@ -55,7 +58,7 @@ class Grammar:
     @property
     def syntax(self) -> Literal["ebnf", "lark"]:
         """Told from the source."""
-        return "ebnf" if re.search(r"^\s*[\w-]+\s*::=", self.source, re.MULTILINE) else "lark"
+        return "ebnf" if _GBNF_RULE.search(self.source) else "lark"
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,10 @@ class StructuralTags:
             raise SchemaError(f"StructuralTags needs a list of Tag objects, not {self.tags!r}.")
         begins = [tag.begin for tag in self.tags]
         object.__setattr__(self, "triggers", _strings("triggers", triggers) or tuple(begins))
+        if max(len(begins), len(self.triggers)) > MAX_TAGS or max(map(len, begins)) > MAX_TAG_CHARS:
+            raise SchemaError(
+                f"The limit is {MAX_TAGS:,} tags, and {MAX_TAG_CHARS:,} characters for a begin."
+            )
         for index, begin in enumerate(begins):
             if not begin.startswith(self.triggers):
                 raise SchemaError(f"The tag {begin!r} begins with none of the triggers.")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from typedraft.decoding.errors import OutputValidationError
+from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Lit, Ref, Rules
 from typedraft.grammars.schema.document import Document
@@ -58,12 +59,14 @@ def _by_automaton(islands: dict[str, Expr], rules: Rules, last: bool) -> Expr:
 
     def after(text: str) -> Expr:
         while text not in islands and text not in states:
+            budget.check()
             text = text[1:]
         if text in islands:
             return e.seq(islands[text], e.EMPTY if last else states[""])
         return states[text]
 
     for start, state in states.items():
+        budget.check()
         moves = {c: target for c in alphabet if (target := after(start + c)) != states[""]}
         onward = e.alt(e.EMPTY, *(e.seq(Lit(char), target) for char, target in moves.items()))
         plain = ~e.one_of(moves)

@@ -2,27 +2,41 @@
 
 import json
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, gbnf_to_lark
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars import budget
 from typedraft.grammars import expr as e
+from typedraft.grammars.backends.isolation import try_first
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
+from typedraft.grammars.matcher import (
+    MAX_FORCED_BYTES,
+    Backend,
+    GrammarSource,
+    Matcher,
+    MatcherFactory,
+)
 from typedraft.grammars.pattern import to_regex
 
-# A compile cannot be cancelled, so these limits on its work stand in for the deadline.
-LIMITS = LLParserLimits(
-    max_items_in_row=20_000,
-    initial_lexer_fuel=10_000_000,
-    step_lexer_fuel=2_000_000,
-    step_max_items=500_000,
-    verbose_errors=False,
-)
+LIMITS: dict[str, Any] = {
+    "max_items_in_row": 100_000,
+    "initial_lexer_fuel": 10_000_000,
+    "step_lexer_fuel": 2_000_000,
+    "step_max_items": 500_000,
+    "verbose_errors": False,
+}
+"""On the work of a compile and of a mask, neither of which can be cancelled."""
+NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
+TRIAL = """
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+def work(grammar, limits):
+    LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=LLParserLimits(**limits))
+"""
 
 
 class LLGuidanceMatcher(Matcher):
@@ -42,18 +56,22 @@ class LLGuidanceMatcher(Matcher):
     def is_accepting(self) -> bool:
         return not self._inner.is_error() and self._inner.is_accepting()
 
-    def forced_bytes(self) -> bytes:
-        return self._inner.compute_ff_bytes()
-
-    def forced_tokens(self) -> list[int]:
-        # Its masks allow only the tokens that it would force, so it has to be the one to choose.
-        return self._inner.compute_ff_tokens()
-
     def fork(self) -> Self:
         return type(self)(self.vocabulary, self._inner.deep_copy())
 
     def _problem(self) -> str:
         return self._inner.get_error().partition("\n")[0][:300]
+
+
+class ForcingMatcher(LLGuidanceMatcher):
+    """The library's own forcing is fast, but unbounded. So it is for grammars of a known size."""
+
+    def forced_bytes(self) -> bytes:
+        return self._inner.compute_ff_bytes()[:MAX_FORCED_BYTES]
+
+    def forced_tokens(self) -> list[int]:
+        # Its masks allow only the tokens that it would force, so it has to be the one to choose.
+        return self._inner.compute_ff_tokens()
 
 
 @dataclass
@@ -73,7 +91,12 @@ class _Tokenizer:
 class LLGuidance(Backend):
     name = "llguidance"
     abilities = Abilities(
-        intersection=True, multiples=True, recursion=True, max_repeat=2048, max_distinct=64
+        intersection=True,
+        multiples=True,
+        recursion=True,
+        max_repeat=2048,
+        max_distinct=64,
+        lexer=True,
     )
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -90,18 +113,14 @@ class LLGuidance(Backend):
     def print(cls, rules: Rules) -> GrammarSource:
         return GrammarSource(cls.name, "lark", _LarkPrinter().grammar(rules))
 
-    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
-        text = source.text
-        if source.syntax == "ebnf":
-            try:
-                text = gbnf_to_lark.gbnf_to_lark(text)
-            except Exception as error:
-                raise SchemaError(f"The grammar is invalid: {error}") from error
-        grammar = LLMatcher.grammar_from_lark(text)
-        inner = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LIMITS)
+    def load(self, source: GrammarSource) -> MatcherFactory:
+        grammar = LLMatcher.grammar_from_lark(source.text + NO_FORCING * source.is_foreign)
+        try_first(source, TRIAL, grammar, LIMITS)
+        inner = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LLParserLimits(**LIMITS))
         if inner.is_error():
             raise SchemaError(f"llguidance cannot compile the grammar: {inner.get_error()[:400]}")
-        return LLGuidanceMatcher(self.vocabulary, inner).fork
+        kind = LLGuidanceMatcher if source.is_foreign else ForcingMatcher
+        return kind(self.vocabulary, inner).fork
 
 
 class _LarkPrinter:
@@ -111,16 +130,17 @@ class _LarkPrinter:
 
     def grammar(self, rules: Rules) -> str:
         for name, body in rules.items():
-            self.lines.append(f"{name}: {self.expr(body)}")
+            self.lines.append(budget.printed(f"{name}: {self.expr(body)}"))
         return "\n".join(self.lines)
 
     def named(self, prefix: str, body: str) -> str:
         if body not in self.names:
             self.names[body] = f"{prefix}{len(self.names)}"
-            self.lines.append(f"{self.names[body]}: {body}")
+            self.lines.append(f"{self.names[body]}: {budget.printed(body)}")
         return self.names[body]
 
     def expr(self, expr: Expr) -> str:
+        budget.check()
         match expr:
             case e.Ref(rule):
                 return rule

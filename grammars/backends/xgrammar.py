@@ -9,31 +9,43 @@ import xgrammar
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars import budget
 from typedraft.grammars import expr as e
+from typedraft.grammars.backends.isolation import try_first
 from typedraft.grammars.expr import Abilities, Expr, Rules
 from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
 
-MAX_UNROLLED = 100_000
+MAX_UNROLLED_CHARS, MAX_UNROLLED_COUNT = 100_000, 128
+TRIAL = """
+import contextlib, xgrammar
+def work(text, is_lark):
+    tokens = xgrammar.TokenizerInfo([bytes([byte]) for byte in range(256)])
+    compiler = xgrammar.GrammarCompiler(tokens, max_threads=1, enable_dynamic_compilation=True)
+    with contextlib.suppress(RuntimeError):  # the real compile reports it
+        compiled = (compiler.compile_lark if is_lark else compiler.compile_grammar)(text)
+        xgrammar.GrammarMatcher(compiled)
+"""
 
 
 class XGrammarMatcher(Matcher):
     def __init__(self, vocabulary: Vocabulary, inner: Any) -> None:
         super().__init__(vocabulary)
         self._inner = inner
+        self._mask: Bitmask | None = None
 
     def mask(self) -> Bitmask:
-        words = np.empty((1, len(self.vocabulary.text_mask)), np.int32)
-        self._inner.fill_next_token_bitmask(words)
-        return words.reshape(-1).view(np.uint32)
+        if self._mask is None:
+            words = np.empty((1, len(self.vocabulary.text_mask)), np.int32)
+            self._inner.fill_next_token_bitmask(words)
+            self._mask = words.reshape(-1).view(np.uint32)
+        return self._mask
 
     def consume(self, token: int) -> bool:
+        self._mask = None
         return bool(self._inner.accept_token(token))
 
     def is_accepting(self) -> bool:
         return bool(self._inner.is_completed())
-
-    def forced_bytes(self) -> bytes:
-        return str(self._inner.find_jump_forward_string()).encode()
 
     def fork(self) -> Self:
         return type(self)(self.vocabulary, self._inner.fork())
@@ -58,7 +70,8 @@ class XGrammar(Backend):
     def print(cls, rules: Rules) -> GrammarSource:
         return GrammarSource(cls.name, "ebnf", _EbnfPrinter(rules).grammar())
 
-    def load(self, source: GrammarSource, deadline: float) -> MatcherFactory:
+    def load(self, source: GrammarSource) -> MatcherFactory:
+        try_first(source, TRIAL, source.text, source.syntax == "lark")
         compiler = self._compiler
         build = compiler.compile_lark if source.syntax == "lark" else compiler.compile_grammar
         try:
@@ -76,32 +89,37 @@ def _escape(code: int) -> str:
 class _EbnfPrinter:
     def __init__(self, rules: Rules) -> None:
         self.rules = dict(rules)
-        self.lexemes: dict[str, str] = {}
+        self.lexemes: dict[Expr, tuple[str, str]] = {}
+        """The name and the body of each."""
 
     def grammar(self) -> str:
         lines = {"root": e.START}
         while todo := [name for name in self.rules if name not in lines]:
             lines |= {name: self.expr(self.rules[name]) for name in todo}
-        lines |= {name: body for body, name in self.lexemes.items()}
+        lines |= self.lexemes.values()
         return "\n".join(f"{name} ::= {body}" for name, body in lines.items())
 
     def expr(self, expr: Expr) -> str:
+        budget.check()
         match expr:
             case e.Ref(rule):
                 return rule
             case e.Lit(text) | e.Lexeme(e.Lit(text)):
                 return f'"{"".join(map(_escape, map(ord, text)))}"'
             case e.Chars(ranges):
-                return f"[{''.join(f'{_escape(low)}-{_escape(high)}' for low, high in ranges)}]"
+                members = "".join(f"{_escape(low)}-{_escape(high)}" for low, high in ranges)
+                return budget.printed(f"[{members}]")
             case e.Seq(items):
                 return " ".join([self.expr(item) for item in items]) or '""'
             case e.Alt(items):
                 return f"({' | '.join([self.expr(item) for item in items]) or '[]'})"
             case e.Repeat(item, low, high):
-                return self.repeated(f"({self.expr(item)})", low, high)
+                return budget.printed(self.repeated(f"({self.expr(item)})", low, high))
             case e.Lexeme(item):
-                body = self.expr(item)
-                return self.lexemes.setdefault(body, f"lexeme{len(self.lexemes)}")
+                if item not in self.lexemes:
+                    body = self.expr(item)
+                    self.lexemes[item] = f"lexeme{len(self.lexemes)}", body
+                return self.lexemes[item][0]
             case e.Distinct():
                 return e.expand_distinct(expr, self.rules).rule
         raise AssertionError(expr)
@@ -109,7 +127,8 @@ class _EbnfPrinter:
     def repeated(self, item: str, low: int, high: int | None) -> str:
         """Written out where that is short enough: across a counted repeat xgrammar caches no masks,
         and each then takes tens of milliseconds."""
-        if len(item) * (high or low) > MAX_UNROLLED:
+        count = high or low
+        if count > MAX_UNROLLED_COUNT or len(item) * count > MAX_UNROLLED_CHARS:
             return f"{item}{{{low},{high or ''}}}"
         more = f"{item}*" if high is None else f"({item} " * (high - low) + ")?" * (high - low)
         return f"{item} " * low + more

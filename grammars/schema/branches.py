@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from typedraft.decoding.errors import SchemaError
+from typedraft.grammars import budget
 from typedraft.grammars.schema.document import Document, Part
 
 MAX_COMBINATIONS = 64
@@ -30,11 +31,13 @@ class Unfolder:
         self._relax = relax
         self._unfolded: dict[tuple[int, bool], list[Item]] = {}
         self._parts: list[Part] = []  # keeps the ids above from being reused
+        self._keys: dict[Fork, list[str]] = {}
 
     def flatten(self, parts: list[Part], inside: tuple[int, ...] = ()) -> list[Item]:
         """In document order, which decides the order of an object's keys."""
         items: list[Item] = []
         for part in parts:
+            budget.check()
             if id(part.schema) in inside:
                 raise SchemaError(f"{part.place} refers to itself without ever reaching a value.")
             if not isinstance(part.schema, dict):
@@ -74,7 +77,11 @@ class Unfolder:
     def _choice(self, place: str, branches: list[Part], *, exclusive: bool) -> Fork:
         # "Exactly one of these keys" is common, and its negations are small.
         keywords = [self._document.keywords(branch) for branch in branches]
-        if not (exclusive and all(found.keys() == {"required"} for found in keywords)):
+        if not (
+            exclusive
+            and len(branches) <= MAX_COMBINATIONS
+            and all(found.keys() == {"required"} for found in keywords)
+        ):
             return Fork(place, [[branch] for branch in branches], exclusive)
         negated = [_derived(branch, place, {"not": branch.schema}) for branch in branches]
         return Fork(place, [[b, *negated[:i], *negated[i + 1 :]] for i, b in enumerate(branches)])
@@ -126,6 +133,21 @@ class Unfolder:
                 [Negated({"not": {keyword: part.schema[keyword]}}, part.resolver, place, True)]
             )
         return branches
+
+    def keys_in(self, fork: Fork) -> list[str]:
+        """All that its branches, and the forks in them, declare or require."""
+        if fork not in self._keys:
+            keys = self._keys[fork] = []
+            parts = [part for branch in fork.branches for part in branch]
+            for item in self.flatten([part for part in parts if not isinstance(part, Negated)]):
+                if isinstance(item, Fork):
+                    keys += self.keys_in(item)
+                elif isinstance(item.schema, dict):
+                    declared = item.schema.get("properties", {}).items()
+                    keys += [key for key, inner in declared if inner is not False]
+                    keys += item.schema.get("required", ())
+            self._keys[fork] = list(dict.fromkeys(keys))
+        return self._keys[fork]
 
     def branch(self, items: list[Item], fork: Fork, parts: list[Part]) -> list[Item]:
         """`items` with `fork` replaced by one of its branches."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import jsonschema
@@ -12,12 +13,19 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from typedraft.decoding.errors import OutputValidationError, SchemaError
+from typedraft.grammars import budget
 from typedraft.grammars.json_text import pointer_step
+from typedraft.grammars.lengths import counted_repeats
 from typedraft.grammars.pattern import PatternError, parse_pattern
+from typedraft.grammars.schema.dialects import modernise
+from typedraft.grammars.schema.keywords import COUNTS, malformed, subschemas
 from typedraft.grammars.schema.validation import DECODER, strict_validator
 
 MAX_BYTES = 2_000_000
-MAX_NESTING = 100
+MAX_NESTING, MAX_PLACE_CHARS = 100, 4000
+VALIDATION_SECONDS = 10.0
+MAX_ERRORS = 100
+"""Of an output's, the best of this many is reported."""
 
 DRAFTS: dict[str, Any] = {
     "2020-12": jsonschema.Draft202012Validator,
@@ -26,18 +34,12 @@ DRAFTS: dict[str, Any] = {
     "draft-06": jsonschema.Draft6Validator,
     "draft-04": jsonschema.Draft4Validator,
 }
-_MAPS = {"properties", "patternProperties", "dependencies", "dependentSchemas"}
-_APPLICATORS = _MAPS | {
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contains", "propertyNames"),
-    *("items", "prefixItems", "additionalItems", "additionalProperties"),
-    *("unevaluatedItems", "unevaluatedProperties"),
-}
 _BOUNDS = [
     ("minimum", "maximum"),
     *((f"min{name}", f"max{name}") for name in ("Length", "Items", "Properties")),
 ]
 # Keywords that a validator reads as part of another.
-_COMPANIONS = {"then": "if", "else": "if", "exclusiveMinimum": "type", "exclusiveMaximum": "type"}
+_COMPANIONS = {"then": "if", "else": "if"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +63,23 @@ class Document:
                 f"The schema has {len(text):,} characters; the limit is {MAX_BYTES:,}."
             )
         schema = json.loads(text)
-        self._places = _places(schema)
-        draft = _draft_of(schema)
-        self._old_refs = "dependentRequired" not in draft.VALIDATORS
+        if not isinstance(schema, dict | bool):
+            raise SchemaError(f"#: {schema!r:.100} is no object, so this is not a JSON Schema.")
+        containers = [*_containers(schema)]
+        self._places = {id(value): place for value, place in containers}
+        declared = _declared_draft(schema)
+        draft = declared or _draft_for_addresses([v for v, _ in containers if isinstance(v, dict)])
+        self._old_refs = bool(declared) and "dependentRequired" not in draft.VALIDATORS
         self._specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
+        self._checked: set[int] = set()
+        self.largest_count = 0
+        """Of the bounds on lengths and sizes, and of the lengths of listed values."""
+        self._check_level(schema, "#")
         # The registry cannot retrieve anything, so no reference is ever fetched.
-        self._validator = strict_validator(draft)(schema, registry=Registry())
+        self._validator = strict_validator(draft, self._old_refs)(schema, registry=Registry())
         resolver = Registry().resolver_with_root(self._specification.create_resource(schema))
         self.root = Part(schema, resolver, "#")
-        self._check_parts(draft)
+        self._check_parts()
 
     def keywords(self, part: Part) -> dict[str, Any]:
         """The part's keywords that assert something in this draft."""
@@ -86,10 +96,14 @@ class Document:
             schema, place = schema[key], place if part.derived else place + pointer_step(key)
         resolver = part.resolver
         if isinstance(schema, dict):
-            resolver = resolver.in_subresource(self._specification.create_resource(schema))
+            try:
+                resolver = resolver.in_subresource(self._specification.create_resource(schema))
+            except ValueError as error:
+                raise SchemaError(f"{place}: its id is no URI ({error}).") from None
         return Part(schema, resolver, place, part.derived)
 
     def target(self, part: Part, keyword: str = "$ref") -> Part:
+        budget.check()
         reference = part.schema[keyword]
         try:
             found = part.resolver.lookup(reference)
@@ -97,7 +111,7 @@ class Document:
                 raise TypeError
         except (Unresolvable, TypeError, ValueError, AttributeError):
             raise SchemaError(
-                f"{part.at(keyword)}: {reference!r} is no schema in this document. "
+                f"{part.at(keyword)}: {reference!r:.200} is no schema in this document. "
                 "URLs and files are never fetched: copy the definition into $defs."
             ) from None
         place = self._places.get(id(found.contents), part.at(keyword))
@@ -118,8 +132,10 @@ class Document:
         return value
 
     def validate(self, value: Any) -> None:
+        too_slow = f"The output could not be checked in {VALIDATION_SECONDS:g} seconds."
         try:
-            error = best_match(self._validator.iter_errors(value))
+            with budget.time_limit(VALIDATION_SECONDS, OutputValidationError(too_slow)):
+                error = best_match(islice(self._validator.iter_errors(value), MAX_ERRORS))
         except (TimeoutError, RecursionError) as cause:
             raise OutputValidationError(
                 "The output could not be checked: a pattern backtracks, or nesting is too deep."
@@ -130,25 +146,35 @@ class Document:
             message = message if len(message) < 300 else f"{message[:100]} ... {message[-200:]}"
             raise OutputValidationError(f"The output is invalid at {where}: {message}.")
 
-    def _check_parts(self, draft: Any) -> None:
+    def _check_level(self, schema: Any, place: str) -> None:
+        if not isinstance(schema, dict) or id(schema) in self._checked:
+            return
+        self._checked.add(id(schema))
+        modernise(schema)
+        for keyword, kind in malformed(schema).items():
+            raise SchemaError(
+                f"{place}{pointer_step(keyword)}: {schema[keyword]!r:.200} is not {kind}, "
+                "so this is not a JSON Schema."
+            )
+
+    def _check_parts(self) -> None:
         """Finds faults in all that the root can reach, so that none shows up during validation."""
         seen: dict[int, Part] = {}
-        targets, stack = list[Part](), [self.root]
-        while stack or targets:
-            if not stack:  # reached only by reference, so perhaps outside the meta-schema's view
-                stack.append(target := targets.pop())
-                known = target.place.count("/") == 2 and target.place.startswith(
-                    _definitions(draft)
-                )
-                if id(target.schema) not in seen and not known:
-                    _check_against(draft, target.schema, target.place)
+        stack, referring = [self.root], list[tuple[Part, str]]()
+        while stack or referring:
+            budget.check()
+            if not stack:  # last, since a look-up reads levels that must have been checked
+                stack.append(self.target(*referring.pop()))
+                self._check_level(stack[0].schema, stack[0].place)
             part = stack.pop()
             if isinstance(part.schema, dict) and seen.setdefault(id(part.schema), part) is part:
-                part.schema.pop("$schema", None)  # it would switch jsonschema back to its own class
                 keywords = self.keywords(part)
                 _check_keywords(part, keywords)
-                stack += self._children(part, keywords)
-                targets += [self.target(part, k) for k in ("$ref", "$dynamicRef") if k in keywords]
+                self.largest_count = max(self.largest_count, _largest_count(keywords))
+                for path, inner in subschemas(keywords):
+                    self._check_level(inner, part.place + "".join(map(pointer_step, path)))
+                    stack.append(self.child(part, *path))
+                referring += [(part, k) for k in ("$ref", "$dynamicRef") if k in keywords]
         if any("unevaluatedProperties" in part.schema for part in seen.values()):
             # For that keyword jsonschema runs the patterns itself, with no time limit.
             for part in seen.values():
@@ -159,60 +185,53 @@ class Document:
                         r"may have neither nested repetition nor \p. Use additionalProperties."
                     )
 
-    def _children(self, part: Part, keywords: dict[str, Any]) -> Iterator[Part]:
-        for keyword in keywords.keys() & _APPLICATORS:
-            value = keywords[keyword]
-            if keyword in _MAPS:
-                yield from (self.child(part, keyword, key) for key in value)
-            elif isinstance(value, list):
-                yield from (self.child(part, keyword, index) for index in range(len(value)))
-            else:
-                yield self.child(part, keyword)
 
-
-def _definitions(draft: Any) -> tuple[str, ...]:
-    modern = "dependentRequired" in draft.VALIDATORS
-    return ("#/definitions/", "#/$defs/") if modern else ("#/definitions/",)
-
-
-def _places(schema: Any) -> dict[int, str]:
-    places, stack = {}, [(schema, "#", 0)]
+def _containers(schema: Any) -> Iterator[tuple[Any, str]]:
+    """Each object and array, with its place."""
+    stack = [(schema, "#", 0)]
     while stack:
         value, place, depth = stack.pop()
-        if depth > MAX_NESTING:
-            raise SchemaError(f"The schema is nested more than {MAX_NESTING} levels deep.")
+        if depth > MAX_NESTING or len(place) > MAX_PLACE_CHARS:
+            raise SchemaError(
+                f"The schema is nested more than {MAX_NESTING} levels deep, "
+                f"or under keys of more than {MAX_PLACE_CHARS:,} characters."
+            )
         if isinstance(value, dict | list):
-            places[id(value)] = place
+            yield value, place
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            stack += [(item, place + pointer_step(key), depth + 1) for key, item in items]
-    return places
+            inner = ((key, item) for key, item in items if isinstance(item, dict | list))
+            stack += [(item, place + pointer_step(key), depth + 1) for key, item in inner]
 
 
-def _draft_of(schema: Any) -> Any:
-    """The declared draft. With none declared, the latest under which the schema is well formed."""
+def _declared_draft(schema: Any) -> Any:
     declared = str(schema.get("$schema")) if isinstance(schema, dict) else ""
     if "draft-03" in declared:
         raise SchemaError("#/$schema: draft 3 is not supported. Use draft 4 or later.")
-    errors = []
-    for draft in [d for name, d in DRAFTS.items() if name in declared] or DRAFTS.values():
-        try:
-            _check_against(draft, schema, "#")
-        except SchemaError as error:
-            errors.append(error)
-        else:
-            return draft
-    raise errors[0]
+    return next((draft for name, draft in DRAFTS.items() if name in declared), None)
 
 
-def _check_against(draft: Any, schema: Any, place: str) -> None:
-    error = next(draft(draft.META_SCHEMA).iter_errors(schema), None)
-    if error is not None and not isinstance(schema, bool):
-        error = best_match([error])
-        place += "".join(map(pointer_step, error.absolute_path))
-        raise SchemaError(f"{place}: {error.message[:300]}, so this is not a JSON Schema.")
+def _draft_for_addresses(levels: list[dict[str, Any]]) -> Any:
+    """The keywords of all drafts hold in each. They differ in how references find their target."""
+    if any(str(level.get("$id")).startswith("#") for level in levels):
+        return DRAFTS["draft-07"]
+    has_old_tuples = any(isinstance(level.get("items"), list) for level in levels)
+    return DRAFTS["2019-09" if has_old_tuples else "2020-12"]
+
+
+def _largest_count(keywords: dict[str, Any]) -> int:
+    listed = [keywords.get("const"), *keywords.get("enum", ())]
+    return max(
+        *(int(keywords.get(keyword, 0)) for keyword in COUNTS),
+        *(len(value) for value in listed if isinstance(value, str | list)),
+        len(keywords.get("prefixItems") or ()),
+        len(keywords["items"]) if isinstance(keywords.get("items"), list) else 0,
+        counted_repeats(keywords.get("pattern", "")),
+    )
 
 
 def _check_keywords(part: Part, keywords: dict[str, Any]) -> None:
+    if "prefixItems" in keywords and isinstance(keywords.get("items"), list):
+        raise SchemaError(f"{part.at('items')}: beside prefixItems, it must be one schema.")
     for low, high in _BOUNDS:
         if low in keywords and high in keywords and keywords[low] > keywords[high]:
             raise SchemaError(
@@ -225,5 +244,5 @@ def _check_keywords(part: Part, keywords: dict[str, Any]) -> None:
             parse_pattern(source)
         except PatternError as error:
             raise SchemaError(
-                f"{part.at(keyword)}: {source!r} is no valid pattern: {error}."
+                f"{part.at(keyword)}: {source!r:.200} is no valid pattern: {error}."
             ) from None

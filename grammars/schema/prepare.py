@@ -1,26 +1,32 @@
 """Reduces a schema to shapes: exactly where the backend allows, and otherwise only ever wider.
 
-Each keyword that the shapes do not enforce is recorded, so that nothing is dropped in silence.
+Each keyword that the shapes do not enforce is recorded, so that nothing is dropped in silence. The
+one narrowing is that an object with `properties`, and no word on other keys, has only named ones.
 """
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from typing import Any
 
 from typedraft.decoding.errors import SchemaError
+from typedraft.grammars import budget
 from typedraft.grammars.expr import Abilities
 from typedraft.grammars.pattern import parse_pattern
 from typedraft.grammars.schema import shapes
 from typedraft.grammars.schema.branches import MAX_COMBINATIONS, TYPES, Fork, Item, Unfolder
 from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.keywords import CHECKED_AFTER
 from typedraft.grammars.schema.scalars import Scalars, having
 from typedraft.grammars.schema.shapes import Array, Constant, Node, Object, Shape, Text
+from typedraft.grammars.schema.validation import identity
 
-MAX_STEPS = 200_000
+MAX_STEPS = 400_000
 FREE_FORM_DEPTH = 1
 """Levels of containers in a value with no schema, for a backend that cannot recurse."""
+MAX_MERGED_BRANCHES = 8
+"""Of an `anyOf` whose branches may borrow each other's keys."""
+WORDS_ON_OTHER_KEYS = ("additionalProperties", "unevaluatedProperties", "propertyNames")
 NEVER_MASKED = {
     "array": ("contains", "unevaluatedItems"),
     "object": ("unevaluatedProperties",),
@@ -32,15 +38,18 @@ NEVER_MASKED = {
 class Prepared:
     root: Node
     checked_after: list[str]
+    narrowed: bool
+    """Whether an object leaves out keys that the schema allows but does not name."""
 
 
-def prepare(document: Document, abilities: Abilities, deadline: float) -> Prepared:
-    return _Preparer(document, abilities, deadline).run()
+def prepare(document: Document, abilities: Abilities, *, any_keys: bool) -> Prepared:
+    return _Preparer(document, abilities, any_keys).run()
 
 
 class _Preparer:
-    def __init__(self, document: Document, abilities: Abilities, deadline: float) -> None:
-        self.document, self.abilities, self.deadline = document, abilities, deadline
+    def __init__(self, document: Document, abilities: Abilities, any_keys: bool) -> None:
+        self.document, self.abilities, self.any_keys = document, abilities, any_keys
+        self.narrowed = False
         self.relaxed: set[str] = set()
         self.unfolder = Unfolder(document, self.relaxed.add)
         self.scalars = Scalars(abilities, self.relaxed.add)
@@ -53,7 +62,7 @@ class _Preparer:
         root = self.node([self.document.root])
         while self.todo:
             node, items = self.todo.popleft()
-            node.shapes = self.alternatives(items, frozenset(), 1)
+            node.shapes = self.alternatives(items, (), 1)
         causes = shapes.prune(self.nodes.values())
         if not root.shapes:
             culprit, seen = root, set()
@@ -63,10 +72,11 @@ class _Preparer:
             raise SchemaError(f"No value satisfies {culprit.place}, so none satisfies the schema.")
         for decide in self.later:
             decide()
-        return Prepared(root, sorted(self.relaxed))
+        return Prepared(root, sorted(self.relaxed), self.narrowed)
 
     def node(self, parts: list[Part]) -> Node:
         """The node for values that satisfy all of `parts`. Its shapes are filled in later."""
+        self.count_step()
         items = [i for i in self.unfolder.flatten(parts) if getattr(i, "schema", None) is not True]
         if not items:
             return self.free_form(FREE_FORM_DEPTH)
@@ -86,14 +96,21 @@ class _Preparer:
                 node.shapes += [Object({}, set(), [(Text(), inner)]), Array([], inner)]
         return self.nodes[depth]
 
-    def alternatives(self, items: list[Item], taken: frozenset[Fork], width: int) -> list[Shape]:
+    def count_step(self) -> None:
+        budget.check()
         self.steps += 1
-        if self.steps > MAX_STEPS or time.monotonic() > self.deadline:
-            raise SchemaError("The schema is too complex to compile. Simplify its combinators.")
+        if self.steps > MAX_STEPS:
+            raise SchemaError(
+                f"The schema unfolds into more than {MAX_STEPS:,} parts. Simplify its combinators."
+            )
+
+    def alternatives(self, items: list[Item], taken: tuple[Fork, ...], width: int) -> list[Shape]:
+        self.count_step()
         fork = next((i for i in items if isinstance(i, Fork) and i not in taken), None)
         if fork is None:
-            return [*self.shapes([item for item in items if isinstance(item, Part)])]
-        taken |= {fork}
+            parts = [item for item in items if isinstance(item, Part)]
+            return [*self.shapes(parts, [*taken])]
+        taken += (fork,)
         if width > 1 and width * len(fork.branches) > max(width, MAX_COMBINATIONS):
             self.relaxed.add(fork.place)
             return self.alternatives(items, taken, width)
@@ -108,25 +125,25 @@ class _Preparer:
         return [shape for group in groups for shape in group]
 
     def check_exclusive(self, fork: Fork, groups: list[list[Shape]]) -> None:
-        if not all(shapes.disjoint(a, b) for a, b in combinations(groups, 2)):
+        if not shapes.exclusive(groups):
             self.relaxed.add(fork.place)
 
-    def shapes(self, parts: list[Part]) -> Iterator[Shape]:
+    def shapes(self, parts: list[Part], forks: list[Fork]) -> Iterator[Shape]:
         if any(part.schema is False for part in parts):
             return
         parts = [part for part in parts if part.schema is not True]
         self.relax_all(parts, "any")
+        self.relaxed.update(
+            p.at(rule) for p, rules in having(parts, CHECKED_AFTER) for rule in rules
+        )
         listed = [[v] for _, v in having(parts, "const")] + [v for _, v in having(parts, "enum")]
         types, integer = set(TYPES), False
         for _, value in having(parts, "type"):
             names = {value} if isinstance(value, str) else set(value)
             integer |= "integer" in names and "number" not in names
             types &= {"number" if name == "integer" else name for name in names}
-        # Where the values can be listed, the validator picks them, so every keyword is exact.
-        values = listed[0] if listed else [True, False, None]
         if listed or types & {"boolean", "null"}:
-            kept = [Constant(v) for v in values if all(self.document.admits(p, v) for p in parts)]
-            yield from {constant.identity: constant for constant in kept}.values()
+            yield from self.constants(parts, listed or [[True, False, None]])
         if listed:
             return
         for part, negated in having(parts, "not"):
@@ -140,9 +157,22 @@ class _Preparer:
             self.scalars.text(parts) if "string" in types else None,
             self.scalars.number(parts, integer) if "number" in types else None,
             self.array(parts) if "array" in types else None,
-            self.object(parts) if "object" in types else None,
+            self.object(parts, forks) if "object" in types else None,
         )
         yield from filter(None, built)
+
+    def constants(self, parts: list[Part], listed: list[list[Any]]) -> Iterator[Constant]:
+        """Where the values can be listed, the validator picks them, so every keyword is exact."""
+        self.steps += len(listed[0]) // 4
+        unused = set.intersection(*({*map(identity, values)} for values in listed))
+        rules = [
+            replace(p, schema={k: v for k, v in p.schema.items() if k != "enum"}) for p in parts
+        ]
+        for constant in map(Constant, listed[0]):
+            if constant.identity in unused:
+                unused.remove(constant.identity)
+                if all(self.document.admits(rule, constant.value) for rule in rules):
+                    yield constant
 
     def relax_all(self, parts: list[Part], kind: str) -> None:
         for keyword in NEVER_MASKED[kind]:
@@ -178,22 +208,24 @@ class _Preparer:
         elif array.high is None or array.high > 1:
             self.relaxed.update(places)
 
-    def object(self, parts: list[Part]) -> Object | None:
+    def object(self, parts: list[Part], forks: list[Fork]) -> Object | None:
         self.relax_all(parts, "object")
         # A key that only a condition mentions takes its place after those that are declared.
         ordered = sorted(parts, key=lambda part: part.derived)
         required = [key for _, keys in having(ordered, "required") for key in keys]
         keys = [key for _, declared in having(ordered, "properties") for key in declared]
+        low, high = self.scalars.counts(parts, "Properties")
+        named_only = not self.any_keys and _names_its_keys(parts, low)
+        borrowed = self.borrowed_keys(parts, forks) if named_only else []
         names = self.children(parts, "propertyNames")
         members = {
             key: self.member(parts, key)
             if all(self.document.admits(name, key) for name in names)
             else Node(names[0].place)
-            for key in dict.fromkeys(keys + required)
+            for key in dict.fromkeys(keys + required + borrowed)
         }
-        shape = Object(members, set(required), [*self.others(parts, list(members))])
+        shape = Object(members, set(required), [*self.others(parts, list(members), named_only)])
 
-        low, high = self.scalars.counts(parts, "Properties")
         fixed = len(shape.required)
         if high is not None and max(low, fixed) > high:
             return None
@@ -208,6 +240,18 @@ class _Preparer:
             self.relaxed.update(p.at("maxProperties") for p, _ in having(parts, "maxProperties"))
         return shape
 
+    def borrowed_keys(self, parts: list[Part], forks: list[Fork]) -> list[str]:
+        """Those that other branches name, where a value may fit several or none was chosen."""
+        if any(having(parts, "additionalProperties")):
+            return []
+        shared = [
+            fork
+            for fork in forks
+            if fork.place in self.relaxed
+            or not (fork.exclusive or len(fork.branches) > MAX_MERGED_BRANCHES)
+        ]
+        return [key for fork in shared for key in self.unfolder.keys_in(fork)]
+
     def member(self, parts: list[Part], key: str) -> Node:
         found: list[Part] = []
         for part in parts:
@@ -218,7 +262,9 @@ class _Preparer:
             found += own or self.children([part], "additionalProperties")
         return self.node(found)
 
-    def others(self, parts: list[Part], declared: list[str]) -> Iterator[tuple[Text, Node]]:
+    def others(
+        self, parts: list[Part], declared: list[str], named_only: bool
+    ) -> Iterator[tuple[Text, Node]]:
         """Undeclared keys: those of each pattern, then the rest."""
         patterns = [(part, p) for part, found in having(parts, "patternProperties") for p in found]
         unpatterned = [part for part in parts if not part.schema.get("patternProperties")]
@@ -237,7 +283,9 @@ class _Preparer:
             unlike = [] if like else patterns
             if any(value.schema is False for value in values):
                 continue
-            if key := self.scalars.key(names, like, unlike, declared, declared_at):
+            if named_only and not like:
+                self.narrowed = True
+            elif key := self.scalars.key(names, like, unlike, declared, declared_at):
                 yield key, self.node(values)
 
     def key_rules(self, parts: list[Part]) -> list[Part]:
@@ -252,3 +300,15 @@ class _Preparer:
 
     def children(self, parts: list[Part], keyword: str) -> list[Part]:
         return [self.document.child(part, keyword) for part, _ in having(parts, keyword)]
+
+
+def _names_its_keys(parts: list[Part], fewest: int) -> bool:
+    """A small model that may write any key writes junk, or the schema itself."""
+    if any(word is not False for key in WORDS_ON_OTHER_KEYS for _, word in having(parts, key)):
+        return False
+    declared = [found for part, found in having(parts, "properties") if not part.derived]
+    keys = {key for found in declared for key in found}
+    barred = {
+        key for _, found in having(parts, "properties") for key in found if found[key] is False
+    }
+    return len(keys - barred) >= max(fewest, 1)

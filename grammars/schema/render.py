@@ -1,10 +1,17 @@
-"""Writes shapes out as a grammar for JSON text in one layout."""
+"""Writes shapes out as a grammar for JSON text in one layout.
+
+A layout is only a spelling, so it must not sway a choice. A model that writes ` [` may mean to
+break the line, and if that is masked, `]` wins and the list is empty. So where a container opens
+with a choice, the "line" layout also lets the model space it out in its own way.
+"""
 
 import functools
 import json
 from collections import deque
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Expr, Lit, Ref, Rules
 from typedraft.grammars.pattern import parse_pattern
@@ -14,7 +21,11 @@ from typedraft.grammars.schema.shapes import Array, Constant, Node, Number, Obje
 Layout: TypeAlias = Literal["line", "indented", "free"]
 LAYOUTS = ("line", "indented", "free")
 MAX_INDENT_LEVELS = 16
-FREE_SPACE = e.repeat(e.one_of(" \t\n\r"), 0, 24)
+MAX_BLANKS = 24
+FREE_SPACE = e.repeat(e.one_of(" \t\n\r"), 0, MAX_BLANKS)
+LINE_BREAK = e.seq(Lit("\n"), e.repeat(e.one_of(" \t"), 0, MAX_BLANKS))
+GAP = e.alt(LINE_BREAK, Lit(" "))
+SPACED_COMMA = e.lexeme(e.seq(Lit(","), GAP))
 
 ESCAPED = [*map(chr, range(32)), '"', "\\"]
 # Models spell non-ASCII text with \u too. A surrogate must come with its pair. The alternatives
@@ -85,6 +96,17 @@ def _number(number: Number) -> Expr:
     return e.NativeNumber(json.dumps({"type": "integer", **schema}))
 
 
+class _Entries(NamedTuple):
+    """A run of members or items. Runs are joined as a balanced tree, since a library compiles a
+    chain of rules by recursion, and thousands of them overflow its stack."""
+
+    opening: Expr
+    """At least one, with no comma before the first."""
+    following: Expr
+    """Each after a comma."""
+    skippable: bool
+
+
 class _Renderer:
     def __init__(self, layout: Layout, rules: Rules) -> None:
         self.layout, self.rules = layout, rules
@@ -97,11 +119,11 @@ class _Renderer:
         start = self.value(root, 0)
         while self.todo:
             node, depth = self.todo.popleft()
-            options = dict.fromkeys(self.shape(shape, depth) for shape in node.shapes)
-            self.rules[self.names[node, depth].rule] = e.alt(*options)
+            self.rules[self.names[node, depth].rule] = self.options(node.shapes, depth)
         return start
 
     def rule(self, body: Expr) -> Ref:
+        budget.check()
         self.rules[name := f"r{len(self.rules)}"] = body
         return Ref(name)
 
@@ -129,26 +151,41 @@ class _Renderer:
         empty = e.seq(e.lexeme(opening), e.lexeme(closing))
         return e.alt(full, empty) if may_be_empty else full
 
-    def separated(self, item: Expr, low: int, high: int | None, depth: int) -> Expr:
-        """At least one item."""
-        more = e.repeat(e.seq(self.comma(depth), item), max(low - 1, 0), high and high - 1)
-        return e.NOTHING if high == 0 else e.seq(item, more)
+    def container(self, shape: Array | Object, depth: int, *, is_chosen: bool) -> Expr:
+        """`is_chosen` if the value could also be something else."""
+        body: Callable[[Expr], Expr]
+        if isinstance(shape, Array):
+            brackets, body = "[]", functools.partial(self.items, shape, depth)
+            may_be_empty, opens_with_a_choice = shape.low == 0, shape.high != 0
+        else:
+            brackets, body = "{}", functools.partial(self.members, shape, depth)
+            may_be_empty = not (shape.required or shape.nonempty)
+            first = next((key for key, node in shape.members.items() if node.shapes), None)
+            opens_with_a_choice = is_chosen or first not in shape.required
+        laid_out = self.enclose(brackets, body(self.comma(depth)), may_be_empty, depth)
+        if self.layout != "line" or not opens_with_a_choice:
+            return laid_out
+        return e.alt(laid_out, _spaced_out(brackets, body(SPACED_COMMA), may_be_empty))
 
-    def shape(self, shape: Shape, depth: int) -> Expr:
+    def options(self, shapes: list[Shape], depth: int) -> Expr:
+        written = dict.fromkeys(self.shape(shape, depth, len(shapes) > 1) for shape in shapes)
+        # As one lexeme, since each costs the parser an item.
+        words = [x.item for x in written if isinstance(x, e.Lexeme) and isinstance(x.item, Lit)]
+        others = [x for x in written if not (isinstance(x, e.Lexeme) and isinstance(x.item, Lit))]
+        return e.alt(e.lexeme(e.alt(*words)), *others)
+
+    def shape(self, shape: Shape, depth: int, is_chosen: bool = False) -> Expr:
+        budget.check()
         match shape:
             case Constant(value):
-                return self.constant(value, depth)
+                return self.constant(value, depth, is_chosen=is_chosen)
             case Text():
                 return _string(shape)
             case Number():
                 return _number(shape)
-            case Array():
-                return self.enclose("[]", self.items(shape, depth), shape.low == 0, depth)
-            case Object():
-                may_be_empty = not (shape.required or shape.nonempty)
-                return self.enclose("{}", self.members(shape, depth), may_be_empty, depth)
+        return self.container(shape, depth, is_chosen=is_chosen)
 
-    def constant(self, value: Any, depth: int) -> Expr:
+    def constant(self, value: Any, depth: int, *, is_chosen: bool = False) -> Expr:
         if isinstance(value, list):
             brackets, entries = "[]", [self.constant(item, depth + 1) for item in value]
         elif isinstance(value, dict):
@@ -156,45 +193,80 @@ class _Renderer:
             entries = [self.member(k, self.constant(v, depth + 1)) for k, v in value.items()]
         else:
             return e.lexeme(Lit(dumps(value)))
-        pieces = [piece for entry in entries for piece in (self.comma(depth), entry)]
-        return self.enclose(brackets, e.seq(*pieces[1:]) if value else e.NOTHING, not value, depth)
+        laid_out = self.enclose(brackets, _joined(entries, self.comma(depth)), not value, depth)
+        if self.layout != "line" or not is_chosen:
+            return laid_out
+        return e.alt(laid_out, _spaced_out(brackets, _joined(entries, SPACED_COMMA), not value))
 
     def member(self, key: str, value: Expr) -> Expr:
         return e.seq(e.lexeme(Lit(dumps(key))), self.colon, value)
 
-    def items(self, array: Array, depth: int) -> Expr:
+    def items(self, array: Array, depth: int, comma: Expr) -> Expr:
+        """At least one item."""
         if array.high == 0:
             return e.NOTHING
         if array.distinct:
             options = tuple(self.shape(shape, depth + 1) for shape in array.rest.shapes)
             most = min(array.high or len(options), len(options))
-            return e.Distinct(options, self.comma(depth), max(array.low, 1), most)
-        prefix = array.prefix[: array.high]
+            return e.Distinct(options, comma, max(array.low, 1), most)
+        prefix = [self.value(node, depth + 1) for node in array.prefix[: array.high]]
         high = None if array.high is None else array.high - len(prefix)
-        tail = self.separated(
-            self.value(array.rest, depth + 1), array.low - len(prefix), high, depth
-        )
-        for index in reversed(range(len(prefix))):
-            more = e.seq(self.comma(depth), tail)
-            more = more if index + 1 < array.low else e.optional(more)
-            tail = e.seq(self.value(prefix[index], depth + 1), more)
-            tail = tail if tail == e.NOTHING else self.rule(tail)
-        return tail
+        rest = _separated(self.value(array.rest, depth + 1), comma, array.low - len(prefix), high)
+        first, *later = [*prefix, rest]
+        later = [e.seq(comma, item) for item in later]
+        needed = max(array.low - 1, 0)
+        return e.seq(first, *later[:needed], self.some_leading(later[needed:]))
 
-    def members(self, shape: Object, depth: int) -> Expr:
-        """At least one member. Built from the back: `first` starts a list, `rest` continues one."""
+    def some_leading(self, items: Sequence[Expr]) -> Expr:
+        """The first few of the items, in a tree for the same reason as `_Entries`."""
+        if len(items) < 2:
+            return e.optional(e.seq(*items))
+        half = len(items) // 2
+        fewer, more = self.some_leading(items[: half - 1]), self.some_leading(items[half:])
+        return self.rule(e.alt(fewer, e.seq(*items[:half], more)))
+
+    def members(self, shape: Object, depth: int, comma: Expr) -> Expr:
+        """At least one member."""
+        runs = []
+        for key, node in shape.members.items():
+            if node.shapes:
+                own, is_optional = (
+                    self.member(key, self.value(node, depth + 1)),
+                    key not in shape.required,
+                )
+                following = e.repeat(e.seq(comma, own), 0 if is_optional else 1, 1)
+                runs.append(_Entries(own, following, is_optional))
         other = e.alt(
             *(e.seq(_string(k), self.colon, self.value(v, depth + 1)) for k, v in shape.others)
         )
-        first = self.separated(other, shape.low, shape.high, depth)
-        rest = e.repeat(e.seq(self.comma(depth), other), shape.low, shape.high)
-        for key, node in reversed(shape.members.items()):
-            if not node.shapes:
-                continue
-            own = self.rule(e.seq(self.member(key, self.value(node, depth + 1)), rest))
-            continued = e.seq(self.comma(depth), own)
-            if key in shape.required:
-                first, rest = own, continued
-            else:
-                first, rest = e.alt(own, first), self.rule(e.alt(continued, rest))
-        return first
+        opening = _separated(other, comma, shape.low, shape.high)
+        runs.append(_Entries(opening, e.repeat(e.seq(comma, other), shape.low, shape.high), False))
+        return self.joined(runs).opening
+
+    def joined(self, runs: Sequence[_Entries]) -> _Entries:
+        if len(runs) == 1:
+            return runs[0]
+        left, right = self.joined(runs[: len(runs) // 2]), self.joined(runs[len(runs) // 2 :])
+        # It is written twice, so it gets a name unless it is short.
+        after = self.rule(right.following) if len(runs) > 2 else right.following
+        opening = e.alt(e.seq(left.opening, after), right.opening if left.skippable else e.NOTHING)
+        return _Entries(opening, e.seq(left.following, after), left.skippable and right.skippable)
+
+
+def _spaced_out(brackets: str, entries: Expr, may_be_empty: bool) -> Expr:
+    opening, closing = Lit(brackets[0]), Lit(brackets[1])
+    full = e.seq(entries, e.lexeme(e.seq(e.optional(GAP), closing)))
+    empty = e.lexeme(closing) if may_be_empty else e.NOTHING
+    return e.seq(e.lexeme(e.seq(opening, GAP)), e.alt(full, empty))
+
+
+def _joined(entries: Sequence[Expr], comma: Expr) -> Expr:
+    """At least one entry."""
+    pieces = [piece for entry in entries for piece in (comma, entry)]
+    return e.seq(*pieces[1:]) if entries else e.NOTHING
+
+
+def _separated(item: Expr, comma: Expr, low: int, high: int | None) -> Expr:
+    """At least one item."""
+    more = e.repeat(e.seq(comma, item), max(low - 1, 0), high and high - 1)
+    return e.NOTHING if high == 0 else e.seq(item, more)

@@ -10,7 +10,7 @@ from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr
 from typedraft.grammars.pattern import parse_pattern
 from typedraft.grammars.schema.document import Part
-from typedraft.grammars.schema.formats import FORMATS
+from typedraft.grammars.schema.formats import FORMATS, LOOSE_FORMATS
 from typedraft.grammars.schema.shapes import Bound, Number, Text
 from typedraft.grammars.schema.validation import exact
 
@@ -85,6 +85,8 @@ class Scalars:
         for part, name in having(parts, "format"):
             if name in FORMATS:
                 rules += self._pattern(FORMATS[name], part.at("format"), whole=True)
+            if name in LOOSE_FORMATS:
+                self._relax(part.at("format"))
         low, high = self.counts(parts, "Length")
         shortest, longest = e.length_range(rules[0].language) if rules else (0, math.inf)
         if low > longest or (high is not None and high < shortest):
@@ -154,9 +156,7 @@ class Scalars:
         bounds = []
         for keyword in (closed, strict):
             for part, value in having(parts, keyword):
-                if isinstance(value, bool):  # draft 4's flag, read with the bound itself
-                    continue
-                bound = Bound(exact(value), keyword == strict or part.schema.get(strict) is True)
+                bound = Bound(exact(value), keyword == strict)
                 if max(abs(bound.value.numerator), bound.value.denominator) < 10**MAX_DIGITS:
                     bounds.append(bound)
                 else:

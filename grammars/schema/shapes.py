@@ -1,13 +1,14 @@
 """A schema reduced to what a grammar can say: each value is one of a few plain shapes."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
+from typedraft.grammars import budget
 from typedraft.grammars.expr import Expr
+from typedraft.grammars.schema.validation import identity
 
 
 @dataclass(eq=False)
@@ -23,14 +24,8 @@ class Constant:
     value: Any
 
     @property
-    def identity(self) -> str:
-        """Equal for values that JSON Schema holds equal, such as 1 and 1.0."""
-        plain = json.loads(json.dumps(self.value), parse_float=_int_if_whole)
-        return json.dumps(plain, sort_keys=True)
-
-
-def _int_if_whole(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
+    def identity(self) -> Hashable:
+        return identity(self.value)
 
 
 @dataclass(eq=False)
@@ -110,6 +105,7 @@ def prune(nodes: Iterable[Node]) -> dict[Node, Node]:
     dead = list(nodes)[::-1]  # children tend to come after their parents
     everything = list(dead)
     while True:
+        budget.check()
         for node in dead:
             if any(map(possible, node.shapes)):
                 alive.add(node)
@@ -125,12 +121,29 @@ def prune(nodes: Iterable[Node]) -> dict[Node, Node]:
     return causes
 
 
+def exclusive(groups: list[list[Shape]]) -> bool:
+    """True only if no value can have a shape from two groups."""
+    # Thousands of branches are commonly a constant each, which need no comparing in pairs.
+    constants = [{s.identity for s in group if isinstance(s, Constant)} for group in groups]
+    if len(set().union(*constants)) < sum(map(len, constants)):
+        return False
+    return all(
+        disjoint([shape], other)
+        for group in groups
+        for shape in group
+        if not isinstance(shape, Constant)
+        for other in groups
+        if other is not group
+    )
+
+
 def disjoint(left: list[Shape], right: list[Shape], depth: int = 3) -> bool:
     """True only if no value can have a shape from both lists."""
     return all(_disjoint(a, b, depth) for a, b in product(left, right))
 
 
 def _disjoint(a: Shape, b: Shape, depth: int) -> bool:
+    budget.check()
     if json_type(a) != json_type(b):
         return True
     if isinstance(a, Constant) and isinstance(b, Constant):

@@ -3,16 +3,33 @@
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from fractions import Fraction
 from typing import Any
 
-from jsonschema import Draft7Validator, ValidationError, validators
+from jsonschema import (
+    Draft7Validator,
+    Draft201909Validator,
+    Draft202012Validator,
+    ValidationError,
+    validators,
+)
 
+from typedraft.grammars import budget
 from typedraft.grammars.pattern import parse_pattern
-from typedraft.grammars.schema.formats import FORMATS
+from typedraft.grammars.schema.format_checks import fits_format
+from typedraft.grammars.schema.keywords import CHECKED_AFTER
 
 Errors = Iterator[ValidationError]
+
+
+def identity(value: Any) -> Hashable:
+    """Equal for values that JSON Schema holds equal: 1 and 1.0, but not 1 and true."""
+    if isinstance(value, dict):
+        return frozenset((key, identity(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(identity, value))
+    return json.dumps(value).encode() if isinstance(value, bool) else value  # type: ignore[no-any-return]
 
 
 def exact(number: float) -> Fraction:
@@ -26,8 +43,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Errors:
 
 
 def _format(validator: Any, name: str, value: Any, schema: Any) -> Errors:
-    checked = isinstance(value, str) and name in FORMATS
-    if checked and not parse_pattern(FORMATS[name]).matches(value, whole=True):
+    if isinstance(value, str) and not fits_format(name, value):
         yield ValidationError(f"{value!r} is not a valid {name}")
 
 
@@ -36,8 +52,34 @@ def _multiple_of(validator: Any, factor: float, value: Any, schema: Any) -> Erro
         yield ValidationError(f"{value!r} is not a multiple of {factor}")
 
 
+def _enum(validator: Any, options: list[Any], value: Any, schema: Any) -> Errors:
+    """The list's own search is fast, and only its notion of equality is too wide."""
+    if value not in options or (
+        not isinstance(value, str) and identity(value) not in map(identity, options)
+    ):
+        yield ValidationError(f"{value!r} is not one of {options!r:.500}")
+
+
+def _unique_items(validator: Any, wanted: bool, value: Any, schema: Any) -> Errors:
+    if wanted and isinstance(value, list) and len({*map(identity, value)}) < len(value):
+        yield ValidationError(f"{value!r} has non-unique elements")
+
+
+def _items(validator: Any, items: Any, value: Any, schema: Any) -> Errors:
+    draft = Draft7Validator if isinstance(items, list) else Draft202012Validator
+    yield from draft.VALIDATORS["items"](validator, items, value, schema)
+
+
+def _additional_items(validator: Any, subschema: Any, value: Any, schema: Any) -> Errors:
+    if isinstance(schema.get("items"), list):
+        yield from Draft7Validator.VALIDATORS["additionalItems"](
+            validator, subschema, value, schema
+        )
+
+
 def _pattern_properties(validator: Any, patterns: Any, value: Any, schema: Any) -> Errors:
     for pattern, subschema in patterns.items():
+        budget.check()
         for key in value if isinstance(value, dict) else ():
             if parse_pattern(pattern).matches(key):
                 yield from validator.descend(value[key], subschema, path=key, schema_path=pattern)
@@ -46,6 +88,7 @@ def _pattern_properties(validator: Any, patterns: Any, value: Any, schema: Any) 
 def _additional_properties(validator: Any, subschema: Any, value: Any, schema: Any) -> Errors:
     patterns = [*map(parse_pattern, schema.get("patternProperties", ()))]
     for key in value if isinstance(value, dict) else ():
+        budget.check()
         if key in schema.get("properties", ()) or any(p.matches(key) for p in patterns):
             continue
         if subschema is False:
@@ -54,18 +97,47 @@ def _additional_properties(validator: Any, subschema: Any, value: Any, schema: A
             yield from validator.descend(value[key], subschema, path=key)
 
 
+def _bounded(keyword: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*arguments: Any) -> Any:
+        budget.check()
+        return keyword(*arguments)
+
+    return checked
+
+
 @functools.cache
-def strict_validator(draft: Any) -> Any:
+def strict_validator(draft: Any, ignores_ref_siblings: bool) -> Any:
+    """Knows the keywords of every draft: whoever writes one means it."""
+    latest = Draft202012Validator if draft is Draft202012Validator else Draft201909Validator
     keywords = {
+        **Draft7Validator.VALIDATORS,
+        **Draft201909Validator.VALIDATORS,
+        **Draft202012Validator.VALIDATORS,
+        "unevaluatedItems": latest.VALIDATORS["unevaluatedItems"],
+        "unevaluatedProperties": latest.VALIDATORS["unevaluatedProperties"],
         "pattern": _pattern,
         "format": _format,
         "multipleOf": _multiple_of,
+        "enum": _enum,
+        "uniqueItems": _unique_items,
+        "items": _items,
+        "additionalItems": _additional_items,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
-        # Gone from later drafts, but whoever writes it means it.
-        "dependencies": Draft7Validator.VALIDATORS["dependencies"],
+        CHECKED_AFTER: lambda *_: None,
     }
-    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+    def applicable(schema: dict[str, Any]) -> Any:
+        alone = ignores_ref_siblings and "$ref" in schema
+        return [("$ref", schema["$ref"])] if alone else schema.items()
+
+    return validators.create(
+        draft.META_SCHEMA,
+        {name: _bounded(keyword) for name, keyword in keywords.items()},
+        type_checker=draft.TYPE_CHECKER,
+        id_of=draft.ID_OF,
+        applicable_validators=applicable,
+    )
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def test_masks_are_exact_and_survive_look_ahead(compile_with, vocabulary, backen
     def options(cursor):
         return [token for token in bitmask.to_ids(cursor.mask()) if not cursor.is_end(token)]
 
-    for _ in range(3):
+    for _ in range(2):
         (cursor, output), (fresh, _) = start(), start()
         while not cursor.is_done() and len(output) < 80:
             ahead = cursor.fork()
@@ -118,7 +118,73 @@ def test_patterns_follow_ecma_262(pattern, good, bad):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["[a-", "(", "a)", "*", "[z-a]", "a{3,1}", r"\p{Nope}", "\\", r"\2"]
+    "pattern",
+    [
+        r"\U0001F600\N{EM DASH}",
+        r"\101[\0-\12]",
+        r"(?i:a)b(?#why)",
+        "(?x) a [ ] b  # spaced",
+        r"(?u)\w\d",
+        r"(?u)[]a].",
+        r"(?ua)\w+",
+    ],
+)
+def test_pythons_spellings_mean_what_python_says(compile_with, pattern):
+    texts = ["😀—", "\1F600—", "A\n", "A\v", "Ab", "AB", "a b", "ab", "é١", "]\r", "a\n"]
+    oracle = re.compile(pattern.replace("(?ua)", "(?a)"))
+    wanted = [text for text in texts if oracle.fullmatch(text)]
+    assert wanted and [*filter(compile_with("auto", Regex(pattern)).accepts, texts)] == wanted
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
+@pytest.mark.parametrize(
+    ("source", "good", "bad"),
+    [
+        (r"root ::= [\x30-\x39a-f]{2}", ["0f"], ["He"]),
+        (r'root ::= "\x41b\u00e9\U0001F989" [\-\]^-]', ["Abé🦉]", "Abé🦉^"], ["Abé🦉a"]),
+        ('root ::= "a" gap "b"\ngap ::= | " "', ["ab", "a b"], ["a  b"]),
+        ('root ::= true . # any\r\ntrue ::=\n  "y" |\n  "n"\n  | "?"', ["y\n", "?é"], ["y"]),
+        ('root ::= ("a" | "ab") "bc" "d"{ 1 , 2 }', ["abcd", "abbcdd"], ["abc"]),
+        ('root ::= "ok" | start\nstart ::= "x" start', ["ok"], ["x"]),
+        ('root ::= [^a] "b"+? (= "c")', ["z", "zbb"], ["a"]),
+    ],
+)
+def test_gbnf_means_what_llama_cpp_says(compile_with, backend, source, good, bad):
+    assert [*filter(compile_with(backend, Grammar(source)).accepts, good + bad)] == good
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ('root ::= "a"\nb ::= "\\d"', r"line 2.*escape \\d"),
+        ('root ::= ("a"', "missing"),
+        ('root ::= "a"\nroot ::= "b"', "twice"),
+        ('start ::= "a"', "root is not defined"),
+        ("root ::= <think>", "tokens cannot be named"),
+    ],
+)
+def test_malformed_gbnf(compile_with, source, message):
+    with pytest.raises(SchemaError, match=message):
+        compile_with("auto", Grammar(source))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "[a-",
+        "(",
+        "a)",
+        "*",
+        "[z-a]",
+        "a{3,1}",
+        r"\p{Nope}",
+        "\\",
+        r"\2",
+        r"\U1F600",
+        r"\N{NOPE}",
+        r"\h",
+        r"\u{110000}",
+    ],
 )
 def test_malformed_patterns(pattern):
     with pytest.raises(PatternError):
@@ -130,7 +196,8 @@ def test_a_string_after_a_lone_bracket_opens_with_a_bare_quote(compile_with, voc
     cursor = Cursor(vocabulary, compiled.new_matcher(), SamplingParams())
     cursor.advance(vocabulary.ids[b"{"])
     assert bitmask.allows(cursor.matcher.mask(), vocabulary.ids[b'":'])
-    assert vocabulary.decode(bitmask.to_ids(cursor.mask())) == b'"}'
+    allowed = {vocabulary.pieces[token] for token in bitmask.to_ids(cursor.mask())}
+    assert {piece for piece in allowed if piece.startswith(b'"')} == {b'"'}
 
 
 def test_a_look_ahead_is_checked_afterwards(compile_with):

@@ -14,6 +14,8 @@ import pytest
 from typedraft import OutputValidationError, SchemaError, TruncatedError
 from typedraft.grammars import compiler, pattern
 from typedraft.grammars.compiler import Compiler
+from typedraft.grammars.schema.format_checks import fits_format
+from typedraft.grammars.schema.formats import FORMATS
 from typedraft.grammars.schema.numbers import number_range
 from typedraft.grammars.schema.shapes import Bound
 from typedraft.grammars.specs import JsonSchema
@@ -73,7 +75,14 @@ def excused(error, checked_after):
 
 
 @pytest.mark.parametrize(
-    ("backend", "count"), [("llguidance", 400), ("xgrammar", 400), ("outlines", 40)]
+    ("backend", "count"),
+    [
+        ("llguidance", 80),
+        ("xgrammar", 80),
+        pytest.param("llguidance", 400, marks=pytest.mark.slow),
+        pytest.param("xgrammar", 400, marks=pytest.mark.slow),
+        pytest.param("outlines", 40, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.usefixtures("impatient")
 def test_random_schemas_are_exact_but_for_what_they_list(compile_schema, backend, count):
@@ -156,16 +165,16 @@ def test_number_ranges(integer):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_layouts(compile_schema, backend):
-    item = {"properties": {"b": {"enum": [1, [], {"c": [2]}]}}, "additionalProperties": False}
+    item = {"properties": {"b": {"enum": [1, [], {"c": 2}]}}, "additionalProperties": False}
     schema = {"type": "array", "items": {"type": "object", **item}}
-    value = [{"b": 1}, {}, {"b": []}, {"b": {"c": [2]}}]
+    value = [{"b": 1}, {}, {"b": []}, {"b": {"c": 2}}]
     texts = [
         dumps(value),
         json.dumps(value, indent=2),
         json.dumps(value, separators=",:"),
         f"[{' ' * 99}{{}}]",
     ]
-    for layout, wanted in (("line", [0]), ("indented", [1]), ("free", [0, 1, 2])):
+    for layout, wanted in (("line", [0, 1]), ("indented", [1]), ("free", [0, 1, 2])):
         compiled = compile_schema(schema, backend, layout)
         assert [index for index, text in enumerate(texts) if compiled.accepts(text)] == wanted
 
@@ -210,7 +219,23 @@ def test_a_huge_limit_is_left_out_of_the_masks_and_still_checked(compile_schema)
         ({"format": "shelf-mark", "maxLength": 1}, "a", "ab"),
         ({"format": "date"}, "2000-02-29", "1900-02-29"),
         ({"format": "ipv6"}, "::ffff:1.2.3.4", "1::2::3"),
-        ({"format": "email"}, "a.b+c@d-e.org", "a@@b"),
+        ({"format": "uri-reference"}, "a/b:c", "://"),
+        ({"format": "duration"}, "P1Y2M3DT4H", "P1Y2D"),
+        ({"type": "integer", "nullable": True, "enum": [1]}, None, 2),
+        ({"$defs": {"n": {"const": 1}}, "$ref": "#/$defs/n", "nullable": True}, None, 2),
+        ({"items": {"const": 2}, "minimum": 0, "exclusiveMinimum": True}, [2], [3]),
+        (
+            {
+                "$schema": "http://json-schema.org/draft-04/schema#",
+                "if": {"const": "a"},
+                "then": False,
+            },
+            "b",
+            "a",
+        ),
+        ({"prefixItems": [{"items": [{"const": 1}]}]}, [[1, 2]], [[2]]),
+        ({"properties": {"a": {"required": True}}, "examples": 5}, {"a": 1}, {}),
+        ({"enum": [1, [0]]}, [0], [False]),
         ({"format": "uri"}, "https://a.org/b?c=%20#d", "/relative"),
         ({"multipleOf": 0.01}, 19.99, 19.999),
         ({"multipleOf": 0.25}, -1.5, 1.2),
@@ -222,6 +247,61 @@ def test_keywords_that_masks_enforce_exactly(compile_schema, schema, good, bad):
     assert compiled.checked_after == ()
     assert compiled.accepts(dumps(good)) and passes(compiled, dumps(good))
     assert not compiled.accepts(dumps(bad)) and not passes(compiled, dumps(bad))
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("email", '"a b"@d-e.test', "a@" + "b" * 64 + ".org"),
+        ("hostname", "xn--bcher-kva.example", "xn--a.example"),
+        ("time", "00:59:60+01:00", "23:59:60+01:00"),
+        ("date-time", "2016-12-31T23:59:60Z", "2016-12-31T22:59:60Z"),
+    ],
+)
+def test_a_format_whose_mask_is_loose_says_so_and_is_checked(compile_schema, name, good, bad):
+    compiled = compile_schema({"format": name})
+    assert compiled.checked_after == ("#/format",) and compiled.accepts(dumps(bad))
+    assert compiled.accepts(dumps(good)) and passes(compiled, dumps(good))
+    assert not passes(compiled, dumps(bad))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_library_would_catch_a_wrong_mask(monkeypatch, name):
+    monkeypatch.setitem(FORMATS, name, "[^]*")
+    assert not fits_format(name, "~ {")
+
+
+def test_no_invalid_string_passes_for_its_format(shared, compile_schema):
+    for case in shared("schemas/formats.jsonl"):
+        compiled = compile_schema(case["schema"])
+        for text in map(dumps, case["invalid"]):
+            assert not passes(compiled, text), text
+            assert compiled.checked_after or not compiled.accepts(text), text
+
+
+FIELDS = {"a": {"type": "integer"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "written"),
+    [
+        ({}, ""),
+        ({"required": ["b"]}, "b"),
+        ({"allOf": [{"properties": {"b": {}}}]}, "b"),
+        ({"anyOf": [{"properties": {"b": {}}}, {"properties": {"c": {}}}]}, "bc"),
+        ({"patternProperties": {"^[bc]$": {}}}, "bc"),
+        ({"dependentRequired": {"a": ["b"]}}, "b"),
+        ({"additionalProperties": True}, "bcd"),
+        ({"additionalProperties": {"type": "integer"}}, "bcd"),
+        ({"minProperties": 2}, "bcd"),
+        ({"properties": {}}, "bcd"),
+    ],
+)
+def test_the_model_writes_only_keys_that_are_named(compile_schema, schema, written):
+    compiled = compile_schema({"type": "object", "properties": FIELDS, **schema})
+    texts = [dumps(dict.fromkeys("abcd"[:count], 1)) for count in (2, 3, 4)]
+    assert [*map(compiled.can_write, texts)] == [key in written for key in "bcd"]
+    assert all(compiled.accepts(text) and passes(compiled, text) for text in texts)
 
 
 @pytest.mark.parametrize("text", ['{"a": 1, "a": 2}', "1e999"])

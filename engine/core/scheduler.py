@@ -50,18 +50,16 @@ class Scheduler(Generic[Item]):
     def schedule(self) -> list[tuple[Item, int]]:
         """The sequences of the next step, each with how many of its pending tokens to compute."""
         preempted = self._make_room()
+        self._admit_urgent()
         step: list[tuple[Item, int]] = []
         budget = self.token_budget
-        for index, sequence in enumerate(self.running):
+        ready = [sequence for sequence in self.running if sequence.pending]
+        for index, sequence in enumerate(ready):
             # A token is kept for each later one, so that a long prompt stalls no stream.
-            budget -= self._plan(step, sequence, budget - (len(self.running) - 1 - index))
-        while self.waiting and budget and not preempted and len(self.running) < self._max_seqs:
-            sequence = self.waiting[0]
-            if not self.pool.admit(sequence.table, sequence.tokens):
-                break
-            if sequence.cached_tokens is None:
-                sequence.cached_tokens = sequence.table.computed
-            bisect.insort(self.running, self.waiting.pop(0), key=_rank)
+            budget -= self._plan(step, sequence, budget - (len(ready) - 1 - index))
+        while (
+            self.waiting and budget and not preempted and self._admit(sequence := self.waiting[0])
+        ):
             budget -= self._plan(step, sequence, budget)
         return step
 
@@ -79,11 +77,31 @@ class Scheduler(Generic[Item]):
             if self.pool.grow(sequence.table, len(sequence.tokens)):
                 index += 1
                 continue
-            victim = self.running[-1]
-            self.remove(victim)
-            self.add(victim)
-            self.preemptions += 1
+            self._preempt_last()
         return self.preemptions > before
+
+    def _admit_urgent(self) -> None:
+        """One that is more urgent than a running one takes its place, if it finds no other."""
+        while self.waiting and self.running and self.waiting[0].rank[0] < self.running[-1].rank[0]:
+            if not self._admit(self.waiting[0]):
+                self._preempt_last()
+
+    def _admit(self, sequence: Item) -> bool:
+        if len(self.running) == self._max_seqs or not self.pool.admit(
+            sequence.table, sequence.tokens
+        ):
+            return False
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.table.computed
+        self.waiting.remove(sequence)
+        bisect.insort(self.running, sequence, key=_rank)
+        return True
+
+    def _preempt_last(self) -> None:
+        victim = self.running[-1]
+        self.remove(victim)
+        self.add(victim)
+        self.preemptions += 1
 
     def _plan(self, step: list[tuple[Item, int]], sequence: Item, budget: int) -> int:
         count = min(sequence.pending, budget)

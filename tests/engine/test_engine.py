@@ -110,7 +110,7 @@ def test_a_timeout_counts_queueing_and_keeps_the_text(scripted):
 @pytest.mark.parametrize(("policy", "order"), [("priority", [-1, 0, 5]), ("fcfs", [5, -1, 0])])
 def test_scheduling_policies(scripted, policy, order):
     llm = scripted(prefers({b"a": 9}), delay=0.1, max_num_seqs=1, scheduling_policy=policy)
-    blocker = llm.stream("first")
+    blocker = llm.stream("first", priority=-9)
     next(blocker)
     with ThreadPoolExecutor() as pool:
         for waiting, priority in enumerate([5, -1, 0], 1):
@@ -138,6 +138,7 @@ def test_every_kind_of_caller(llm):
     )
 
 
+@pytest.mark.slow
 def test_a_script_closes_with_work_in_flight_and_exits(model):
     script = f"""
         import threading, time, typedraft
@@ -164,13 +165,13 @@ def test_a_script_closes_with_work_in_flight_and_exits(model):
 
 @pytest.mark.parametrize("closed", [True, False])
 def test_closing_or_dropping_frees_the_model(model, monkeypatch, closed):
-    loaded, load = [], loading.load_llama
+    loaded, load = [], loading.ModelSource.load
 
     def tracked(*arguments):
-        loaded.append(weakref.ref((llama := load(*arguments)).head[0].memory))
-        return llama
+        loaded.append(weakref.ref((decoder := load(*arguments)).embedding.memory))
+        return decoder
 
-    monkeypatch.setattr(loading, "load_llama", tracked)
+    monkeypatch.setattr(loading.ModelSource, "load", tracked)
     gc.disable()  # gigabytes must not wait for a collection
     try:
         llm = LLM(model)

@@ -53,7 +53,7 @@ def test_random_traffic_neither_leaks_nor_starves_nor_corrupts(seed):
         foremost = min(scheduler.running, key=lambda item: item.rank, default=None)
         step = scheduler.schedule()
         # Something always moves, and what runs first is never preempted: so all finish in the end.
-        assert step and (foremost is None or foremost in dict(step))
+        assert step and (foremost is None or min(item.rank for item, _ in step) <= foremost.rank)
         assert sum(count for _, count in step) <= budget and len(step) <= max_seqs
         assert all(count > 0 for _, count in step) and dict(step).keys() == set(scheduler.running)
         spans = []
@@ -97,6 +97,18 @@ def test_priority_goes_first_and_is_preempted_last():
     assert [item for item, _ in run(scheduler)] == [urgent, early]
     assert run(scheduler) == [(urgent, 1)]
     assert scheduler.waiting == [early] and len(early.tokens) == 9 and scheduler.preemptions == 1
+
+
+@pytest.mark.parametrize(("blocks", "max_seqs"), [(99, 2), (6, 8)])
+def test_an_urgent_request_takes_the_place_of_the_least_urgent(blocks, max_seqs):
+    scheduler = Scheduler(BlockPool(blocks, 4, caching=False), max_seqs, 100)
+    first, second, equal = (sequence(range(9), arrival, priority=5) for arrival in range(3))
+    for item in (first, second, equal):
+        scheduler.add(item)
+    assert [item for item, _ in run(scheduler) + run(scheduler)] == [first, second] * 2
+    scheduler.add(urgent := sequence(range(9), 3, priority=4))
+    assert run(scheduler) == [(urgent, 9), (first, 1)]
+    assert scheduler.waiting == [second, equal] and scheduler.preemptions == 1
 
 
 def test_a_long_prompt_stalls_no_running_stream():

@@ -22,7 +22,9 @@ class SamplingParams:
     stop: str | Sequence[str] | None = option(None, "Text that ends the output, and is left out.")
     stop_token_ids: Sequence[int] | None = option(None, "Tokens that end the output.")
     max_tokens: int | None = option(
-        None, "The most output tokens, forced ones included. By default, the context that is left."
+        None,
+        "The most output tokens, forced ones included. By default, the context that is left, but "
+        "an output that repeats itself exactly for 512 tokens is cut there.",
     )
     min_tokens: int = option(0, "The output does not stop of its own accord before this many.")
     ignore_eos: bool = option(False, "Goes on past the model's end token.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ Logits: TypeAlias = NDArray[np.float32]
 
 # No noise can lift a token this far below the best, and its probability is under 1e-11.
 REACH = noise.HIGHEST - noise.LOWEST
+LARGEST = 1e35
 GREEDY = 1e-5
 """A temperature below this counts as 0."""
 
@@ -50,6 +52,11 @@ class Sampler:
         counted = params.presence_penalty or params.frequency_penalty
         return bool(counted or params.logit_bias or params.repetition_penalty != 1)
 
+    @cached_property
+    def _bias(self) -> tuple[NDArray[np.intp], Logits]:
+        bias = self.params.logit_bias or {}
+        return np.array([*bias], np.intp), np.array([*bias.values()], np.float32)
+
     def pick(self, logits: Logits, tokens: Sequence[int], position: int) -> int:
         """The token at `position`, after `tokens[:position]`."""
         logits = self._adjusted(logits, tokens, position)
@@ -72,11 +79,11 @@ class Sampler:
             return logits
         logits = logits.copy()
         if params.logit_bias:
-            logits[list(params.logit_bias)] += np.array([*params.logit_bias.values()], np.float32)
-        if (penalty := params.repetition_penalty) != 1:
+            ids, biases = self._bias
+            logits[ids] += biases
+        if params.repetition_penalty != 1:
             seen = np.array(tokens[:position], np.intp)
-            values = logits[seen]
-            logits[seen] = np.where(values > 0, values / penalty, values * penalty)
+            logits[seen] = _penalised(logits[seen], params.repetition_penalty)
         if params.presence_penalty or params.frequency_penalty:
             output = np.array(tokens[self.prompt_length : position], np.intp)
             seen, counts = np.unique(output, return_counts=True)
@@ -97,6 +104,14 @@ class Sampler:
             last = np.searchsorted(np.exp(ranked).cumsum(), params.top_p * total)
             floor = float(ranked[min(last, len(ranked) - 1)])
         return floor
+
+
+def _penalised(logits: Logits, penalty: float) -> Logits:
+    """Finite logits stay finite, however extreme the penalty."""
+    penalty = min(max(penalty, 1 / LARGEST), LARGEST)
+    with np.errstate(over="ignore"):
+        scaled = np.where(logits > 0, logits / penalty, logits * penalty)
+    return np.where(np.isfinite(logits), scaled.clip(-LARGEST, LARGEST), logits)
 
 
 def bad_logit(value: float) -> ModelError:

@@ -95,7 +95,7 @@ class Speculator:
         """Extends the walks by at most `room` tokens in all, in a step that has `load` already."""
         self._load, self._room = load, room
         live = list(walks) if self._learners and self._max_guesses else []
-        while live:
+        while live := [walk for walk in live if not walk.cursor.time.is_slow]:
             chances = {walk: self._look_up(walk) for walk in live}
             for account in self._accounts:
                 self._consult(account, chances)

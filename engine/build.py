@@ -22,6 +22,8 @@ from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192
 """Cached prefixes that a pool of the default size keeps even if that touches new main memory."""
+STUCK_SECONDS, SLOWEST_FLOPS = 10.0, 20e9
+"""A step is stuck once it has taken this much longer than a full one would on a slow machine."""
 
 _log = logging.getLogger(__name__)
 
@@ -88,7 +90,8 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         "Loaded %s on the %s kernels, with a KV cache of %d tokens",
         *(config.model, kernels, info.kv_cache_tokens),
     )
-    return Engine(EngineLoop(core, compiler), tokenizer, compiler, info)
+    stuck_seconds = STUCK_SECONDS + target.checkpoint.size_bytes * budget / SLOWEST_FLOPS
+    return Engine(EngineLoop(core, compiler, stuck_seconds), tokenizer, compiler, info)
 
 
 def _check_same_tokens(target: Vocabulary, draft: Vocabulary) -> None:

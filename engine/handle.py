@@ -20,6 +20,9 @@ class Loop(Protocol):
     def check_open(self) -> None:
         """Raises `EngineClosedError` if the engine takes no more requests."""
 
+    def is_stuck(self) -> bool:
+        """Whether a step has taken far too long, or a process has fallen silent. Never blocks."""
+
     def submit(self, request: Request, sink: Sink) -> None:
         """Unless this raises, the sink gets exactly one update with an output, as its last."""
 
@@ -76,8 +79,11 @@ class Engine:
 
     def check_ids(self, name: str, tokens: Collection[int] | None) -> None:
         size = self.tokenizer.vocabulary.size
-        if (wrong := next((t for t in tokens or () if not 0 <= t < size), None)) is not None:
-            raise ConfigError(f"{name} names token {wrong}, but the ids end at {size - 1}.")
+        for token in (min(tokens), max(tokens)) if tokens else ():
+            if not 0 <= token < size:
+                raise ConfigError(
+                    f"{name} names token {token}, but the model's ids end at {size - 1}."
+                )
 
     def check_params(self, params: SamplingParams) -> None:
         self.check_ids("logit_bias", params.logit_bias)

@@ -74,6 +74,8 @@ class Output:
     finish_reason: FinishReason = "stop"
     whole: bool = False
     """Whether the grammar or an end token ended it, and not a limit or a stop string."""
+    looped: bool = False
+    """Whether it was cut for repeating itself."""
     error: TypedraftError | None = None
     usage: Usage = field(default_factory=Usage)
 

@@ -12,7 +12,7 @@ class GrammarLookup(Lookup):
     """Forced text whose last token was held back, since a longer token might have covered it."""
 
     def guess(self, walk: Walk) -> Iterator[Guess]:
-        if walk.cursor.matcher and (forced := walk.cursor.matcher.forced_bytes()):
+        if forced := walk.cursor.held_back():
             for token in walk.cursor.vocabulary.encode(forced)[:1]:
                 yield Guess(token, "grammar", forced[-2:], 0.6 if forced.strip() else 0.3)
 

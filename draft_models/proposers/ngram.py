@@ -35,7 +35,9 @@ class _Context:
         self.last_message = next((t for t in reversed(turns) if len(t.split()) > 1), b"")
         if prediction := walk.sampler.params.prediction:
             # As if the model had given this answer once already.
-            predicted = vocabulary.encode(prediction.encode(errors="replace")[: WINDOW // 2])
+            predicted = vocabulary.encode(
+                prediction[:WINDOW].encode(errors="replace")[: WINDOW // 2]
+            )
             self._append(predicted + prompt[-8:])
 
     def catch_up(self, walk: Walk) -> None:

@@ -5,14 +5,16 @@ import logging
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
 from typedraft.decoding.errors import EngineClosedError, ModelError
-from typedraft.engine.core.step import EngineCore
+from typedraft.engine.core.step import EngineCore, open_sequence
 from typedraft.engine.handle import Sink, check_not_forked, notify
 from typedraft.engine.request import Request, Stats
+from typedraft.grammars import budget
 from typedraft.grammars.compiler import Compiler
 
 T = TypeVar("T")
@@ -21,8 +23,11 @@ _log = logging.getLogger(__name__)
 
 
 class EngineLoop:
-    def __init__(self, core: EngineCore, compiler: Compiler) -> None:
-        self._compiler = compiler
+    def __init__(self, core: EngineCore, compiler: Compiler, stuck_seconds: float) -> None:
+        self._compiler, self._stuck_seconds = compiler, stuck_seconds
+        self._vocabulary, self._max_length = core.vocabulary, core.max_length
+        self._step_started: float | None = None
+        self._opening: dict[int, threading.Event] = {}
         self._failure = ""
         self._inbox: queue.SimpleQueue[Callable[[EngineCore], object] | None] = queue.SimpleQueue()
         self._sinks: dict[int, Sink] = {}
@@ -41,17 +46,30 @@ class EngineLoop:
         if self._closed:
             raise EngineClosedError(self._failure or "This LLM is closed. Open a new one.")
 
+    def is_stuck(self) -> bool:
+        started = self._step_started
+        return started is not None and time.monotonic() - started > self._stuck_seconds
+
     def submit(self, request: Request, sink: Sink) -> None:
         """The grammar loads on the caller's thread, if it is not in the cache."""
-        matcher = request.grammar.matcher(self._compiler) if request.grammar else None
+        self.check_open()
+        aborted = self._opening[request.id] = threading.Event()
+        try:
+            with budget.abandoned_on(aborted):
+                matcher = request.grammar.matcher(self._compiler) if request.grammar else None
+        finally:
+            del self._opening[request.id]
+        sequence = open_sequence(request, matcher, self._vocabulary, self._max_length)
 
         def add(core: EngineCore) -> None:
             self._sinks[request.id] = sink
-            core.add(request, matcher)
+            core.add(sequence)
 
         self._post(add)
 
     def abort(self, request: int) -> None:
+        if aborted := self._opening.get(request):
+            aborted.set()
         self._inbox.put(lambda core: core.abort(request))
 
     def stats(self) -> Stats:
@@ -94,6 +112,7 @@ class EngineLoop:
 
     def _run(self, core: EngineCore) -> None:
         while self._take_commands(core):
+            self._step_started = time.monotonic()
             try:
                 core.step()
             except EngineClosedError as error:  # the executor has lost one of its processes
@@ -104,12 +123,13 @@ class EngineLoop:
                 _log.exception("A step failed")
                 core.fail_running(ModelError(f"The engine failed during a step: {error!r}"))
             self._deliver(core)
+            self._step_started = None
         for request in list(self._sinks):
             reason = self._failure or "The LLM was closed during the request."
             core.abort(request, EngineClosedError(reason))
         self._deliver(core)
         self._last_stats = core.stats()
-        core.executor.close()
+        core.close()
 
     def _take_commands(self, core: EngineCore) -> bool:
         while not (core.busy and self._inbox.empty()):

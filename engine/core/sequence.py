@@ -3,6 +3,7 @@
 import time
 
 from typedraft.decoding.errors import TypedraftError
+from typedraft.decoding.repetition import LoopWatch
 from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.text import OutputText
 from typedraft.decoding.vocabulary import Vocabulary
@@ -18,12 +19,11 @@ class Sequence(Scheduled):
         self,
         request: Request,
         matcher: Matcher | None,
-        rank: tuple[int, int],
         vocabulary: Vocabulary,
         max_length: int,
     ) -> None:
         params = request.params
-        super().__init__(list(request.prompt), rank, BlockTable(params.cache_salt))
+        super().__init__(list(request.prompt), (0, 0), BlockTable(params.cache_salt))
         self.request = request
         self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
         self.cursor = Cursor(vocabulary, matcher, params)
@@ -34,6 +34,10 @@ class Sequence(Scheduled):
         self._pieces = vocabulary.pieces
         opens_with_space = vocabulary.leading_space and request.starts_text and not matcher
         self._text = OutputText(params.stop or (), drop_leading_space=opens_with_space)
+        self._stop_ids = frozenset(params.stop_token_ids or ())
+        self._loops = None
+        if params.max_tokens is None and not params.ignore_eos:
+            self._loops = LoopWatch(request.grammar.source.repeats if request.grammar else 0)
         self._deltas: list[str] = []
         self._sent = self._sent_logprobs = 0
         self._arrival = time.monotonic()
@@ -42,13 +46,27 @@ class Sequence(Scheduled):
     def age_seconds(self) -> float:
         return time.monotonic() - self._arrival
 
-    def commit(self, sample: TokenLogprob | None = None) -> None:
-        """Appends a sampled token and the tokens that it forces. With none, those that open it."""
-        if sample and self.cursor.is_end(sample.token_id):
+    def open(self) -> None:
+        """Appends the tokens that the grammar begins with."""
+        self.extend(None, self.advance(None))
+
+    def commit(self, sample: TokenLogprob) -> None:
+        """Appends a sampled token and the tokens that it forces."""
+        if self.cursor.is_end(sample.token_id):
             self._append(sample, as_text=False)
             self.finish("stop", whole=True)
-            return
+        else:
+            self.extend(sample, self.advance(sample))
+
+    def advance(self, sample: TokenLogprob | None) -> list[int]:
+        """The grammar's half of a commit. It touches only the cursor, so any thread may run it."""
+        self.cursor.time.earn()
         forced = self.cursor.advance(sample and sample.token_id)
+        if len(self.tokens) + bool(sample) + len(forced) < self.max_length:
+            self.cursor.mask()
+        return forced
+
+    def extend(self, sample: TokenLogprob | None, forced: list[int]) -> None:
         run = [TokenLogprob(token, 0.0, ((token, 0.0),)[: self._top]) for token in forced]
         run = [sample, *run] if sample else run
         for entry in run:
@@ -61,7 +79,7 @@ class Sequence(Scheduled):
                 return
         if self.cursor.is_done():
             self.finish("stop", whole=True)
-        elif len(self.tokens) == self.max_length:
+        elif len(self.tokens) == self.max_length or self._is_looping(run):
             self.finish("length")
 
     def finish(
@@ -91,6 +109,11 @@ class Sequence(Scheduled):
     def _top(self) -> int:
         return self.request.top_logprobs or 0
 
+    def _is_looping(self, run: list[TokenLogprob]) -> bool:
+        looping = self._loops is not None and self._loops.add([entry.token_id for entry in run])
+        self._output.looped = looping and self.usage.output_tokens >= self.request.params.min_tokens
+        return self._output.looped
+
     def _append(self, entry: TokenLogprob, *, as_text: bool = True) -> bool:
         """Says whether a stop string or stop token ends the output here."""
         params, token = self.request.params, entry.token_id
@@ -99,7 +122,7 @@ class Sequence(Scheduled):
         if self.request.top_logprobs is not None:
             self._output.logprobs.append(entry)
         may_stop = self.usage.output_tokens > params.min_tokens
-        if not as_text or (may_stop and token in (params.stop_token_ids or ())):
+        if not as_text or (may_stop and token in self._stop_ids):
             return True
         delta, stopped = self._text.add(self._pieces[token], may_stop=may_stop)
         self._deltas.append(delta)

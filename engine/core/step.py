@@ -17,6 +17,7 @@ from typedraft.draft_models.speculator import Speculator
 from typedraft.draft_models.walk import Walk
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.sequence import Sequence
+from typedraft.engine.core.slow_masks import SlowMasks
 from typedraft.engine.request import Acceptance, Request, Stats, Update
 from typedraft.grammars.matcher import Matcher
 
@@ -63,6 +64,7 @@ class EngineCore:
         self._sequences: dict[int, Sequence] = {}
         self._timed: dict[int, float] = {}
         self._arrivals = itertools.count()
+        self._slow = SlowMasks()
         self._updates: list[Update] = []
         self._totals: Counter[str] = Counter()
 
@@ -70,16 +72,13 @@ class EngineCore:
     def busy(self) -> bool:
         return bool(self._sequences)
 
-    def add(self, request: Request, matcher: Matcher | None) -> None:
-        """The prompt must be shorter than `max_length`."""
-        rank = (request.params.priority if self.by_priority else 0, next(self._arrivals))
-        sequence = Sequence(request, matcher, rank, self.vocabulary, self.max_length)
+    def add(self, sequence: Sequence) -> None:
+        request = sequence.request
+        sequence.rank = (request.params.priority if self.by_priority else 0, next(self._arrivals))
         self._sequences[request.id] = sequence
         self.scheduler.add(sequence)
         if request.seconds_left is not None:
-            self._timed[request.id] = time.monotonic() + request.seconds_left
-        with _failing_alone(sequence):
-            sequence.commit()
+            self._timed[request.id] = time.monotonic() + request.seconds_left - sequence.age_seconds
         self._report(sequence)
 
     def abort(self, request: int, error: TypedraftError | None = None) -> None:
@@ -90,8 +89,10 @@ class EngineCore:
     def step(self) -> None:
         started = time.perf_counter()
         self._expire()
+        self._resume()
         step = [self._begin(sequence, count) for sequence, count in self.scheduler.schedule()]
         if not step:
+            self._slow.wait()
             return
         load_of = self.speculator.load_of
         self.speculator.draft(
@@ -118,6 +119,10 @@ class EngineCore:
         for sequence in list(self.scheduler.running):
             self.abort(sequence.request.id, type(error)(*error.args))
         self.scheduler.pool.forget_prefixes()
+
+    def close(self) -> None:
+        self._slow.close()
+        self.executor.close()
 
     def take_updates(self) -> list[Update]:
         updates, self._updates = self._updates, []
@@ -155,12 +160,18 @@ class EngineCore:
             message = f"The request took more than its timeout of {timeout:g} seconds."
             self.abort(request, RequestTimeoutError(message))
 
+    def _resume(self) -> None:
+        for sequence, sample, forced in self._slow.take_ready():
+            with _failing_alone(sequence):
+                sequence.extend(sample, forced.result())
+            self._report(sequence)
+
     def _begin(self, sequence: Sequence, count: int) -> _Work:
         if not sequence.usage.steps:
             sequence.usage.queue_seconds = sequence.age_seconds
         sequence.usage.steps += 1
         work = _Work(sequence, sequence.table.computed, sequence.table.computed + count)
-        if count == sequence.pending:
+        if count == sequence.pending and sequence not in self._slow:
             # If this fails the tokens are still computed, since others may share their blocks.
             with _failing_alone(sequence):
                 work.walk = Walk(
@@ -191,8 +202,11 @@ class EngineCore:
                     )
                     usage.accepted_tokens += row.position > work.end
                     computed = row.position
+                    if sequence.cursor.time.is_slow and not sequence.cursor.is_end(sample.token_id):
+                        self._slow.park(sequence, sample)
+                        break
                     sequence.commit(sample)
-        if verdict.error and not sequence.finished:
+        if verdict.error and not sequence.finished and sequence not in self._slow:
             sequence.finish("error", error=verdict.error.with_traceback(None))
         self.scheduler.advance(sequence, computed)
         self._report(sequence)
@@ -203,6 +217,7 @@ class EngineCore:
             del self._sequences[sequence.request.id]
             self._timed.pop(sequence.request.id, None)
             self.scheduler.remove(sequence)
+            self._slow.forget(sequence)
             self.speculator.forget(sequence.request.id)
             self._totals.update(
                 {name: getattr(sequence.usage, f"{name}_tokens") for name in COUNTED}
@@ -211,12 +226,25 @@ class EngineCore:
             self._updates.append(update)
 
 
+def open_sequence(
+    request: Request, matcher: Matcher | None, vocabulary: Vocabulary, max_length: int
+) -> Sequence:
+    """With its first forced tokens and its first mask, which is often the slowest. So this runs on
+    the caller's thread. The prompt must be shorter than `max_length`."""
+    sequence = Sequence(request, matcher, vocabulary, max_length)
+    with _failing_alone(sequence):
+        sequence.open()
+    return sequence
+
+
 @contextmanager
 def _failing_alone(sequence: Sequence) -> Iterator[None]:
     try:
         yield
     except TypedraftError as error:
         sequence.finish("error", error=error.with_traceback(None))  # its frames hold the engine
+    except KeyboardInterrupt:
+        raise
     except BaseException as error:  # a Rust panic is no Exception
         _log.exception("Request %d failed", sequence.request.id)
         sequence.finish("error", error=ModelError(f"The engine failed on this request: {error!r}"))

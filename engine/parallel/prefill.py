@@ -74,6 +74,9 @@ class SplitLoop:
     def check_open(self) -> None:
         self._loop.check_open()
 
+    def is_stuck(self) -> bool:
+        return self._loop.is_stuck()
+
     def submit(self, request: Request, sink: Sink) -> None:
         if len(request.prompt) <= self._block_size:  # no full block to hand over
             self._loop.submit(request, sink)

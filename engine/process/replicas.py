@@ -17,12 +17,15 @@ from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftEr
 from typedraft.engine.handle import Engine, EngineInfo, Sink, check_not_forked, notify
 from typedraft.engine.process.workers import Placement, Worker, gather, stop_all
 from typedraft.engine.request import Request, Stats, Update
+from typedraft.grammars.budget import AbandonedError
 
 AFFINITY_STEP_TOKENS = 64
 """Prefixes are compared in steps of this many tokens."""
 REMEMBERED_PREFIXES = 4096
 REQUEST_COST_TOKENS = 256
 """What a running request is taken to cost a newcomer, in tokens of prompt."""
+SILENCE_SECONDS = 10.0
+"""A replica answers a poll every second."""
 
 _log = logging.getLogger(__name__)
 
@@ -42,14 +45,15 @@ class Replica:
     def submit(self, request: Request) -> None:
         self._engine.loop.submit(request, self._updates.put)
 
-    def poll(self) -> list[Update]:
+    def poll(self) -> tuple[list[Update], bool]:
+        """The updates, and whether the engine is stuck."""
         updates = []
         with contextlib.suppress(queue.Empty):
             updates.append(self._updates.get(timeout=1))
             while True:
                 updates.append(self._updates.get_nowait())
         self._engine.loop.check_open()  # an engine that has lost a rank is as good as dead
-        return updates
+        return updates, self._engine.loop.is_stuck()
 
 
 @dataclass(eq=False)
@@ -57,6 +61,8 @@ class _ReplicaState:
     worker: Worker
     flights: dict[int, "_InFlight"] = field(default_factory=dict)
     prefixes: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    last_heard: float = field(default_factory=time.monotonic)
+    is_stuck: bool = False
 
 
 @dataclass
@@ -107,6 +113,10 @@ class ReplicaLoop:
         if self._failure:
             raise EngineClosedError(self._failure)
 
+    def is_stuck(self) -> bool:
+        silent_since = time.monotonic() - SILENCE_SECONDS
+        return any(each.is_stuck or each.last_heard < silent_since for each in list(self._replicas))
+
     def submit(self, request: Request, sink: Sink) -> None:
         with self._lock:
             self.check_open()
@@ -117,7 +127,9 @@ class ReplicaLoop:
             for replica in self._replicas:
                 if flight := replica.flights.get(request):
                     flight.aborted = True
-                    # The abort must not overtake a request whose grammar is still compiling.
+                    if not flight.submitted.done():  # this stops its grammar from compiling
+                        replica.worker.call("abort", request)
+                    # That abort may overtake the request, and this one cannot.
                     flight.submitted.add_done_callback(partial(_abort, replica.worker, request))
 
     def stats(self) -> Stats:
@@ -162,13 +174,16 @@ class ReplicaLoop:
 
     def _check_submitted(self, replica: _ReplicaState, request: int, done: Future[Any]) -> None:
         error = done.exception()
-        if isinstance(error, TypedraftError) and not isinstance(error, EngineClosedError):
+        is_lost = isinstance(error, EngineClosedError) and not isinstance(error, AbandonedError)
+        if isinstance(error, TypedraftError) and not is_lost:
             self._receive(replica, [Update.failure(request, error)])
 
     def _listen(self, replica: _ReplicaState) -> None:
         try:
             while not self._failure:
-                self._receive(replica, replica.worker.call("poll").result())
+                updates, replica.is_stuck = replica.worker.call("poll").result()
+                replica.last_heard = time.monotonic()
+                self._receive(replica, updates)
         except TypedraftError as error:
             self._fail_over(replica, error)
 

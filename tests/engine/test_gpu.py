@@ -51,6 +51,7 @@ def test_norm_and_activation(dtype):
     assert_close(got, TorchKernels().gated(x, weight, Norm(scale, 1e-5)), dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("heads", "options", "block_size", "busy"),

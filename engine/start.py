@@ -1,6 +1,8 @@
 """Starts the engine that a config describes: in this process, or over several."""
 
 import contextlib
+import threading
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +19,33 @@ from typedraft.grammars.compiler import Compiler
 
 
 def start_engine(config: EngineConfig, *, own_process: bool = False) -> Engine:
-    """With `own_process`, even a single replica gets a process of its own."""
+    """With `own_process`, even a single replica gets a process of its own.
+
+    The work is done on a new thread. OpenMP keeps a pool for each thread that has used it, and
+    after a fork, the thread that forked would wait for ever for its pool's lost threads.
+    """
+    started: Future[Engine] = Future()
+
+    def start() -> None:
+        try:
+            started.set_result(_start(config, own_process))
+        except BaseException as error:
+            started.set_exception(error)
+
+    threading.Thread(target=start, name="typedraft-start", daemon=True).start()
+    try:
+        return started.result()
+    except KeyboardInterrupt:
+        started.add_done_callback(_close_unwanted)
+        raise
+
+
+def _close_unwanted(started: Future[Engine]) -> None:
+    if started.exception() is None:
+        started.result().loop.close()
+
+
+def _start(config: EngineConfig, own_process: bool) -> Engine:
     count = config.data_parallel_size
     if count == 1 and not own_process:
         return _start_replica(config, ALONE)

@@ -9,7 +9,16 @@ from typedraft._llm import LLM
 from typedraft._signatures import Generate, Params, TypedAs
 
 _lock = threading.Lock()
-_loaded: dict[tuple[str, int], LLM] = {}
+_loaded: dict[str, LLM] = {}
+
+
+def _forget_the_parents() -> None:
+    global _lock
+    _lock = threading.Lock()  # another of its threads may have held it
+    _loaded.clear()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents)
 
 
 @TypedAs[Generate]()
@@ -18,7 +27,7 @@ def generate(
 ) -> Any:
     """`LLM.generate` on the default model, or on the one that `TYPEDRAFT_MODEL` names."""
     with _lock:
-        if (key := (default_model(), os.getpid())) not in _loaded:
+        if (key := default_model()) not in _loaded:
             _loaded.clear()
             _loaded[key] = LLM()
         llm = _loaded[key]

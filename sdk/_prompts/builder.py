@@ -79,11 +79,11 @@ class PromptBuilder:
         if not tokens:
             raise ConfigError("The prompt is empty. With raw=True it needs at least one token.")
         engine.check_prompt(len(tokens))
+        engine.check_ids("The prompt", tokens)  # a tokenizer may know more than the model
         return tokens
 
     def _encode_raw(self, prompt: object) -> list[int]:
         if isinstance(prompt, TokenIds):
-            self._engine.check_ids("The prompt", prompt)
             return list(prompt)
         if not isinstance(prompt, str):
             raise ConfigError(f"With raw=True a prompt is a string, not {prompt!r:.100}.")

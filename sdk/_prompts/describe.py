@@ -4,13 +4,17 @@ The wording was chosen by measurement: see "Describing the schema" in docs/accur
 """
 
 import json
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
 
-NOISE = {"title", "required", "$schema", "$id"}
+MAX_SHOWN_OPTIONS = 1000
+"""More would crowd the text out of the context, so they are left to the masks."""
+NOISE = {"title", "required", "$schema", "$id", CHECKED_AFTER, PATTERN_FLAGS}
 NAMED = {"properties", "patternProperties", "$defs", "definitions"}
 DATA = {"enum", "const", "default", "examples"}
 
@@ -21,13 +25,15 @@ class Description(NamedTuple):
     """Text that opens the model's turn, before the value."""
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def describe(spec: Spec) -> Description:
     match spec:
         case JsonSchema(text):
             return _describe_json(json.loads(text))
         case Regex(pattern):
             return Description(f"Answer with only text that matches this regex: {pattern}")
+        case Choice(options) if len(options) > MAX_SHOWN_OPTIONS:
+            return Description(f"Answer with only one label, such as: {', '.join(options[:3])}")
         case Choice(options):
             return Description(f"Answer with only one of these: {', '.join(options)}")
         case Grammar(source):
@@ -59,11 +65,12 @@ def _describe_json(schema: Any) -> Description:
 
 def _shown(schema: Any) -> str:
     """The schema without what only distracts, and without definitions that nothing uses then."""
-    definitions = schema.get("$defs", {}) if isinstance(schema, dict) else {}
+    definitions = schema.get("$defs") if isinstance(schema, dict) else None
+    definitions = definitions if isinstance(definitions, dict) else {}
     slim = _slim(schema, {f"#/$defs/{name}": body for name, body in definitions.items()})
     if definitions:
-        text = dumps(slim)
-        slim["$defs"] = {name: body for name, body in slim["$defs"].items() if f"/{name}" in text}
+        used = set(re.findall(r'/([^/"]+)', dumps(slim)))
+        slim["$defs"] = {name: body for name, body in slim["$defs"].items() if name in used}
     return dumps(slim)
 
 
@@ -76,6 +83,8 @@ def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
     for key, value in _plain_if_nullable(schema, definitions).items():
         if key in NAMED and isinstance(value, dict):
             slim[key] = {name: _slim(inner, definitions) for name, inner in value.items()}
+        elif key == "enum" and isinstance(value, list) and len(value) > MAX_SHOWN_OPTIONS:
+            slim["examples"] = value[:3]
         elif key not in NOISE and (key, value) != ("additionalProperties", False):
             slim[key] = value if key in DATA else _slim(value, definitions)
     return slim
@@ -86,7 +95,7 @@ def _plain_if_nullable(schema: dict[str, Any], definitions: dict[str, Any]) -> d
     sees them picks one even where the text says nothing."""
     match schema:
         case {"anyOf": [dict(inner), {"type": "null"}], **rest}:
-            target = definitions.get(inner.get("$ref", ""))
+            target = definitions.get(str(inner.get("$ref")))
             schema = {
                 **(target if isinstance(target, dict) and "enum" in target else inner),
                 **rest,

@@ -14,7 +14,7 @@ from typedraft._tools.call import with_parsed_arguments
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import PromptEncoder
-from typedraft.grammars.schema.render import Layout, dumps
+from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.tool_formats import FALLBACK, FORMATS
 
 TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
@@ -72,11 +72,11 @@ def _as_plain_turns(messages: Sequence[Message]) -> Iterator[Message]:
                 yield message
                 continue
             names |= {str(call.get("id")): call["function"]["name"] for call in calls}
-            text = f"{message['content']}\n{_written(calls, 'line')}"
+            text = f"{message['content']}\n{_written(calls)}"
             yield {"role": "assistant", "content": text.lstrip()}
 
 
-def last_calls(prompt: object, layout: Layout) -> str:
+def last_calls(prompt: object) -> str:
     """The calls whose results end the conversation, as the model would write them again."""
     turns = prompt if isinstance(prompt, Sequence) and not isinstance(prompt, str) else ()
     with contextlib.suppress(
@@ -85,10 +85,10 @@ def last_calls(prompt: object, layout: Layout) -> str:
         for message in reversed(turns):
             if message.get("role") != "tool":
                 calls = [*map(with_parsed_arguments, message.get("tool_calls") or ())]
-                return _written(calls, layout) if calls else ""
+                return _written(calls) if calls else ""
     return ""
 
 
-def _written(calls: Iterable[Any], layout: Layout) -> str:
+def _written(calls: Iterable[Any]) -> str:
     functions = (call["function"] for call in calls)
-    return FORMATS[FALLBACK].write((f["name"], dumps(f["arguments"], layout)) for f in functions)
+    return FORMATS[FALLBACK].write((f["name"], dumps(f["arguments"])) for f in functions)

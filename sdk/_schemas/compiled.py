@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from typedraft._schemas.python_types import validated
 from typedraft._schemas.source import SchemaSource
+from typedraft._schemas.typed_values import validated
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError
 from typedraft.grammars.compiler import Compiled, Compiler

@@ -1,106 +1,173 @@
 """The JSON Schema of a Python type, made to say what pydantic will really accept."""
 
+import json
 import re
-from decimal import Decimal
-from itertools import pairwise
 from typing import Any
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import PydanticSerializationError
 
-from typedraft.decoding.errors import OutputValidationError, SchemaError
-from typedraft.grammars.json_text import json_tokens, pointer_step
-from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
+from typedraft._schemas.aliases import with_real_names
+from typedraft._schemas.released import DECIMAL, ReleasedGenerator
+from typedraft.decoding.errors import SchemaError
+from typedraft.grammars.schema.formats import FORMATS
+from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS, malformed, subschemas
 
-DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
-FRACTION = re.compile(r"-?\d+\.\d+([eE][+-]?\d+)?")
-BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+BOUNDS = {
+    "ge": "minimum",
+    "gt": "exclusiveMinimum",
+    "le": "maximum",
+    "lt": "exclusiveMaximum",
+    "multiple_of": "multipleOf",
+}
+FLAG_LETTERS = {
+    re.IGNORECASE: "i",
+    re.DOTALL: "s",
+    re.MULTILINE: "m",
+    re.VERBOSE: "x",
+    re.ASCII: "a",
+}
+DIFFERS_FROM_ECMA = re.compile(r"\\[wWdDsSbB]|(?<!\\)\.|\[\^?\]|\[:")
+HARMLESS_FORMATS = {*FORMATS, "password", "path", "binary"}
+UNMASKED_RULES = {
+    **dict.fromkeys(("date", "time", "datetime", "timedelta"), (*BOUNDS, "now_op")),
+    "url": ("allowed_schemes", "host_required"),
+    "decimal": ("max_digits",),
+}
+"""By the type of a core schema."""
+KEY_PATTERNS = {"float": DECIMAL, "decimal": DECIMAL, "bool": "^(true|false)$"}
+TIMEDELTA = r"^-?P(\d+Y)?(\d+M)?(\d+W)?(\d+D)?(T(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?$"
 
 
-class _Generator(GenerateJsonSchema):
-    def model_schema(self, schema: Any) -> JsonSchemaValue:
-        return _closed(super().model_schema(schema))
+class _Generator(ReleasedGenerator):
+    def generate(self, schema: Any, mode: Any = "validation") -> JsonSchemaValue:
+        _tidy(generated := super().generate(schema, mode))
+        return generated
 
-    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
-        return _closed(super().dataclass_schema(schema))
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        return _with_unmasked_rules(super().generate_inner(schema), schema)
 
-    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
-        return _closed(super().typed_dict_schema(schema))
+    def url_schema(self, schema: Any) -> JsonSchemaValue:
+        """pydantic's URL types come here without passing `generate_inner`."""
+        return _with_unmasked_rules(super().url_schema(schema), schema)
+
+    def _named_required_fields_schema(self, named_required_fields: Any) -> JsonSchemaValue:
+        # pydantic has no public hook that sees an object's fields together.
+        generated = super()._named_required_fields_schema(named_required_fields)
+        config = self._config
+        by_name = bool(config.validate_by_name or config.populate_by_name)
+        return with_real_names(
+            generated,
+            {
+                self._get_alias_name(field, name): (name, field)
+                for name, _, field in named_required_fields
+            },
+            by_alias=config.validate_by_alias,
+            by_name=by_name,
+        )
+
+    def str_schema(self, schema: Any) -> JsonSchemaValue:
+        generated = super().str_schema(schema)
+        if pattern := schema.get("pattern"):
+            engine = schema.get("regex_engine", self._config.regex_engine)
+            if isinstance(pattern, re.Pattern):
+                letters = [letter for flag, letter in FLAG_LETTERS.items() if pattern.flags & flag]
+                generated[PATTERN_FLAGS] = "".join(["u", *letters])
+            elif DIFFERS_FROM_ECMA.search(pattern):
+                generated[PATTERN_FLAGS] = "u" if engine == "python-re" else "r"
+        return generated
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
-        result = super().dict_schema(schema)
-        if "patternProperties" in result:
-            result.setdefault("additionalProperties", False)
-        if schema.get("keys_schema", {}).get("type") == "int":
-            result["propertyNames"] = {"pattern": r"^(0|-?[1-9]\d*)$"}
-        return result
+        generated, keys = super().dict_schema(schema), schema.get("keys_schema", {})
+        if not keys:
+            return generated
+        described = self.resolve_ref_schema(self.generate_inner(keys))
+        if "patternProperties" in generated:
+            names = generated.get("propertyNames", {})
+            if flags := names.pop(PATTERN_FLAGS, described.get(PATTERN_FLAGS)):
+                generated[PATTERN_FLAGS] = flags
+        elif listed := described.get("enum") or ("const" in described and [described["const"]]):
+            spelled = [value if isinstance(value, str) else json.dumps(value) for value in listed]
+            generated["propertyNames"] = {"enum": spelled}
+        elif keys["type"] in KEY_PATTERNS:
+            generated["propertyNames"] = {"pattern": KEY_PATTERNS[keys["type"]]}
+        if keys.keys() & BOUNDS:
+            generated[CHECKED_AFTER] = ["propertyNames"]
+        return generated
 
-    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        # pydantic's own varies by version, and may admit any string.
-        generated = super().decimal_schema(schema)
-        number = next(s for s in generated.get("anyOf", [generated]) if s["type"] == "number")
-        if schema.get("decimal_places"):
-            number.setdefault("multipleOf", 10.0 ** -schema["decimal_places"])
-        if BOUNDS & number.keys():
-            return dict(number)
-        return {"anyOf": [number, {"type": "string", "pattern": DECIMAL}]}
+    def tagged_union_schema(self, schema: Any) -> JsonSchemaValue:
+        generated = super().tagged_union_schema(schema)
+        if callable(schema["discriminator"]):  # it picks a member, however many would fit
+            generated["anyOf"] = generated.pop("oneOf")
+        return generated
 
-    def datetime_schema(self, schema: Any) -> JsonSchemaValue:
-        return _with_clock(schema, f"{DATE}T", "date and time, as 2031-12-31T23:59:00")
-
-    def time_schema(self, schema: Any) -> JsonSchemaValue:
-        return _with_clock(schema, "", "time, as 23:59:00")
-
-
-def _closed(schema: JsonSchemaValue) -> JsonSchemaValue:
-    """pydantic would drop unknown keys in silence, so the model may write none."""
-    if "properties" in schema:
-        schema.setdefault("additionalProperties", False)
-        # The tag of a union's member must be written, even if it has a default.
-        if tags := [key for key, value in schema["properties"].items() if "const" in value]:
-            schema["required"] = [*dict.fromkeys([*schema.get("required", ()), *tags])]
-    return schema
-
-
-def _with_clock(schema: Any, date: str, description: str) -> JsonSchemaValue:
-    """JSON Schema's formats demand an offset, which the model would have to invent."""
-    constraint = schema.get("tz_constraint")
-    offset = "" if constraint == "naive" else OFFSET + ("?" if constraint is None else "")
-    return {"type": "string", "pattern": f"^{date}{CLOCK}{offset}$", "$comment": description}
+    def timedelta_schema(self, schema: Any) -> JsonSchemaValue:
+        generated = super().timedelta_schema(schema)
+        if generated.pop("format", None):  # JSON Schema's has no sign and no fraction
+            generated |= {
+                "pattern": TIMEDELTA,
+                "not": {"pattern": "[PT]$"},
+                "$comment": "as P1DT2H",
+            }
+        return generated
 
 
-def adapt(python_type: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+def _with_unmasked_rules(generated: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
+    rules = [rule for rule in UNMASKED_RULES.get(schema["type"], ()) if schema.get(rule)]
+    return {**generated, CHECKED_AFTER: rules} if rules else generated
+
+
+def _tidy(schema: Any) -> None:
+    """pydantic passes on whatever a field says, and some of its own words, as if they were JSON
+    Schema's."""
+    if not isinstance(schema, dict):
+        return
+    for own, keyword in BOUNDS.items():
+        if own in schema:
+            schema.setdefault(keyword, schema.pop(own))
+    faulty = malformed(schema)
+    for keyword in [key for key in schema if key in faulty or not _is_json(schema[key], key)]:
+        del schema[keyword]
+    unmasked = [keyword for keyword in faulty if keyword in BOUNDS.values()]
+    match schema.get("format"):
+        case "ipvanyaddress":
+            schema["anyOf"] = [{"format": "ipv4"}, {"format": "ipv6"}]
+        case str(name) if re.fullmatch("uuid[1-8]", name):
+            schema |= {"format": "uuid", "pattern": f"^.{{14}}{name[4]}.{{4}}[89abAB]"}
+        case str(name) if name not in HARMLESS_FORMATS:
+            unmasked.append("format")
+    if unmasked:
+        schema[CHECKED_AFTER] = [*schema.get(CHECKED_AFTER, ()), *unmasked]
+    for inner in [*(inner for _, inner in subschemas(schema)), *schema.get("$defs", {}).values()]:
+        _tidy(inner)
+
+
+def _is_json(value: Any, keyword: str) -> bool:
+    """An annotation may hold `inf`. Subschemas have their own turn."""
+    if keyword == "$defs" or next(subschemas({keyword: value}), None):
+        return True
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def adapt(
+    python_type: Any, generator: type[GenerateJsonSchema] = _Generator
+) -> tuple[TypeAdapter[Any], dict[str, Any]]:
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(python_type)
-        return adapter, adapter.json_schema(schema_generator=_Generator)
-    except (PydanticUserError, PydanticUndefinedAnnotation, TypeError, AttributeError) as error:
+        return adapter, adapter.json_schema(schema_generator=generator)
+    except (
+        PydanticUserError,
+        PydanticUndefinedAnnotation,
+        PydanticSerializationError,
+        TypeError,
+        AttributeError,
+    ) as error:
         reason = str(error).partition("\n")[0]
         raise SchemaError(
             f"{python_type!r} is neither a JSON Schema nor a type with a JSON form: {reason}"
         ) from error
-
-
-def validated(adapter: TypeAdapter[Any], text: str) -> Any:
-    try:
-        return adapter.validate_json(_keep_digits(adapter, text))
-    except ValidationError as error:
-        problems = [
-            f"{''.join(map(pointer_step, found['loc'])) or 'the top level'}: {found['msg']}"
-            for found in error.errors()[:5]
-        ]
-        raise OutputValidationError(
-            f"The output is invalid at {'; at '.join(problems)}."
-        ) from error
-
-
-def _keep_digits(adapter: TypeAdapter[Any], text: str) -> str:
-    """pydantic reads a Decimal by way of a float, so numbers that this would round get quotes."""
-    rounded = [
-        token
-        for token in json_tokens(text)
-        if FRACTION.fullmatch(token[0]) and Decimal(token[0]) != Decimal(repr(float(token[0])))
-    ]
-    if not rounded or "'type': 'decimal'" not in repr(adapter.core_schema):
-        return text
-    cuts = [0, *(edge for token in rounded for edge in token.span()), len(text)]
-    return '"'.join(text[start:end] for start, end in pairwise(cuts))

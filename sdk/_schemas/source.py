@@ -11,7 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from typedraft._schemas.python_types import adapt
+from typedraft._schemas.released import ReleasedGenerator
 from typedraft.decoding.errors import SchemaError
+from typedraft.grammars.schema.dialects import unwrapped
 from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
 
 
@@ -23,22 +25,23 @@ class SchemaSource:
     adapters: Mapping[str, TypeAdapter[Any]]
     """Of the Python types in it: the whole value's under "", a tag's under its `begin`, a tool's
     under its name."""
+    given: Any = None
+    """What the caller passed."""
 
 
 def read_source(schema: Any) -> SchemaSource:
     if isinstance(schema, Regex | Choice | Grammar):
-        return SchemaSource(schema, {})
+        return SchemaSource(schema, {}, schema)
     if isinstance(schema, StructuralTags):
         sources = {tag.begin: read_source(tag.schema) for tag in schema.tags}
         if not all(isinstance(source.spec, JsonSchema) for source in sources.values()):
             raise SchemaError("A Tag's schema must be a type or a JSON Schema.")
         tags = [replace(tag, schema=sources[tag.begin].spec) for tag in schema.tags]
         adapters = {begin: s.adapters[""] for begin, s in sources.items() if s.adapters}
-        return SchemaSource(StructuralTags(tags, schema.triggers), adapters)
-    if isinstance(schema, str | os.PathLike):
-        return SchemaSource(as_spec(_read_json(schema)), {})
-    if isinstance(schema, Mapping | bool):
-        return SchemaSource(as_spec(schema), {})
+        return SchemaSource(StructuralTags(tags, schema.triggers), adapters, schema)
+    if isinstance(schema, str | os.PathLike | Mapping | bool):
+        given = _read_json(schema) if isinstance(schema, str | os.PathLike) else schema
+        return SchemaSource(as_spec(unwrapped(given)), {}, given)
     if isinstance(schema, list | tuple | set):
         raise SchemaError("For one of a few strings, pass Choice([...]) or a Literal, not a list.")
     try:
@@ -52,7 +55,21 @@ def read_source(schema: Any) -> SchemaSource:
 def _python_source(python_type: Any, spelling: str) -> SchemaSource:
     """`spelling` tells apart the unions and literals that are equal but for their order."""
     adapter, schema = adapt(python_type)
-    return SchemaSource(as_spec(schema), {"": adapter})
+    return SchemaSource(as_spec(schema), {"": adapter}, python_type)
+
+
+def released_spec(source: SchemaSource) -> Spec:
+    """As a checkpoint's digest covers it, whatever has been corrected since."""
+    if isinstance(given := source.given, StructuralTags):
+        tags = [replace(tag, schema=released_spec(read_source(tag.schema))) for tag in given.tags]
+        return StructuralTags(tags, given.triggers)
+    if not isinstance(source.spec, JsonSchema):
+        return source.spec
+    return JsonSchema(
+        json.dumps(
+            adapt(given, ReleasedGenerator)[1] if source.adapters else given, ensure_ascii=False
+        )
+    )
 
 
 def as_spec(schema: Any) -> JsonSchema:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
-from typedraft._schemas.python_types import validated
+from typedraft._schemas.typed_values import validated
 from typedraft._tools.call import ToolCall
 from typedraft._tools.signature import Binder
 from typedraft.decoding.checks import check_number

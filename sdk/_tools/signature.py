@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
+from typing_extensions import is_typeddict
 
 from typedraft._schemas.python_types import adapt
 from typedraft.decoding.errors import SchemaError
@@ -27,11 +28,18 @@ def takes_a_dict(call: Callable[..., Any], names: Iterable[str]) -> bool:
     return needed[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD and needed[0].name not in names
 
 
+def is_record(fn: Any) -> bool:
+    """Whether it is a class whose fields are its parameters, and whose signature has no types."""
+    return inspect.isclass(fn) and (hasattr(fn, "__pydantic_fields__") or is_typeddict(fn))
+
+
 def read_signature(
     fn: Callable[..., Any], inner: Any, name: str, notes: Mapping[str, str | None]
 ) -> tuple[TypeAdapter[Any], dict[str, Any], Binder]:
     fixed = fn.keywords if isinstance(fn, functools.partial) else {}
-    annotated: Any = inner.__init__ if inspect.isclass(inner) else inner
+    annotated: Any = inner
+    if inspect.isclass(inner):  # a NamedTuple has only __new__
+        annotated = inner.__new__ if inner.__init__ is object.__init__ else inner.__init__
     annotated = annotated if inspect.isroutine(annotated) else annotated.__call__
     try:
         listed = [p for p in inspect.signature(fn).parameters.values() if p.name not in fixed]

@@ -8,9 +8,11 @@ from typing import Any, Self, TypeAlias
 
 import docstring_parser
 
+from typedraft._schemas.python_types import adapt
 from typedraft._tools.function import Approval, ToolFunction
-from typedraft._tools.signature import read_signature, takes_a_dict
+from typedraft._tools.signature import is_record, read_signature, takes_a_dict
 from typedraft.decoding.errors import ConfigError, SchemaError
+from typedraft.grammars.schema.dialects import unwrapped
 
 
 class Tool:
@@ -32,9 +34,16 @@ class Tool:
             raise ConfigError(f"A tool is a function, a Tool or an OpenAI tool, not {fn!r:.100}.")
         inner = fn.func if isinstance(fn, functools.partial) else fn
         name = name or getattr(inner, "__name__", type(inner).__name__)
-        docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
+        docstring = docstring_parser.parse(
+            (inner.__doc__ if is_record(fn) else inspect.getdoc(inner)) or ""
+        )
         notes = {note.arg_name: note.description for note in docstring.params}
-        adapter, schema, bind = read_signature(fn, inner, name, notes)
+        if is_record(fn):
+            adapter, schema = adapt(fn)
+            fn, bind = _itself, lambda instance: ([instance], {})
+            schema = {k: v for k, v in schema.items() if k not in ("title", "description")}
+        else:
+            adapter, schema, bind = read_signature(fn, inner, name, notes)
         if description is None:
             description = docstring.description or ""
         self._view(
@@ -56,6 +65,7 @@ class Tool:
         another name than theirs."""
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise SchemaError(f"The parameters of {name} must be the schema of an object.")
+        schema = unwrapped(dict(schema))
         as_dict = call is not None and takes_a_dict(call, schema.get("properties", ()))
 
         def bind(values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -94,6 +104,11 @@ def function_of(tool: Tool) -> ToolFunction:
     """With any change that the caller has made to the tool's attributes."""
     function = tool._function  # noqa: SLF001 (the one way in from the public view)
     return replace(function, name=tool.name, description=tool.description, schema=tool.schema)
+
+
+def _itself(instance: Any) -> Any:
+    """Validating the arguments has already made the instance."""
+    return instance
 
 
 def _as_tool(tool: ToolLike) -> Tool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from typedraft._schemas.compiled import CompiledSchema
-from typedraft._schemas.python_types import validated
 from typedraft._schemas.source import SchemaSource, as_spec
+from typedraft._schemas.typed_values import validated
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.checks import check_choice, check_int

@@ -1,6 +1,5 @@
 """`LLM`: a model, and all the ways to ask it. Each verb makes a plan, and runs it."""
 
-import asyncio
 import contextlib
 import os
 import weakref
@@ -22,6 +21,7 @@ from typedraft._signatures import Params, TypedAs
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.request import Stats
+from typedraft.grammars.budget import in_thread
 from typedraft.grammars.schema.render import Layout
 
 
@@ -90,7 +90,7 @@ class LLM:
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
         """`generate`, without blocking the event loop. Cancelling it ends its requests."""
-        plan = await asyncio.to_thread(self._plan_values, sampling_params, schema, options)
+        plan = await in_thread(self._plan_values, sampling_params, schema, options)
         return values_of(await collect_async(plan, prompt))
 
     @TypedAs[signatures.AsyncComplete]()
@@ -98,7 +98,7 @@ class LLM:
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> Any:
         """`complete`, without blocking the event loop."""
-        plan = await asyncio.to_thread(self._plan_results, sampling_params, schema, options)
+        plan = await in_thread(self._plan_results, sampling_params, schema, options)
         return await collect_async(plan, prompt)
 
     @TypedAs[signatures.AsyncStream]()
@@ -106,7 +106,7 @@ class LLM:
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
     ) -> AsyncGenerator[Partial[Any], None]:
         """`stream`, without blocking the event loop."""
-        plan = await asyncio.to_thread(self._plan_stream, prompt, sampling_params, schema, options)
+        plan = await in_thread(self._plan_stream, prompt, sampling_params, schema, options)
         reader = PartialReader(plan, prompt)
         async with contextlib.aclosing(Dispatcher(plan, [prompt]).run_async()) as events:
             async for event in events:

@@ -73,6 +73,9 @@ class _Script:
         if self._closed:
             raise EngineClosedError("This LLM is closed. Open a new one.")
 
+    def is_stuck(self) -> bool:
+        return False
+
     def submit(self, request: Request, sink: Sink) -> None:
         self.check_open()
         messages, _ = json.JSONDecoder().raw_decode(bytes(request.prompt).decode())

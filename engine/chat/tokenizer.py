@@ -104,8 +104,7 @@ class Tokenizer:
     def encode_raw(self, text: str, limit: int) -> list[int]:
         """Text that the caller has formatted, so control tokens in it are control tokens."""
         self._check(text, limit)
-        ids: list[int] = self._prompts.encode(text).ids
-        return ids
+        return self._encode(text, add_special_tokens=True)
 
     def encode_chat(
         self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
@@ -124,13 +123,18 @@ class Tokenizer:
         rendered = self._render(disguise(messages), disguise(template_options))
         self._check(rendered, limit)
         if mark not in rendered:
-            ids: list[int] = self._prompts.encode(rendered, add_special_tokens=False).ids
-            return ids
-        ids = []
+            return self._encode(rendered, add_special_tokens=False)
+        ids: list[int] = []
         controls = [self._special[text] for text in self._special_text.findall(rendered)]
         for index, between in enumerate(self._special_text.split(rendered)):
             text = re.sub(f"{mark}(.*?){mark}", lambda m: bytes.fromhex(m[1]).decode(), between)
             ids += self._encode_text(text) + controls[index : index + 1]
+        return ids
+
+    def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        """As a batch of one, since only that lets other threads run meanwhile."""
+        [encoding] = self._prompts.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        ids: list[int] = encoding.ids
         return ids
 
     def _render(self, messages: list[dict[str, Any]], options: dict[str, Any]) -> str:

@@ -127,6 +127,9 @@ class _RemoteLoop:
         if self._closed:
             raise EngineClosedError("This LLM is closed. Open a new one.")
 
+    def is_stuck(self) -> bool:
+        return False
+
     def submit(self, request: Request, sink: Sink) -> None:
         self.check_open()
         entry = self._open[request.id] = _OpenRequest(sink)

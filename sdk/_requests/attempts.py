@@ -4,8 +4,9 @@ A sample is a generator: it yields engine requests and is sent their outputs. So
 serves blocking and async callers, and validators run on the caller's side, never in the engine.
 """
 
+import secrets
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -18,23 +19,36 @@ from typedraft.decoding.errors import OutputValidationError, TypedraftError
 from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars import reasoning
+from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
 
 Sample: TypeAlias = Generator[Request, Output, Result[Any]]
 
 
-def run_sample(plan: Plan, prompt: Any, seed: int, number: int) -> Sample:
+def run_samples(plan: Plan, prompt: Any) -> Iterator[Sample]:
+    """The prompt is encoded once for all `n`."""
+    params = plan.settings.params
+    seed = secrets.randbits(63) if params.seed is None else params.seed
+    encoded = _encode(plan, prompt, [])
+    return (_run_sample(plan, prompt, encoded, seed, number) for number in range(params.n))
+
+
+def _encode(plan: Plan, prompt: Any, added: list[Message]) -> list[int] | TypedraftError:
+    try:
+        return plan.prompts.encode(prompt, added, may_call=plan.may_call)
+    except TypedraftError as error:
+        return error
+
+
+def _run_sample(
+    plan: Plan, prompt: Any, tokens: list[int] | TypedraftError, seed: int, number: int
+) -> Sample:
     params = plan.settings.params
     deadline = None if params.timeout is None else time.monotonic() + params.timeout
     retries = 0 if plan.stream or plan.settings.prompting.raw else params.retries
     result: Result[Any] = Result()
     added: list[Message] = []
-    while True:
-        try:
-            tokens = plan.prompts.encode(prompt, added, may_call=plan.may_call)
-        except TypedraftError as error:
-            # A retry that does not fit is not the cause.
-            return replace(result, error=result.error or error)
+    while not isinstance(tokens, TypedraftError):
         request = _request(plan, tokens, noise_key(seed, number, result.attempts), deadline)
         output = yield request
         reading = read_output(plan, request, output)
@@ -42,13 +56,17 @@ def run_sample(plan: Plan, prompt: Any, seed: int, number: int) -> Sample:
         if plan.choices and not result.error:
             result.probabilities = yield from choice_probabilities(plan, request, output)
         written = plan.split(output.text)[1]
-        if reading.declined or (reading.calls and written == plan.stale_calls(prompt)):
+        if reading.declined or (
+            reading.calls and without_blanks(written) == plan.stale_calls(prompt)
+        ):
             plan = plan.answering()
         elif retries and result.error and _may_be_mended(result.error):
             retries -= 1
             added = correction(plan.prompts.lead + written, result.error)
         else:
             return result
+        tokens = _encode(plan, prompt, added)
+    return replace(result, error=result.error or tokens)  # a retry that does not fit is no cause
 
 
 def _may_be_mended(error: TypedraftError) -> bool:

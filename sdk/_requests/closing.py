@@ -8,6 +8,7 @@ from typedraft._requests.plan import Plan
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._tools.turn import Parsed, parse_output
 from typedraft.decoding.errors import OutputValidationError, TruncatedError
+from typedraft.decoding.repetition import LOOP_TOKENS
 from typedraft.engine.request import Output, Request
 from typedraft.grammars.closing import endings
 
@@ -23,6 +24,11 @@ def close_value(plan: Plan, constraint: CompiledSchema, request: Request, output
     if output.finish_reason == "stop":
         raise TruncatedError("A stop string or token ended the output before the value was whole.")
     advice = 'Raise max_tokens, bound the lengths in the schema, or pass on_limit="close".'
+    if output.looped:
+        advice = (
+            f"It had repeated itself for {LOOP_TOKENS} tokens. Bound the lengths in the schema, "
+            "or set max_tokens if that is what you want."
+        )
     if request.params.on_limit == "close":
         advice = "No valid ending was found. Raise max_tokens."
         assert request.grammar

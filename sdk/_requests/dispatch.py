@@ -1,19 +1,23 @@
 """Runs the samples of one call against the engine, for a blocking caller or an async one."""
 
 import asyncio
+import pickle
 import queue
-import secrets
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterable
 from typing import Any, NamedTuple
 
-from typedraft._requests.attempts import Sample, run_sample
+from typedraft._requests.attempts import Sample, run_samples
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
 from typedraft.decoding.errors import EngineClosedError
 from typedraft.engine.handle import Sink
 from typedraft.engine.request import Output, Update
+from typedraft.grammars.budget import in_thread
+
+MAX_COPIED_BYTES = 16_000_000
+"""Of options and grammars in flight, since each request to another process carries its own."""
 
 
 class Event(NamedTuple):
@@ -28,8 +32,10 @@ class Dispatcher:
 
     def __init__(self, plan: Plan, prompts: Iterable[Any]) -> None:
         self._plan, self._loop = plan, plan.engine.loop
-        self._window = 2 * plan.engine.info.max_num_seqs
-        self._samples = enumerate(self._make_samples(prompts))
+        self._window = _window(plan)
+        self._samples = enumerate(
+            sample for prompt in prompts for sample in run_samples(plan, prompt)
+        )
         self._active: dict[int, tuple[int, Sample]] = {}
         self._events: deque[Event] = deque()
         self._lock = threading.Lock()
@@ -56,24 +62,18 @@ class Dispatcher:
         loop = asyncio.get_running_loop()
         self._sink = lambda update: loop.call_soon_threadsafe(updates.put_nowait, update)
         try:
-            await asyncio.to_thread(self._fill)
+            await in_thread(self._fill)
             while self._events or self._active:
                 if self._events:
                     yield self._events.popleft()
                     if not (self._events or self._active):
-                        await asyncio.to_thread(self._fill)
+                        await in_thread(self._fill)
                 elif (update := await updates.get()).output:
-                    await asyncio.to_thread(self._handle_and_fill, update)
+                    await in_thread(self._handle_and_fill, update)
                 else:
                     self._handle(update)
         finally:
             self._end()
-
-    def _make_samples(self, prompts: Iterable[Any]) -> Iterator[Sample]:
-        params = self._plan.settings.params
-        for prompt in prompts:
-            seed = secrets.randbits(63) if params.seed is None else params.seed
-            yield from (run_sample(self._plan, prompt, seed, n) for n in range(params.n))
 
     def _handle(self, update: Update) -> None:
         if self._plan.stream:
@@ -96,10 +96,12 @@ class Dispatcher:
     def _advance(self, index: int, sample: Sample, output: Output | None) -> None:
         try:
             request = sample.send(output) if output else next(sample)
-            with self._lock:  # a cancelled async caller leaves this running on a worker thread
-                if not self._abandoned:
-                    self._loop.submit(request, self._sink)
+            if not self._abandoned:
+                self._loop.submit(request, self._sink)
+                with self._lock:  # a cancelled async caller leaves this running on a worker thread
                     self._active[request.id] = index, sample
+                    if self._abandoned:
+                        self._loop.abort(request.id)
         except StopIteration as finished:
             self._events.append(Event(index, finished.value))
         except EngineClosedError as error:
@@ -110,3 +112,9 @@ class Dispatcher:
             self._abandoned = True
             for request in self._active:
                 self._loop.abort(request)
+
+
+def _window(plan: Plan) -> int:
+    source = plan.constraint.grammar.source.text if plan.constraint else ""
+    size = len(pickle.dumps(plan.settings.params)) + len(source)
+    return max(1, min(2 * plan.engine.info.max_num_seqs, MAX_COPIED_BYTES // size))

@@ -11,6 +11,7 @@ from typedraft._schemas.constraint import compile_schema
 from typedraft._tools.turn import compile_turn
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine
+from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.reasoning import split_reasoning
 from typedraft.grammars.tool_formats import FALLBACK
 
@@ -52,7 +53,7 @@ class Plan:
         turn = self.constraint.turn if self.constraint else None
         if not (self.constraint and turn) or turn.required or turn.format != FALLBACK:
             return ""
-        return last_calls(prompt, self.constraint.layout)
+        return without_blanks(last_calls(prompt))
 
 
 def make_plan(

@@ -56,7 +56,10 @@ class Result(Generic[T]):
         return {"role": "assistant", "content": self._content or None, "tool_calls": calls}
 
     def uncertain(self, threshold: float = 0.9) -> dict[str, float]:
-        """The fields whose confidence is below `threshold`, the least certain first."""
+        """The fields whose confidence is below `threshold`, the least certain first. Raises
+        `error`, if that is set."""
+        if self.error is not None:
+            raise self.error
         ranked = sorted(self.confidence.items(), key=lambda item: item[1])
         return {pointer: confidence for pointer, confidence in ranked if confidence < threshold}
 

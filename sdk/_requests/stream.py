@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Partial, Result
 from typedraft.engine.request import Update
+from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.tool_turns import Turn, read_turn
 
 
@@ -36,7 +37,8 @@ class PartialReader:
     def _piece(self, text: str, result: Result[Any] | None) -> Partial[Any]:
         value = self._plan.split(text)[1]
         if self._tools:
-            value = "" if self._stale.startswith(value) else value  # it may yet be withdrawn
+            if self._stale and self._stale.startswith(without_blanks(value)):
+                value = ""  # it may yet be withdrawn
             self.turn = read_turn(self._tools, value, final=result is not None)
             text = value = self.turn.answer
         delta, self._shown = text[len(self._shown) :], text

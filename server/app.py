@@ -1,6 +1,5 @@
 """The routes of the server."""
 
-import asyncio
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +11,9 @@ from starlette.exceptions import HTTPException
 
 from typedraft._requests.options import read_options
 from typedraft._requests.plan import make_plan
-from typedraft.decoding.errors import ConfigError, TypedraftError
+from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.engine.handle import Engine
+from typedraft.grammars.budget import in_thread
 from typedraft.server.errors import failure
 from typedraft.server.gate import Gate
 from typedraft.server.metrics import MeteredLoop
@@ -67,7 +67,7 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
         return Reply(plan, body.prompts(), options.model_name, chat=kind is ChatRequest), body
 
     async def answer(kind: type[ChatRequest | CompletionRequest], request: Request) -> Response:
-        reply, body = await asyncio.to_thread(prepare, kind, await request.body())
+        reply, body = await in_thread(prepare, kind, await request.body())
         if body.stream:
             return await reply.streamed(with_usage=bool(body.stream_options.include_usage))
         return await reply.whole()
@@ -92,6 +92,8 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, str]:
         engine.loop.check_open()
+        if engine.loop.is_stuck():
+            raise EngineClosedError("The engine is stuck: its step has not ended.")
         return {"status": "ok"}
 
     @app.get("/metrics")

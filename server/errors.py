@@ -22,7 +22,8 @@ _log = logging.getLogger(__name__)
 def failure_body(
     error: Exception, status: int | None = None, code: str | None = None
 ) -> tuple[int, dict[str, Any]]:
-    usual = STATUSES.get(type(error), (500, "engine_error"))
+    known = (usual for kind, usual in STATUSES.items() if isinstance(error, kind))
+    usual = next(known, (500, "engine_error"))
     status, code = status or usual[0], code or usual[1]
     message = str(error)
     if status == 500:

@@ -84,6 +84,11 @@ class Gate:
         left = asyncio.ensure_future(receive())
         try:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:  # the drain is over
+            if not began:
+                await failure(EngineClosedError("The server is shutting down."))(
+                    scope, receive, send
+                )
         finally:
             left.cancel()
             work.cancel()  # which aborts its requests in the engine

@@ -39,6 +39,9 @@ class MeteredLoop:
     def check_open(self) -> None:
         self._loop.check_open()
 
+    def is_stuck(self) -> bool:
+        return self._loop.is_stuck()
+
     def submit(self, request: Request, sink: Sink) -> None:
         started = time.monotonic()
 

@@ -76,6 +76,8 @@ def _check(engine: Engine, request: core.Request) -> None:
     engine.check_ids("The prompt", request.prompt)
     engine.check_ids("The output", request.grammar.consumed if request.grammar else ())
     engine.check_params(request.params)
+    if (source := request.grammar and request.grammar.source) and source.backend != "llguidance":
+        raise ConfigError("This route takes only llguidance's grammars.")
     check_int("logprobs", request.top_logprobs, 0, optional=True)
     if (request.seconds_left is None) != (request.params.timeout is None):
         raise ConfigError("seconds_left and timeout go together.")

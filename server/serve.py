@@ -19,6 +19,8 @@ from typedraft.server.app import ServerOptions, create_app
 LINGER_SECONDS = 10.0
 """How long the server goes on answering with errors after its engine has died."""
 LOAD_LOG_SECONDS = 10.0
+FAREWELL_SECONDS = 3
+"""After the drain, for the requests that it ended to be told so."""
 
 _log = logging.getLogger(__name__)
 
@@ -42,15 +44,16 @@ def serve(
             settings = uvicorn.Config(
                 create_app(engine, options),
                 log_level="warning",
-                timeout_graceful_shutdown=drain_seconds,
+                timeout_graceful_shutdown=drain_seconds + FAREWELL_SECONDS,
                 timeout_keep_alive=75,
             )
             listener.listen(settings.backlog)
             where = f"[{host}]" if ":" in host else host
             url = f"http://{where}:{listener.getsockname()[1]}"
             _log.info("Serving %s at %s/v1", options.model_name, url)
-            asyncio.run(_run(_Server(settings), listener, engine, options.max_requests))
-            engine.loop.check_open()
+            asyncio.run(
+                _run(_Server(settings), listener, engine, options.max_requests, drain_seconds)
+            )
         finally:
             engine.loop.close()
 
@@ -70,7 +73,9 @@ def _bound(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _run(server: _Server, listener: socket.socket, engine: Engine, threads: int) -> None:
+async def _run(
+    server: _Server, listener: socket.socket, engine: Engine, threads: int, drain_seconds: int
+) -> None:
     async def exit_if_the_engine_dies() -> None:
         with contextlib.suppress(EngineClosedError):
             while True:
@@ -79,12 +84,24 @@ async def _run(server: _Server, listener: socket.socket, engine: Engine, threads
         await asyncio.sleep(LINGER_SECONDS)
         server.should_exit = True
 
+    async def close_after_the_drain() -> None:
+        nonlocal cut_off
+        while not server.should_exit:
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(drain_seconds)
+        cut_off = True
+        await asyncio.to_thread(engine.loop.close)  # which ends each request with an error
+
+    cut_off = False
     # A thread for every request if need be, so that slow grammars hold up no other.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
-    watches = [asyncio.create_task(w) for w in (exit_if_the_engine_dies(), log_load(engine.loop))]
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads + 2))
+    watches = (exit_if_the_engine_dies(), close_after_the_drain(), log_load(engine.loop))
+    tasks = [*map(asyncio.create_task, watches)]
     await server.serve([listener])
-    for watch in watches:
-        watch.cancel()
+    for task in tasks:
+        task.cancel()
+    if not cut_off:
+        engine.loop.check_open()
 
 
 async def log_load(loop: Loop) -> None:

@@ -126,3 +126,26 @@ def test_the_core_does_not_outlive_a_killed_server(model):
         assert listening == ["127.0.0.1"]
         server.process.kill()
         eventually(lambda: not alive(children))
+
+
+def test_what_outlasts_the_drain_gets_an_error_in_openais_shape(model):
+    with serving(model, "--drain-seconds", 1) as server:
+        slow = LONG | {"n": 32}
+        stream, whole = send(server, slow).getresponse(), send(server, slow | {"stream": False})
+        eventually(lambda: server.metric("num_requests_running") == 64)
+        server.process.send_signal(signal.SIGTERM)
+        assert [*chunks(stream)][-1]["error"]["code"] == "engine_stopped"
+        response = whole.getresponse()
+        assert (response.status, json.load(response)["error"]["code"]) == (503, "engine_stopped")
+        assert server.process.wait(30) == 0
+
+
+def test_health_fails_while_the_core_is_silent(model):
+    with serving(model) as server:
+        [core] = server.process.children()
+        core.suspend()
+        try:
+            eventually(lambda: server.http.get("/health").status_code == 503)
+        finally:
+            core.resume()
+        eventually(lambda: server.http.get("/health").status_code == 200)

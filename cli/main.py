@@ -23,7 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     if report:
         print(json.dumps(report) if arguments.json else _table(report))
-    return 1 if report and report.get("accepts") is False else 0
+    return int(bool(report and _says_no(report)))
+
+
+def _says_no(report: Report) -> bool:
+    every_row_failed = "rows" in report and 0 < report["rows"] == report["failed"]
+    return every_row_failed or report.get("accepts") is False
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -33,6 +33,8 @@ class Checkpoint:
         self._path = Path(path).expanduser()
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._synced, self._turns = time.monotonic(), 0
+        self.latest: Row | None = None
+        """The row that finished last."""
         with contextlib.ExitStack() as resources:
             resources.enter_context(self._lock())
             self._file = resources.enter_context(self._path.open("a+b", buffering=0))
@@ -73,7 +75,7 @@ class Checkpoint:
         return False
 
     def record(self, row: Row) -> None:
-        place = self._append(row)
+        place, self.latest = self._append(row), row
         update = "UPDATE rows SET start = ?, size = ? WHERE key = ?"
         self._index.execute(update, [*place, json.dumps(row["key"])])
         if time.monotonic() - self._synced > SYNC_SECONDS:
@@ -106,6 +108,7 @@ class Checkpoint:
                     if whole:
                         entry = [json.dumps(row["key"]), row["prompt"], whole, len(line)]
                         self._index.execute("INSERT INTO rows VALUES (?, ?, ?, ?, 0)", entry)
+                        self.latest = row
                 except (ValueError, LookupError, TypeError, sqlite3.IntegrityError):
                     row = None
                 if not whole:
@@ -127,7 +130,8 @@ class Checkpoint:
         if changed := [name for name in job if header.get(name) != job[name]]:
             raise ConfigError(
                 f"{self._path} belongs to a job that differs in its {' and '.join(changed)}. "
-                "Go back to that job's, or start a new checkpoint."
+                "Go back to that job's, or start a new checkpoint (with `extract`, a new --out). "
+                "To give cut rows more tokens, run those rows as a new job."
             )
 
     def _append(self, row: Mapping[str, Any]) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from typedraft._requests.dispatch import Dispatcher
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, content_of
+from typedraft._schemas.source import released_spec
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine
@@ -40,7 +41,7 @@ def run_bulk(
 
 def open_checkpoint(plan: Plan, path: str | os.PathLike[str]) -> Checkpoint:
     """The digests cover only what the user chose, so that they outlive changes to typedraft."""
-    settings, spec = plan.settings, plan.answer.spec if plan.answer else None
+    settings, spec = plan.settings, released_spec(plan.answer.source) if plan.answer else None
     sampling = {
         field.name: value
         for field in fields(SamplingParams)

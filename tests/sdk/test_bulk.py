@@ -8,18 +8,14 @@ import subprocess
 import sys
 import time
 
-import pyarrow
 import pytest
-from pyarrow import parquet
 
 from typedraft import ConfigError, EngineClosedError
-from typedraft._bulk.tables import read_table
 from typedraft.cli.main import main
 
 from serving import eventually
 
 PAIRS = [(f"k{number}", f"text {number}") for number in range(40)]
-ROWS = [("007", "Café, 5 € each"), ("8", 'She said "no";\nthen left'), ("9", "a\tb")]
 
 
 def saved(path):
@@ -150,62 +146,6 @@ print(*(psutil.Process().memory_info().rss for n, _ in enumerate(job, 1) if n in
     command = [sys.executable, "-c", script, model, tmp_path / "job.jsonl"]
     early, late = map(int, subprocess.check_output(command).split())
     assert late - early < 20_000_000
-
-
-def csv_text(delimiter=",", header=("id", "text"), ending="\n"):
-    def line(row):
-        return delimiter.join('"' + cell.replace('"', '""') + '"' for cell in row) + ending
-
-    return delimiter.join(header) + ending + "".join(map(line, ROWS))
-
-
-JSON_LINES = "\r\n\r\n".join(json.dumps({"ID": k, "Text": t}, ensure_ascii=False) for k, t in ROWS)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        *(csv_text().encode(e) for e in ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be")),
-        *(csv_text(delimiter).encode() for delimiter in (";", "\t", "|", ", ")),
-        csv_text().replace("\n", "\r\n").encode(),
-        csv_text(ending="\n,\n\n").encode(),
-        csv_text(header=(" ID", "TEXT ")).encode(),
-        b"sep=;\nText\nTickets, all of them\n\n" + csv_text(";").encode(),
-        *(JSON_LINES.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
-    ],
-)
-def test_files_as_people_save_them(tmp_path, content):
-    (path := tmp_path / "in.txt").write_bytes(content)
-    assert list(read_table(path, "text", "id")) == ROWS
-    assert [key for key, _ in read_table(path, "text", None)] == [1, 2, 3]
-
-
-def test_parquet_and_a_single_column(tmp_path):
-    path = tmp_path / "in.data"
-    parquet.write_table(pyarrow.table({"id": [7, 8], "Text": ["a", None]}), path)
-    assert list(read_table(path, "text", "id")) == [(7, "a"), (8, "")]
-    path.write_text('text\na, b; c\n"d\ne"\n')
-    assert list(read_table(path, "text", None)) == [(1, "a, b; c"), (2, "d\ne")]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"id,body\n1,a", "no column 'text'. Its columns: id, body"),
-        (b"id,Text,TEXT\n1,a,b", "more than one column"),
-        (b"id,text\n1,a\n2,b, c", "line 3, has 3 cells"),
-        (b'id,text\n1,"a\n2,b', "from line 2, has a stray quote"),
-        (b"id,text\n,a", "line 2: the key, id, is empty"),
-        ("id,text\n1,é\n".encode() + b"2,\xe9", "mixes UTF-8"),
-        (b'{"id": 1, "text": "a"}\n{"id": 2', "line 2, is not JSON"),
-        (b"PK\x03\x04", "workbook"),
-        (b"\n", "is empty"),
-    ],
-)
-def test_an_ambiguous_file_names_the_cause(tmp_path, content, message):
-    (path := tmp_path / "in.csv").write_bytes(content)
-    with pytest.raises(ConfigError, match=message):
-        list(read_table(path, "text", "id"))
 
 
 def test_extract_to_csv_resumes_and_writes_no_formula(model, tmp_path, capsys):

@@ -36,7 +36,7 @@ def tool(name, *arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(python_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(python_of, PAGES)], ids=lambda page: page.name)
 def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path):
     code = re.sub(r"HuggingFaceTB/[\w.-]+", SMALLEST, python_of(page))
     environment = os.environ | {"TYPEDRAFT_MODEL": SMALLEST, "TYPEDRAFT_API_KEY": KEY}

@@ -76,6 +76,8 @@ def _bound(host: str, port: int) -> socket.socket:
 async def _run(
     server: _Server, listener: socket.socket, engine: Engine, threads: int, drain_seconds: int
 ) -> None:
+    cut_off = False
+
     async def exit_if_the_engine_dies() -> None:
         with contextlib.suppress(EngineClosedError):
             while True:
@@ -92,7 +94,6 @@ async def _run(
         cut_off = True
         await asyncio.to_thread(engine.loop.close)  # which ends each request with an error
 
-    cut_off = False
     # A thread for every request if need be, so that slow grammars hold up no other.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads + 2))
     watches = (exit_if_the_engine_dies(), close_after_the_drain(), log_load(engine.loop))

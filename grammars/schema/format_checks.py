@@ -23,7 +23,7 @@ def fits_format(name: str, text: str) -> bool:
 
 
 def _conforms(name: str, text: str) -> bool:
-    return Draft202012Validator.FORMAT_CHECKER.conforms(text, name)
+    return bool(Draft202012Validator.FORMAT_CHECKER.conforms(text, name))
 
 
 def _is_moment(name: str, text: str) -> bool:

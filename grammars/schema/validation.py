@@ -29,7 +29,7 @@ def identity(value: Any) -> Hashable:
         return frozenset((key, identity(item)) for key, item in value.items())
     if isinstance(value, list):
         return tuple(map(identity, value))
-    return json.dumps(value).encode() if isinstance(value, bool) else value  # type: ignore[no-any-return]
+    return json.dumps(value).encode() if isinstance(value, bool) else value
 
 
 def exact(number: float) -> Fraction:
@@ -127,7 +127,7 @@ def strict_validator(draft: Any, ignores_ref_siblings: bool) -> Any:
         CHECKED_AFTER: lambda *_: None,
     }
 
-    def applicable(schema: dict[str, Any]) -> Any:
+    def applicable(schema: Any) -> Any:
         alone = ignores_ref_siblings and "$ref" in schema
         return [("$ref", schema["$ref"])] if alone else schema.items()
 

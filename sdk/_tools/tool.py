@@ -40,7 +40,8 @@ class Tool:
         notes = {note.arg_name: note.description for note in docstring.params}
         if is_record(fn):
             adapter, schema = adapt(fn)
-            fn, bind = _itself, lambda instance: ([instance], {})
+            fn = _itself
+            bind: Callable[[Any], tuple[list[Any], dict[str, Any]]] = _as_only_argument
             schema = {k: v for k, v in schema.items() if k not in ("title", "description")}
         else:
             adapter, schema, bind = read_signature(fn, inner, name, notes)
@@ -104,6 +105,10 @@ def function_of(tool: Tool) -> ToolFunction:
     """With any change that the caller has made to the tool's attributes."""
     function = tool._function  # noqa: SLF001 (the one way in from the public view)
     return replace(function, name=tool.name, description=tool.description, schema=tool.schema)
+
+
+def _as_only_argument(instance: Any) -> tuple[list[Any], dict[str, Any]]:
+    return [instance], {}
 
 
 def _itself(instance: Any) -> Any:

@@ -44,17 +44,17 @@ class HubModel:
         except ModelError:
             if cached is None:
                 raise
-            folder = cached
+            if not self._knows_its_template(cached):
+                warnings.warn(
+                    f"The cached files of {self._name!r} hold no chat template, and the hub did "
+                    "not say whether it has one. Prompts get a plain form, as for a base model.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+            return cached
         if not self._knows_its_template(folder):
             with contextlib.suppress(Exception):  # the cache then records that there is none
                 hf_hub_download(self._name, TEMPLATE, revision=folder.name)
-        if not self._knows_its_template(folder):
-            warnings.warn(
-                f"The cached files of {self._name!r} hold no chat template, and the hub did not "
-                "say whether it has one. Prompts get a plain form, which suits only a base model.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
         return folder
 
     def download(self, patterns: list[str]) -> Path:

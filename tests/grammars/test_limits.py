@@ -10,6 +10,7 @@ import pytest
 from typedraft import Choice, Grammar, OutputValidationError, Regex, SchemaError
 from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.grammars import budget
+from typedraft.grammars.backends import isolation
 from typedraft.grammars.cache import Cache
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema import document
@@ -94,9 +95,10 @@ def test_past_a_limit_comes_an_error_that_names_it(schema, message):
 
 
 @pytest.mark.slow
-def test_a_library_that_runs_away_does_so_in_another_process():
-    with pytest.raises(SchemaError, match=r"1,024 MB|too long"):
-        ScriptedLLM([]).compile(chain("start: T0", "T{0}: T{1}? T{1}?", 'T40: "a"', 40))
+def test_a_library_that_runs_away_does_so_in_another_process(monkeypatch):
+    monkeypatch.setattr(isolation, "MEMORY_BYTES", 32 << 20)
+    with pytest.raises(SchemaError, match="more than 32 MB"):
+        Compiler(byte_vocabulary(), "outlines").compile(Regex("[ab]*a[ab]{30}"))
 
 
 def test_validation_has_a_time_limit(monkeypatch):

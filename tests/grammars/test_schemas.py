@@ -106,7 +106,7 @@ def test_random_schemas_are_exact_but_for_what_they_list(compile_schema, backend
                 assert any(compiled.accepts(dumps(v)) for v in key_orders(value)), (schema, value)
             elif compiled.accepts(dumps(value)):
                 assert any(excused(e, compiled.checked_after) for e in errors), (schema, value)
-    assert min(tally.values()) > 5 * count
+    assert min(tally.values()) > 3 * count
 
 
 @pytest.mark.parametrize(

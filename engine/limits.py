@@ -1,11 +1,16 @@
 """The memory and cores that this process may really use, inside a container too."""
 
+import contextlib
 import math
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+BACKGROUND_NICENESS = 7
 
 
 def _control_groups(controller: str, root: Path) -> Iterator[Path]:
@@ -52,3 +57,11 @@ def usable_cores(root: Path = Path("/")) -> int:
         if quota.isdigit() and period.isdigit():
             usable = min(usable, math.ceil(int(quota) / int(period)))
     return usable
+
+
+def yield_to_the_kernels() -> None:
+    """Lowers this thread's priority for good. A step waits for its slowest thread, so one that
+    loses its core to a long compile holds up every request."""
+    if sys.platform == "linux":  # where a priority is a thread's, and not the process's
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), BACKGROUND_NICENESS)

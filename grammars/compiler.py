@@ -112,6 +112,7 @@ class Compiler:
             source,
             is_json=isinstance(answer, JsonSchema),
             masks_only=isinstance(spec, Choice | Grammar),
+            may_be_ambiguous=isinstance(spec, Grammar),
             repeats=writer.repeats,
         )
         return Compiled(

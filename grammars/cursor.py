@@ -20,6 +20,8 @@ MAX_FORCED_TOKENS = 256
 is bounded, and `max_tokens` and `timeout` hold however much a grammar dictates."""
 CREDIT_SECONDS, TOKEN_CREDIT_SECONDS = 0.1, 0.002
 """The processor time that a request's masks may take in the shared step: at once, and a token."""
+PROBATION_TOKENS = 6
+"""A grammar that may be ambiguous has to earn its credit first."""
 MAX_MASK_SECONDS = 5.0
 
 
@@ -32,6 +34,9 @@ class GrammarTime:
     @property
     def is_slow(self) -> bool:
         return self.credit_seconds < 0
+
+    def put_on_probation(self) -> None:
+        self.credit_seconds = -PROBATION_TOKENS * TOKEN_CREDIT_SECONDS
 
     def earn(self) -> None:
         self.credit_seconds = min(self.credit_seconds + TOKEN_CREDIT_SECONDS, CREDIT_SECONDS)

@@ -29,6 +29,8 @@ class GrammarSource:
     """Whether nothing but the masks checks an output."""
     is_foreign: bool = False
     """Whether a user wrote the text. We know the size of only what we print."""
+    may_be_ambiguous: bool = False
+    """Whether a user wrote the rules, whose masks may then be very slow."""
     repeats: int = 0
     """How often an output may have to repeat itself to meet a bound in the constraint."""
 

@@ -13,6 +13,7 @@ import uvicorn
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.handle import Engine, Loop
+from typedraft.engine.limits import yield_to_the_kernels
 from typedraft.engine.start import start_engine
 from typedraft.server.app import ServerOptions, create_app
 
@@ -95,7 +96,8 @@ async def _run(
         await asyncio.to_thread(engine.loop.close)  # which ends each request with an error
 
     # A thread for every request if need be, so that slow grammars hold up no other.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads + 2))
+    pool = ThreadPoolExecutor(threads + 2, initializer=yield_to_the_kernels)
+    asyncio.get_running_loop().set_default_executor(pool)
     watches = (exit_if_the_engine_dies(), close_after_the_drain(), log_load(engine.loop))
     tasks = [*map(asyncio.create_task, watches)]
     await server.serve([listener])

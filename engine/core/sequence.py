@@ -27,6 +27,8 @@ class Sequence(Scheduled):
         self.request = request
         self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
         self.cursor = Cursor(vocabulary, matcher, params)
+        if request.grammar and request.grammar.source.may_be_ambiguous:
+            self.cursor.time.put_on_probation()
         self.sampler = Sampler(params, request.noise_key, len(self.tokens), request.top_logprobs)
         self.usage = Usage(prompt_tokens=len(self.tokens))
         self.finished = False

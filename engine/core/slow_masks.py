@@ -1,22 +1,19 @@
 """Takes slow grammars out of the shared step. Their requests wait, and the others go on."""
 
-import contextlib
-import os
-import threading
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.core.sequence import Sequence
+from typedraft.engine.limits import yield_to_the_kernels
 
 THREADS = 2
-NICENESS = 10
 WAIT_SECONDS = 0.005
 
 
 class SlowMasks:
     def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(THREADS, "typedraft-masks", _yield_to_the_kernels)
+        self._threads = ThreadPoolExecutor(THREADS, "typedraft-masks", yield_to_the_kernels)
         self._parked: dict[Sequence, tuple[TokenLogprob, Future[list[int]]]] = {}
 
     def __contains__(self, sequence: Sequence) -> bool:
@@ -39,9 +36,3 @@ class SlowMasks:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-
-
-def _yield_to_the_kernels() -> None:
-    if os.uname().sysname == "Linux":  # where a priority is a thread's, and not the process's
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)

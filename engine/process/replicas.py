@@ -15,6 +15,7 @@ from typing import Any
 
 from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftError
 from typedraft.engine.handle import Engine, EngineInfo, Sink, check_not_forked, notify
+from typedraft.engine.limits import yield_to_the_kernels
 from typedraft.engine.process.workers import Placement, Worker, gather, stop_all
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.budget import AbandonedError
@@ -43,6 +44,7 @@ class Replica:
         return self._engine.info
 
     def submit(self, request: Request) -> None:
+        yield_to_the_kernels()  # the grammar loads on this thread
         self._engine.loop.submit(request, self._updates.put)
 
     def poll(self) -> tuple[list[Update], bool]:

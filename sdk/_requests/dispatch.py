@@ -18,6 +18,8 @@ from typedraft.grammars.budget import in_thread
 
 MAX_COPIED_BYTES = 16_000_000
 """Of options and grammars in flight, since each request to another process carries its own."""
+BIAS_BYTES = 200
+"""Of one entry of `logit_bias`, as Python objects at both ends."""
 
 
 class Event(NamedTuple):
@@ -116,5 +118,6 @@ class Dispatcher:
 
 def _window(plan: Plan) -> int:
     source = plan.constraint.grammar.source.text if plan.constraint else ""
-    size = len(pickle.dumps(plan.settings.params)) + len(source)
+    params = plan.settings.params
+    size = len(pickle.dumps(params)) + len(source) + BIAS_BYTES * len(params.logit_bias or ())
     return max(1, min(2 * plan.engine.info.max_num_seqs, MAX_COPIED_BYTES // size))

@@ -64,6 +64,8 @@ class _Preparer:
             node, items = self.todo.popleft()
             node.shapes = self.alternatives(items, (), 1)
         causes = shapes.prune(self.nodes.values())
+        if not root.shapes and self.narrowed:  # only keys that it does not name may be left
+            return prepare(self.document, self.abilities, any_keys=True)
         if not root.shapes:
             culprit, seen = root, set()
             while culprit not in seen:
@@ -225,6 +227,7 @@ class _Preparer:
             for key in dict.fromkeys(keys + required + borrowed)
         }
         shape = Object(members, set(required), [*self.others(parts, list(members), named_only)])
+        shape.is_narrowed = named_only and not any(having(parts, "additionalProperties"))
 
         fixed = len(shape.required)
         if high is not None and max(low, fixed) > high:

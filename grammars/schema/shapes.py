@@ -70,6 +70,8 @@ class Object:
     low: int = 0
     high: int | None = None
     nonempty: bool = False
+    is_narrowed: bool = False
+    """Whether the schema allows further keys, which the model is not to write."""
 
 
 Shape: TypeAlias = Constant | Text | Number | Array | Object
@@ -155,4 +157,9 @@ def _disjoint(a: Shape, b: Shape, depth: int) -> bool:
         nodes = [shape.members[key]] if key in shape.members else [n for _, n in shape.others]
         return [option for node in nodes for option in node.shapes]
 
-    return any(disjoint(values(a, k), values(b, k), depth - 1) for k in a.required | b.required)
+    keys = (
+        key
+        for key in a.required | b.required
+        if all(key in each.members or not each.is_narrowed for each in (a, b))
+    )
+    return any(disjoint(values(a, key), values(b, key), depth - 1) for key in keys)

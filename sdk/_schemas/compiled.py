@@ -54,5 +54,5 @@ class CompiledSchema:
         try:
             value = self.parse(text)
         except OutputValidationError:
-            return self.grammar.parse(text)
+            value = json.loads(text) if self.is_json else text
         return value if isinstance(value, Hashable) else text

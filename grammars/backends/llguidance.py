@@ -118,7 +118,10 @@ class LLGuidance(Backend):
         try_first(source, TRIAL, grammar, LIMITS)
         inner = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LLParserLimits(**LIMITS))
         if inner.is_error():
-            raise SchemaError(f"llguidance cannot compile the grammar: {inner.get_error()[:400]}")
+            problem = inner.get_error().partition("\n<backtrace>")[0][:400]
+            if "symbols.len()" in problem:
+                problem = "it has more than the limit of 65,000 symbols"
+            raise SchemaError(f"llguidance cannot compile the grammar: {problem}")
         kind = LLGuidanceMatcher if source.is_foreign else ForcingMatcher
         return kind(self.vocabulary, inner).fork
 

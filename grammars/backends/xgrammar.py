@@ -4,7 +4,6 @@ import re
 from typing import Any, Self
 
 import numpy as np
-import xgrammar
 
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import SchemaError
@@ -58,7 +57,10 @@ class XGrammar(Backend):
     )
 
     def __init__(self, vocabulary: Vocabulary) -> None:
+        import xgrammar  # it imports torch, which a process that only prints grammars is spared
+
         super().__init__(vocabulary)
+        self._new_matcher = xgrammar.GrammarMatcher
         # Special tokens are blank in `pieces`, or xgrammar would take them for text.
         tokens = xgrammar.TokenizerInfo(vocabulary.pieces, stop_token_ids=[*vocabulary.end_ids])
         # Masks are built on first use. Building them all up front is what makes a compile slow.
@@ -79,7 +81,7 @@ class XGrammar(Backend):
         except Exception as error:
             problem = re.sub(r"^\[.*?\] \S+:\d+: ", "", str(error)).strip()[:400]
             raise SchemaError(f"xgrammar cannot compile the grammar: {problem}") from None
-        return lambda: XGrammarMatcher(self.vocabulary, xgrammar.GrammarMatcher(compiled))
+        return lambda: XGrammarMatcher(self.vocabulary, self._new_matcher(compiled))
 
 
 def _escape(code: int) -> str:

@@ -222,6 +222,24 @@ def other_than(words: Iterable[str]) -> Expr:
     )
 
 
+def not_starting_with(words: Iterable[str]) -> Expr:
+    """Any text that begins with none of these words, written without a complement."""
+    words = list(words)
+    budget.check()
+    if "" in words:
+        return NOTHING
+    firsts = sorted({word[0] for word in words})
+    onward = (seq(Lit(c), not_starting_with(w[1:] for w in words if w[0] == c)) for c in firsts)
+    return alt(EMPTY, seq(~one_of(firsts), ANY_TEXT), *onward)
+
+
+def avoiding(word: str) -> Expr:
+    """Any text without this word, whose first character must not come again in it."""
+    starts = alt(*(Lit(word[:n]) for n in range(1, len(word))))
+    exits = alt(*(seq(Lit(word[:n]), ~one_of(word[n] + word[0])) for n in range(1, len(word))))
+    return seq(repeat(alt(~one_of(word[0]), seq(repeat(starts), exits))), repeat(starts))
+
+
 def expand_distinct(distinct: Distinct, rules: Rules) -> Ref:
     """Adds a rule for each set of items used so far, for backends that have nothing better."""
     prefix = f"distinct{len(rules)}"

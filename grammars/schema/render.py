@@ -22,6 +22,8 @@ Layout: TypeAlias = Literal["line", "indented", "free"]
 LAYOUTS = ("line", "indented", "free")
 MAX_INDENT_LEVELS = 16
 MAX_BLANKS = 24
+MAX_MEMBERS_TWICE = 12
+"""A larger object is written once for both its layouts, since llguidance has 65,000 symbols."""
 FREE_SPACE = e.repeat(e.one_of(" \t\n\r"), 0, MAX_BLANKS)
 LINE_BREAK = e.seq(Lit("\n"), e.repeat(e.one_of(" \t"), 0, MAX_BLANKS))
 GAP = e.alt(LINE_BREAK, Lit(" "))
@@ -39,11 +41,6 @@ ANY_SPELLING = parse_pattern(
 def dumps(value: Any, layout: Layout = "line") -> str:
     """`value` as the grammar of `layout` would have the model write it."""
     return json.dumps(value, ensure_ascii=False, indent=2 if layout == "indented" else None)
-
-
-def render(root: Node, layout: Layout, rules: Rules) -> Expr:
-    """Adds the rules that the returned expression needs."""
-    return _Renderer(layout, rules).run(root)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -107,7 +104,12 @@ class _Entries(NamedTuple):
     skippable: bool
 
 
-class _Renderer:
+class Renderer:
+    """`run` adds the rules that its result needs. Subclasses write the syntaxes of tool calls."""
+
+    distinct_depths = 0
+    """So many of the outer levels are written in ways of their own."""
+
     def __init__(self, layout: Layout, rules: Rules) -> None:
         self.layout, self.rules = layout, rules
         self.names: dict[tuple[Node, int], Ref] = {}
@@ -130,7 +132,10 @@ class _Renderer:
     def value(self, node: Node, depth: int) -> Expr:
         if not node.shapes:
             return e.NOTHING
-        key = node, min(depth, MAX_INDENT_LEVELS) if self.layout == "indented" else 0
+        key = (
+            node,
+            min(depth, MAX_INDENT_LEVELS if self.layout == "indented" else self.distinct_depths),
+        )
         if key not in self.names:
             self.names[key] = self.rule(e.NOTHING)
             self.todo.append(key)
@@ -140,6 +145,9 @@ class _Renderer:
         if self.layout == "free":
             return FREE_SPACE
         return e.seq(Lit("\n" + "  " * depth if self.layout == "indented" else on_one_line))
+
+    def may_space_out(self, depth: int) -> bool:
+        return self.layout == "line"
 
     def comma(self, depth: int) -> Expr:
         return e.lexeme(e.seq(Lit(","), self.space(depth + 1, " ")))
@@ -162,10 +170,15 @@ class _Renderer:
             may_be_empty = not (shape.required or shape.nonempty)
             first = next((key for key, node in shape.members.items() if node.shapes), None)
             opens_with_a_choice = is_chosen or first not in shape.required
-        laid_out = self.enclose(brackets, body(self.comma(depth)), may_be_empty, depth)
-        if self.layout != "line" or not opens_with_a_choice:
-            return laid_out
-        return e.alt(laid_out, _spaced_out(brackets, body(SPACED_COMMA), may_be_empty))
+        if not (opens_with_a_choice and self.may_space_out(depth)):
+            return self.enclose(brackets, body(self.comma(depth)), may_be_empty, depth)
+        spaced = compact = body(SPACED_COMMA)
+        if isinstance(shape, Object) and len(shape.members) > MAX_MEMBERS_TWICE:
+            spaced = compact = self.rule(spaced)
+        else:  # a comma with one spelling lets more be forced
+            compact = body(self.comma(depth))
+        laid_out = self.enclose(brackets, compact, may_be_empty, depth)
+        return e.alt(laid_out, _spaced_out(brackets, spaced, may_be_empty))
 
     def options(self, shapes: list[Shape], depth: int) -> Expr:
         written = dict.fromkeys(self.shape(shape, depth, len(shapes) > 1) for shape in shapes)
@@ -180,26 +193,39 @@ class _Renderer:
             case Constant(value):
                 return self.constant(value, depth, is_chosen=is_chosen)
             case Text():
-                return _string(shape)
+                return self.string(shape)
             case Number():
                 return _number(shape)
         return self.container(shape, depth, is_chosen=is_chosen)
 
     def constant(self, value: Any, depth: int, *, is_chosen: bool = False) -> Expr:
         if isinstance(value, list):
-            brackets, entries = "[]", [self.constant(item, depth + 1) for item in value]
+            brackets, entries = "[]", [self.shape(Constant(item), depth + 1) for item in value]
         elif isinstance(value, dict):
             brackets = "{}"
-            entries = [self.member(k, self.constant(v, depth + 1)) for k, v in value.items()]
+            entries = [
+                e.seq(self.key(k, depth), self.shape(Constant(v), depth + 1))
+                for k, v in value.items()
+            ]
         else:
-            return e.lexeme(Lit(dumps(value)))
+            return self.literal(value)
         laid_out = self.enclose(brackets, _joined(entries, self.comma(depth)), not value, depth)
-        if self.layout != "line" or not is_chosen:
+        if not (is_chosen and self.may_space_out(depth)):
             return laid_out
         return e.alt(laid_out, _spaced_out(brackets, _joined(entries, SPACED_COMMA), not value))
 
-    def member(self, key: str, value: Expr) -> Expr:
-        return e.seq(e.lexeme(Lit(dumps(key))), self.colon, value)
+    def literal(self, value: Any) -> Expr:
+        return e.lexeme(Lit(dumps(value)))
+
+    def string(self, text: Text) -> Expr:
+        return _string(text)
+
+    def key(self, name: str, depth: int) -> Expr:
+        """With what stands between it and its value."""
+        return e.seq(e.lexeme(Lit(dumps(name))), self.colon)
+
+    def other_key(self, text: Text, depth: int) -> Expr:
+        return e.seq(_string(text), self.colon)
 
     def items(self, array: Array, depth: int, comma: Expr) -> Expr:
         """At least one item."""
@@ -231,13 +257,13 @@ class _Renderer:
         for key, node in shape.members.items():
             if node.shapes:
                 own, is_optional = (
-                    self.member(key, self.value(node, depth + 1)),
+                    e.seq(self.key(key, depth), self.value(node, depth + 1)),
                     key not in shape.required,
                 )
                 following = e.repeat(e.seq(comma, own), 0 if is_optional else 1, 1)
                 runs.append(_Entries(own, following, is_optional))
         other = e.alt(
-            *(e.seq(_string(k), self.colon, self.value(v, depth + 1)) for k, v in shape.others)
+            *(e.seq(self.other_key(k, depth), self.value(v, depth + 1)) for k, v in shape.others)
         )
         opening = _separated(other, comma, shape.low, shape.high)
         runs.append(_Entries(opening, e.repeat(e.seq(comma, other), shape.low, shape.high), False))

@@ -1,0 +1,197 @@
+"""From a GGUF file's metadata to the config that transformers would have for the model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from typedraft.engine.models.rope import ORIGINAL
+
+Fields = Mapping[str, Any]
+Config = dict[str, Any]
+LOCAL, GLOBAL = "sliding_attention", "full_attention"
+
+
+def common_config(fields: Fields) -> Config:
+    """`fields` has the metadata without the architecture's name, and the small RoPE tensors."""
+    heads = _largest(fields["attention.head_count"])
+    head_dim = fields.get("attention.key_length") or fields["embedding_length"] // heads
+    return {
+        "hidden_size": fields["embedding_length"],
+        "intermediate_size": fields.get("feed_forward_length", 0),
+        "num_hidden_layers": fields["block_count"] - fields.get("nextn_predict_layers", 0),
+        "num_attention_heads": heads,
+        "num_key_value_heads": _largest(fields.get("attention.head_count_kv", heads)),
+        "head_dim": head_dim,
+        "max_position_embeddings": fields["context_length"],
+        "rms_norm_eps": fields["attention.layer_norm_rms_epsilon"],
+        "rope_parameters": _rope(fields, head_dim),
+        "hidden_act": "silu",
+        "tie_word_embeddings": True,  # an output head in the weights still counts
+        "use_sliding_window": False,
+        "sliding_window": fields.get("attention.sliding_window"),
+        "num_local_experts": fields.get("expert_count", 0),
+        "num_experts_per_tok": fields.get("expert_used_count"),
+        "moe_intermediate_size": fields.get("expert_feed_forward_length"),
+    }
+
+
+def _largest(value: int | list[int]) -> int:
+    return max(value) if isinstance(value, list) else value
+
+
+def _rope(fields: Fields, head_dim: int) -> Config:
+    kind = fields.get("rope.scaling.type", "none")
+    rope = {
+        "rope_type": "default" if kind == "none" else kind,
+        "rope_theta": fields.get("rope.freq_base", 10000.0),
+        "partial_rotary_factor": fields.get("rope.dimension_count", head_dim) / head_dim,
+        "factor": fields.get("rope.scaling.factor"),
+        ORIGINAL: fields.get("rope.scaling.original_context_length", fields["context_length"]),
+        "beta_fast": fields.get("rope.scaling.yarn_beta_fast"),
+        "beta_slow": fields.get("rope.scaling.yarn_beta_slow"),
+        "truncate": fields.get("rope.scaling.yarn_truncate", True),
+        "attention_factor": fields.get("rope.scaling.yarn_attn_factor"),
+        "mscale": 1.0,
+        "mscale_all_dim": fields.get("rope.scaling.yarn_log_multiplier"),
+        "llama_4_scaling_beta": fields.get("attention.temperature_scale", 0.0),
+        "divisors": fields.get("rope_freqs", 1),
+    }
+    if "rope_factors_long" in fields:
+        rope |= {
+            "rope_type": "longrope",
+            "long_factor": fields["rope_factors_long"],
+            "short_factor": fields["rope_factors_short"],
+            "attention_factor": fields.get("rope.scaling.attn_factor"),
+        }
+    return rope
+
+
+def _every(period: int, config: Config, usual: str) -> list[str]:
+    """The last layer of each period has full attention."""
+    return [usual if (i + 1) % period else GLOBAL for i in range(config["num_hidden_layers"])]
+
+
+def _llama(fields: Fields, config: Config) -> Config:
+    return {"model_type": "mixtral" if config["num_local_experts"] else "llama"}
+
+
+def _smollm3(fields: Fields, config: Config) -> Config:
+    has_rope = [kind != GLOBAL for kind in _every(4, config, LOCAL)]
+    return {
+        "model_type": "smollm3",
+        "no_rope_layers": fields.get("attention.rope_pattern", has_rope),
+    }
+
+
+def _granite(fields: Fields, config: Config) -> Config:
+    if config["num_local_experts"] or not fields.get("rope.scaling.finetuned", True):
+        return {"model_type": "granite with experts, or without RoPE"}
+    return {
+        "model_type": "granite",
+        "attention_multiplier": fields.get("attention.scale"),
+        "embedding_multiplier": fields.get("embedding_scale", 1.0),
+        "residual_multiplier": fields.get("residual_scale", 1.0),
+        "logits_scaling": fields.get("logit_scale", 1.0),
+    }
+
+
+def _qwen3_moe(fields: Fields, config: Config) -> Config:
+    sparse = {"mlp_only_layers": [], "decoder_sparse_step": 1, "norm_topk_prob": True}
+    return {"model_type": "qwen3_moe", **sparse}
+
+
+def _qwen3_5(fields: Fields, config: Config) -> Config:
+    kinds = _every(fields.get("full_attention_interval", 4), config, "linear_attention")
+    if listed := fields.get("attention.recurrent_layers"):
+        kinds = ["linear_attention" if recurrent else GLOBAL for recurrent in listed]
+    return {
+        "model_type": "qwen3_5_moe_text" if config["num_local_experts"] else "qwen3_5_text",
+        "layer_types": kinds,
+        "linear_num_key_heads": fields["ssm.group_count"],
+        "linear_num_value_heads": fields["ssm.time_step_rank"],
+        "linear_key_head_dim": fields["ssm.state_size"],
+        "linear_value_head_dim": fields["ssm.inner_size"] // fields["ssm.time_step_rank"],
+        "linear_conv_kernel_dim": fields["ssm.conv_kernel"],
+        "tiled_value_heads": True,
+        "shared_expert_intermediate_size": fields.get("expert_shared_feed_forward_length"),
+    }
+
+
+def _lfm2(fields: Fields, config: Config) -> Config:
+    return {
+        "model_type": "lfm2",
+        "layer_types": [GLOBAL if n else "conv" for n in fields["attention.head_count_kv"]],
+        "conv_L_cache": fields["shortconv.l_cache"],
+        "conv_bias": False,
+        "norm_eps": config["rms_norm_eps"],
+        "block_auto_adjust_ff_dim": False,
+    }
+
+
+def _gemma(fields: Fields, config: Config, period: int, layers_of_27b: int) -> Config:
+    """Files do not say that the 27B models scale their scores in another way."""
+    is_27b = config["num_hidden_layers"] == layers_of_27b
+    per_head = config["hidden_size"] // config["num_attention_heads"]
+    pattern = fields.get("attention.sliding_window_pattern", period)
+    return {
+        "hidden_activation": "gelu_pytorch_tanh",
+        "query_pre_attn_scalar": per_head if is_27b else config["head_dim"],
+        "attn_logit_softcapping": fields.get("attn_logit_softcapping"),
+        "final_logit_softcapping": fields.get("final_logit_softcapping"),
+        "layer_types": [LOCAL if slides else GLOBAL for slides in pattern]
+        if isinstance(pattern, list)
+        else _every(pattern, config, LOCAL),
+    }
+
+
+def _gemma2(fields: Fields, config: Config) -> Config:
+    return {"model_type": "gemma2", **_gemma(fields, config, 2, 46)}
+
+
+def _gemma3(fields: Fields, config: Config) -> Config:
+    local = {"rope_type": "default", "rope_theta": fields.get("rope.freq_base_swa", 10000.0)}
+    ropes = {LOCAL: local, GLOBAL: config["rope_parameters"]}
+    return {"model_type": "gemma3_text", "rope_parameters": ropes, **_gemma(fields, config, 6, 62)}
+
+
+def _gemma4(fields: Fields, config: Config) -> Config:
+    layers, widths = range(config["num_hidden_layers"]), config["intermediate_size"]
+    base, kv_heads = _gemma3(fields, config), fields["attention.head_count_kv"]
+    dims = {GLOBAL: config["head_dim"], LOCAL: fields["attention.key_length_swa"]}
+    return base | {
+        "model_type": "gemma4_text",
+        "per_layer_config": {
+            str(i): {
+                "head_dim": dims[base["layer_types"][i]],
+                "num_key_value_heads": kv_heads[i] if isinstance(kv_heads, list) else kv_heads,
+            }
+            for i in layers
+        },
+        "intermediate_size": widths[0] if isinstance(widths, list) else widths,
+        "use_double_wide_mlp": isinstance(widths, list) and widths[-1] != widths[0],
+        "num_kv_shared_layers": fields.get("attention.shared_kv_layers", 0),
+        "hidden_size_per_layer_input": fields.get("embedding_length_per_layer_input", 0),
+        "vocab_size_per_layer_input": config["vocab_size"],
+        "enable_moe_block": bool(config["num_local_experts"]),
+        "num_experts": config["num_local_experts"],
+        "top_k_experts": config["num_experts_per_tok"],
+    }
+
+
+ARCHITECTURES: dict[str, Callable[[Fields, Config], Config]] = {
+    "gemma2": _gemma2,
+    "gemma3": _gemma3,
+    "gemma4": _gemma4,
+    "granite": _granite,
+    "lfm2": _lfm2,
+    "llama": _llama,
+    "mistral3": lambda *_: {"model_type": "ministral3"},
+    "phi3": lambda *_: {"model_type": "phi3"},
+    "qwen2": lambda *_: {"model_type": "qwen2"},
+    "qwen3": lambda *_: {"model_type": "qwen3"},
+    "qwen35": _qwen3_5,
+    "qwen35moe": _qwen3_5,
+    "qwen3moe": _qwen3_moe,
+    "qwen3vl": lambda *_: {"model_type": "qwen3_vl_text"},
+    "smollm3": _smollm3,
+}
+"""Each gives the fields that are its own."""

@@ -1,0 +1,131 @@
+// Dot products of bytes. Each int32 lane holds four weights, and gains their products with four
+// activations. Every instruction set gives the exact sum.
+#pragma once
+
+#include "simd.h"
+
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef int8_t Bytes __attribute__((vector_size(4 * LANES)));
+typedef int8_t LaneBytes __attribute__((vector_size(LANES)));
+
+enum Codes {
+  NIBBLES,  // 0 to 15, so that eight steps fit in int16 sums
+  SMALL,    // 0 to 63
+  SIGNED,   // any int8
+};
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+
+// VNNI takes unsigned weights, so signed ones are raised by this much.
+constexpr int SIGNED_OFFSET = 128;
+
+template <Codes CODES>
+INLINE Ints add_products(Ints weights, Ints x, Ints sum) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+#else
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(x));
+#endif
+  return sum;
+}
+
+template <Codes>
+constexpr bool SHORT_SUMS = false;
+
+#elif defined(__AVX2__)
+
+constexpr int SIGNED_OFFSET = 0;
+
+template <Codes CODES>
+constexpr bool SHORT_SUMS = CODES == NIBBLES;
+
+// Signed weights give their signs to the activations. A pair of products then fits in an int16.
+template <Codes CODES>
+INLINE Ints pair_products(Ints weights, Ints x) {
+#if defined(__AVX512F__)
+  __m512i w = (__m512i)weights, a = (__m512i)x;
+  if constexpr (CODES == SIGNED)
+    a = _mm512_mask_sub_epi8(a, _mm512_movepi8_mask(w), __m512i{}, a), w = _mm512_abs_epi8(w);
+  return (Ints)_mm512_maddubs_epi16(w, a);
+#else
+  __m256i w = (__m256i)weights, a = (__m256i)x;
+  if constexpr (CODES == SIGNED) a = _mm256_sign_epi8(a, w), w = _mm256_abs_epi8(w);
+  return (Ints)_mm256_maddubs_epi16(w, a);
+#endif
+}
+
+template <Codes CODES>
+INLINE Ints add_products(Ints weights, Ints x, Ints sum) {
+  Ints pairs = pair_products<CODES>(weights, x);
+  if constexpr (!SHORT_SUMS<CODES>) return multiply_add(pairs, splat(0x10001), sum);
+  asm("vpaddw %1, %0, %0" : "+v"(sum) : "v"(pairs));  // see multiply_add
+  return sum;
+}
+
+#else
+
+constexpr int SIGNED_OFFSET = 0;
+
+template <Codes>
+constexpr bool SHORT_SUMS = false;
+
+template <Codes CODES>
+INLINE Ints add_products(Ints weights, Ints x, Ints sum) {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return (Ints)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)x);
+#else
+  Shorts w = (Shorts)weights, a = (Shorts)x;
+  Ints pairs = (Ints)((w << 8 >> 8) * (a << 8 >> 8) + (w >> 8) * (a >> 8));
+  return sum + (pairs << 16 >> 16) + (pairs >> 16);
+#endif
+}
+
+#endif
+
+// Adds up each lane's two int16 values.
+INLINE Ints add_pairs(Ints x) {
+#if defined(__AVX512F__)
+  return (Ints)_mm512_madd_epi16((__m512i)x, _mm512_set1_epi16(1));
+#elif defined(__AVX2__)
+  return (Ints)_mm256_madd_epi16((__m256i)x, _mm256_set1_epi16(1));
+#else
+  return (x << 16 >> 16) + (x >> 16);
+#endif
+}
+
+// Each byte, from 0 to 15, picks an entry of the table.
+INLINE Words look_up(const int8_t (&table)[16], Words indices) {
+#if defined(__AVX512F__)
+  return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), (__m512i)indices);
+#elif defined(__AVX2__)
+  return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)),
+                                    (__m256i)indices);
+#elif defined(__aarch64__)
+  return (Words)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices);
+#else
+  Bytes found;
+  for (int i = 0; i < 4 * LANES; i++) found[i] = table[((Bytes)indices)[i]];
+  return (Words)found;
+#endif
+}
+
+INLINE Floats bytes_to_floats(const void* from) {
+#if defined(__AVX512F__)
+  return to_floats((Ints)_mm512_cvtepi8_epi32(load<__m128i>(from)));
+#elif defined(__AVX2__)
+  return to_floats((Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+#else
+  return __builtin_convertvector(load<LaneBytes>(from), Floats);
+#endif
+}
+
+// Each lane is from -127 to 127.
+INLINE void store_as_bytes(int8_t* to, Ints x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x),
+                                   _mm256_extracti128_si256((__m256i)x, 1));
+  store(to, _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts)));
+#else
+  store(to, __builtin_convertvector(x, LaneBytes));
+#endif
+}

@@ -22,6 +22,8 @@ if platform.machine().lower() in ("x86_64", "amd64"):
         "avx512": AVX512,
         "avx512_vnni": [*AVX512, "-mavx512vnni"],
     }
+elif platform.machine().lower() in ("aarch64", "arm64"):
+    INSTRUCTION_SETS["neon_dot"] = ["-march=armv8.2-a+dotprod"]
 
 
 class BuildKernels(build_ext):

@@ -31,7 +31,7 @@ def measure_gpu(
     length: int = 128,
 ) -> dict[str, Any]:
     """Each request has a prompt of `length` tokens and writes as many, with no speculation."""
-    device = choose_device(device_name)
+    device = torch.device(choose_device(device_name))
     with device:
         config = transformers.LlamaConfig(**shape, eos_token_id=0, bos_token_id=0, pad_token_id=0)
         peer = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

@@ -15,7 +15,6 @@ from typedraft.decoding.sampler import Logits, Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, open_executor
 
 STEP_SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -26,9 +25,9 @@ CHUNK = 512
 def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> dict[str, Any]:
     """Each step verifies that many tokens of one sequence, after `context` others."""
     source = ModelSource.of(config)
-    vocabulary = Tokenizer(source.checkpoint).vocabulary
+    vocabulary = Tokenizer(source.files, source.spec.vocab_size).vocabulary
     blocks = range(math.ceil((context + CHUNK) / config.block_size))
-    model = source.load(choose_device(config.device), config.dtype, config.quantization)
+    model = source.load(source.choose_device(config.device))
     executor = open_executor(model, len(blocks), config.block_size, CHUNK)
     sampler = Sampler(SamplingParams(), b"", 0)
 
@@ -46,7 +45,7 @@ def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> di
     report["prefill_tokens_per_second"] = round(
         PREFILL / _median_seconds(run, filler, 0, PREFILL, 1), 1
     )
-    report["checkpoint_gb_per_second"] = round(source.checkpoint.size_bytes / steps[1] / 1e9, 1)
+    report["checkpoint_gb_per_second"] = round(source.files.size_bytes / steps[1] / 1e9, 1)
     memory = torch.rand(1 << 28)  # a hypervisor may merge pages that are all alike
     report["memory_gb_per_second"] = round(memory.nbytes / _median_seconds(memory.sum) / 1e9, 1)
     if text is not None:

@@ -164,10 +164,12 @@ def _schemas(arguments: argparse.Namespace) -> Report:
     from typedraft.bench.schemas import measure_schemas
     from typedraft.bench.workload import read_rows
     from typedraft.engine.chat.tokenizer import Tokenizer
-    from typedraft.engine.models.weights.checkpoint import Checkpoint
+    from typedraft.engine.config import EngineConfig
+    from typedraft.engine.loading import ModelSource
 
     rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
-    vocabulary = Tokenizer(Checkpoint(arguments.model or default_model())).vocabulary
+    source = ModelSource.of(EngineConfig(model=arguments.model or default_model()))
+    vocabulary = Tokenizer(source.files, source.spec.vocab_size).vocabulary
     return measure_schemas(rows, vocabulary, arguments.grammar_backend or "auto")
 
 

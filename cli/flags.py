@@ -32,7 +32,7 @@ def command(group: Any, name: str, run: Callable[..., Report | None]) -> argpars
 
 
 def add_engine_flags(parser: argparse.ArgumentParser, *, positional: bool = False) -> None:
-    where = "a name on the hub, or a folder"
+    where = "a name on the hub, a folder, a GGUF file, or owner/repo:Q4_K_M"
     if positional:
         parser.add_argument("model", nargs="?", help=where)
     else:

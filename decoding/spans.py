@@ -31,6 +31,9 @@ class Span:
     blocks: Sequence[int]
     sampler: Sampler
     rows: Sequence[Row] = ()
+    request: int | None = None
+    committed: int = 0
+    """How many of `tokens` are. With `request`, it lets an executor keep a state between steps."""
 
 
 @dataclass(slots=True)

@@ -25,9 +25,9 @@ class SpeculativeConfig:
         "auto", "Where guesses come from."
     )
     model: str | PathLike[str] | None = option(
-        None, "A smaller model with the target's text tokens, for `auto` and `draft_model`."
+        None, "A smaller model, with any tokenizer, for `auto` and `draft_model`."
     )
-    quantization: Literal["int8"] | None = option(None, "Of the draft model.")
+    quantization: Literal["int8", "int4"] | None = option(None, "Of the draft model.")
     num_speculative_tokens: int | None = option(
         None,
         "The most guesses for one request in one step, forced tokens aside. "

@@ -1,6 +1,7 @@
 """What a forward pass costs on this machine, learnt from the clock."""
 
 import math
+from collections.abc import Callable
 
 SHARPNESS = 2
 PRIOR_FREE_TOKENS = 12
@@ -13,7 +14,9 @@ MIN_RATE = 0.1
 class StepCost:
     """The longer of reading the weights and multiplying the tokens, with a soft knee between."""
 
-    def __init__(self) -> None:
+    def __init__(self, reads: Callable[[float], float] | None = None) -> None:
+        self._reads = reads
+        """With experts, more tokens read more weights: how many times as much as one token."""
         self.floor_seconds = 0.0
         """To read the weights. 0 until the first observation."""
         self.token_seconds = 0.0
@@ -21,6 +24,7 @@ class StepCost:
 
     def seconds(self, tokens: float) -> float:
         reading, multiplying = self.floor_seconds, self.token_seconds * tokens
+        reading *= self._reads(tokens) if self._reads else 1
         return math.pow(reading**SHARPNESS + multiplying**SHARPNESS, 1 / SHARPNESS)
 
     def observe(self, tokens: float, seconds: float) -> None:

@@ -8,7 +8,7 @@ than the time that it adds. When the machine is compute-bound `worth` is small, 
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from typedraft.decoding.errors import SchemaError
@@ -58,6 +58,7 @@ class Speculator:
         vocabulary: Vocabulary,
         attention_parity: int,
         runner: DraftRunner | None = None,
+        reads: Callable[[float], float] | None = None,
     ) -> None:
         self._lookups: list[Lookup] = []
         if config.method in ("ngram", "suffix", "auto"):
@@ -78,7 +79,7 @@ class Speculator:
         self._max_guesses = limit
         self._attention_parity = attention_parity
         self._odds = Odds()
-        self._cost = StepCost()
+        self._cost = StepCost(reads)
         self._overhead = self._samples = self._worth = 0.0
         self._load = 0.0  # of the step being drafted, in tokens at an empty context
         self._room = 0

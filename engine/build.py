@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+from collections.abc import Callable
+
+import numpy as np
 
 from typedraft.decoding.errors import ConfigError
-from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
@@ -13,10 +15,10 @@ from typedraft.engine.core.loop import EngineLoop
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.step import EngineCore, Executor
 from typedraft.engine.executors.draft_runner import PagedDraftRunner
+from typedraft.engine.executors.translation import SameTokens, translation
 from typedraft.engine.handle import Engine, EngineInfo
-from typedraft.engine.kernels.choose import CPU, choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
-from typedraft.engine.parallel.ranks import RankExecutor
+from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.process.workers import ALONE, Placement
 from typedraft.grammars.compiler import Compiler
 
@@ -31,12 +33,8 @@ _log = logging.getLogger(__name__)
 def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     speculation, size = config.speculative_config, config.block_size
     budget = config.max_num_batched_tokens
-    # Ranks choose their own, and may be on machines with other devices than this one's.
-    device = (
-        choose_device(config.device, place.card) if config.ranks == 1 or speculation.model else CPU
-    )
     target = ModelSource.of(config)
-    tokenizer = Tokenizer(target.checkpoint)
+    tokenizer = Tokenizer(target.files, target.spec.vocab_size)
     context = config.max_model_len or target.spec.context
     if context > target.spec.context:
         raise ConfigError(
@@ -44,10 +42,9 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         )
     draft = None
     if speculation.model:
-        source = ModelSource.open(speculation.model, None, config.trust_remote_code)
-        _check_same_tokens(tokenizer.vocabulary, Tokenizer(source.checkpoint).vocabulary)
-        draft = source.load(device, "auto", speculation.quantization, place.siblings)
-    identity = f"{target.checkpoint.fingerprint} {config.dtype} {config.quantization}"
+        source = ModelSource.of(_draft_config(config))
+        translated = _translation(tokenizer, Tokenizer(source.files, source.spec.vocab_size))
+        draft = source.load(source.choose_device(config.device, place.card), place.siblings)
 
     def useful(blocks: int) -> int:
         most = -(-(config.max_num_seqs * context + IDLE_CACHE_TOKENS) // size)
@@ -61,22 +58,25 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     with contextlib.ExitStack() as on_failure:
         executor: Executor
         if config.ranks > 1:
+            from typedraft.engine.parallel.ranks import RankExecutor
+
             executor = ranks = RankExecutor(config, target, place)
             on_failure.callback(ranks.close)
             blocks, bytes_per_block, kernels = ranks.allocate(useful)
         else:
-            model = target.load(device, config.dtype, config.quantization, place.siblings)
+            model = target.load(target.choose_device(config.device, place.card), place.siblings)
             blocks = useful(affordable_blocks(model, draft, config, place.siblings))
             executor = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
             bytes_per_block, kernels = block_bytes(model, size), model.kernels.name
         runner = None
         if draft:
             drafting = open_executor(draft, blocks, size, budget, eager=config.enforce_eager)
-            runner = PagedDraftRunner(drafting, pool(), draft.spec.context, budget)
+            runner = PagedDraftRunner(drafting, pool(), translated, draft.spec.context, budget)
         on_failure.pop_all()
+    reads = _relative_reads(target.spec) if target.spec.has_experts else None
     core = EngineCore(
         Scheduler(pool(), config.max_num_seqs, budget),
-        Speculator(speculation, tokenizer.vocabulary, target.spec.attention_parity, runner),
+        Speculator(speculation, tokenizer.vocabulary, target.spec.attention_parity, runner, reads),
         executor,
         tokenizer.vocabulary,
         max_length=min(context, blocks * size),
@@ -85,25 +85,37 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         kernels=kernels,
     )
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
-    info = EngineInfo(identity, context, blocks * size, config.max_num_seqs)
+    info = EngineInfo(target.identity, context, blocks * size, config.max_num_seqs)
     _log.info(
         "Loaded %s on the %s kernels, with a KV cache of %d tokens",
         *(config.model, kernels, info.kv_cache_tokens),
     )
-    stuck_seconds = STUCK_SECONDS + target.checkpoint.size_bytes * budget / SLOWEST_FLOPS
+    stuck_seconds = (
+        STUCK_SECONDS
+        + target.files.size_bytes * (4 if target.files.is_quantized else 1) * budget / SLOWEST_FLOPS
+    )
     return Engine(EngineLoop(core, compiler, stuck_seconds), tokenizer, compiler, info)
 
 
-def _check_same_tokens(target: Vocabulary, draft: Vocabulary) -> None:
-    def text_tokens(vocabulary: Vocabulary) -> dict[int, bytes]:
-        return {token: piece for token, piece in enumerate(vocabulary.pieces) if piece}
+def _draft_config(config: EngineConfig) -> EngineConfig:
+    speculation = config.speculative_config
+    assert speculation.model
+    return EngineConfig(
+        model=speculation.model,
+        quantization=speculation.quantization,
+        trust_remote_code=config.trust_remote_code,
+    )
 
-    ours, theirs = text_tokens(target), text_tokens(draft)
-    if different := sorted(t for t in ours.keys() | theirs.keys() if ours.get(t) != theirs.get(t)):
-        token = different[0]
-        raise ConfigError(
-            f"The draft model's tokenizer differs from the target's in {len(different):,} tokens "
-            f"({len(theirs):,} text tokens against {len(ours):,}). Id {token} is "
-            f"{theirs.get(token)!r} in the draft and {ours.get(token)!r} in the target. "
-            "Choose a draft model of the same family."
-        )
+
+def _relative_reads(spec: ModelSpec) -> Callable[[float], float]:
+    """From a table, since drafting asks for every guess."""
+    tokens = np.geomspace(1, 4096, 49)
+    reads = np.array([spec.weight_rows(count) for count in tokens]) / spec.weight_rows(1)
+    return lambda count: float(np.interp(count, tokens, reads))
+
+
+def _translation(target: Tokenizer, draft: Tokenizer) -> SameTokens:
+    pairs = ((token, draft.special.get(name, -1)) for name, token in target.special.items())
+    ours, theirs = target.vocabulary, draft.vocabulary
+    same = {token: own for token, own in pairs if token < ours.size and 0 <= own < theirs.size}
+    return translation(ours, theirs, same)

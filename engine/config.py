@@ -18,8 +18,14 @@ class EngineConfig:
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = option(
         "auto", "The type that weights are rounded to. By default, the checkpoint's."
     )
-    quantization: Literal["int8"] | None = option(
+    quantization: Literal["int8", "int4"] | None = option(
         None, "Shrinks the weights as they load. Only on the native CPU kernels."
+    )
+    kv_cache_dtype: Literal["auto", "bfloat16", "float16", "float32"] = option(
+        "auto", "By default float16 for a quantized model. Otherwise float32, or on a GPU `dtype`."
+    )
+    adapter: str | PathLike[str] | None = option(
+        None, "A PEFT LoRA, as a folder or a name on the hub. It is merged into the weights."
     )
     device: str = option("auto", "auto, cpu, cuda or cuda:N.")
     max_model_len: int | None = option(
@@ -56,7 +62,11 @@ class EngineConfig:
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | PathLike) or not self.model:
-            raise ConfigError(f"model must be a name on the hub or a folder, not {self.model!r}.")
+            raise ConfigError(f"model must be a name on the hub or a path, not {self.model!r}.")
+        if not isinstance(self.adapter, str | PathLike | None):
+            raise ConfigError(
+                f"adapter must be a name on the hub or a folder, not {self.adapter!r}."
+            )
         check_choices(self)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise ConfigError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")

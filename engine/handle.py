@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from typedraft.decoding.errors import ConfigError, ContextLengthError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.compiler import Compiler
 
@@ -46,13 +47,7 @@ def notify(sink: Sink, update: Update) -> None:
 
 class PromptEncoder(Protocol):
     vocabulary: Vocabulary
-
-    @property
-    def tool_format(self) -> str: ...
-
-    @property
-    def markers(self) -> Sequence[str]:
-        """Tokens such as <tool_response> that give a prompt structure, but are not special."""
+    abilities: ChatAbilities
 
     def encode_raw(self, text: str, limit: int) -> list[int]: ...
 

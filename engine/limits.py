@@ -59,6 +59,20 @@ def usable_cores(root: Path = Path("/")) -> int:
     return usable
 
 
+def thread_count() -> int:
+    """As many as torch uses, or would if it were imported."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (asked.isdigit() and int(asked)) or psutil.cpu_count(logical=False) or 1
+
+
+def set_thread_count(threads: int) -> None:
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
+
+
 def yield_to_the_kernels() -> None:
     """Lowers this thread's priority for good. A step waits for its slowest thread, so one that
     loses its core to a long compile holds up every request."""

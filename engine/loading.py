@@ -1,109 +1,159 @@
 """From a model's name to an executor, on the kernels that suit the model and the device."""
 
+import logging
 from dataclasses import dataclass
-from os import PathLike
 from typing import Self
-
-import torch
 
 from typedraft.decoding import bitmask
 from typedraft.decoding.errors import ConfigError, ModelError
 from typedraft.decoding.params import SamplingParams
-from typedraft.decoding.sampler import Sampler
+from typedraft.decoding.sampler import Logits, Sampler
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.cpu import CpuExecutor
 from typedraft.engine.executors.local import LocalExecutor, Model
-from typedraft.engine.kernels.choose import choose_kernels
+from typedraft.engine.kernels.choose import choose_device, choose_kernels
+from typedraft.engine.kernels.cpu.native import NativeKernels
+from typedraft.engine.kernels.cpu.packed_cache import PackedCache
 from typedraft.engine.kernels.interface import AnyKernels, CpuKernels, Precision
-from typedraft.engine.kernels.reference import TorchOps
+from typedraft.engine.kernels.stored import FLOAT_TYPES
 from typedraft.engine.limits import free_memory
-from typedraft.engine.models.decoder import DecoderLoader
+from typedraft.engine.models.decoder import Decoder, DecoderLoader
 from typedraft.engine.models.families import Family
+from typedraft.engine.models.packer import WeightPacker
 from typedraft.engine.models.registry import identify
 from typedraft.engine.models.shard import WHOLE, Shard
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.models.weights.checkpoint import Checkpoint
+from typedraft.engine.models.weights.files import ModelFiles
+from typedraft.engine.models.weights.find import find_model
+from typedraft.engine.models.weights.gguf.file import GgufFile
+from typedraft.engine.models.weights.lora import Adapter, Merged
+from typedraft.engine.models.weights.source import Weights
 
 KV_SHARE = 0.5
 """Of the main memory that is free once the weights are loaded."""
+QUANTIZED_BYTES = {"int8": 1.06, "int4": 0.6}
+"""For each weight."""
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ModelSource:
     """A model that is known to be usable, before its weights are fetched."""
 
-    checkpoint: Checkpoint
+    config: EngineConfig
+    files: ModelFiles
     family: Family | None
     """None for a model that runs on transformers' code."""
     spec: ModelSpec
-
-    @classmethod
-    def open(
-        cls,
-        model: str | PathLike[str],
-        revision: str | None = None,
-        trust_remote_code: bool = False,
-    ) -> Self:
-        checkpoint = Checkpoint(model, revision, trust_remote_code=trust_remote_code)
-        family, spec = identify(checkpoint.name, checkpoint.model_config)
-        if family is None:
-            from typedraft.engine.models.fallback import inspect_fallback
-
-            inspect_fallback(checkpoint, spec)
-        return cls(checkpoint, family, spec)
+    adapter: Adapter | None
 
     @classmethod
     def of(cls, config: EngineConfig) -> Self:
-        return cls.open(config.model, config.revision, config.trust_remote_code)
-
-    def load(
-        self,
-        device: torch.device,
-        dtype: str,
-        quantization: str | None,
-        siblings: int = 1,
-        shard: Shard = WHOLE,
-    ) -> Model:
-        checkpoint, family = self.checkpoint, self.family
-        if quantization and family is None:
-            raise ConfigError(
-                f"{checkpoint.name!r} runs on transformers' code, which has no quantization here."
-            )
-        asked = checkpoint.dtype if dtype == "auto" else getattr(torch, dtype)
-        kernels = choose_kernels(device, asked, native=family is not None, siblings=siblings)
-        self._check_memory(kernels, quantization, shard)
-        if family is None:
-            return self._load_fallback(kernels)
-        precision: Precision = "exact" if dtype == "float32" else "fast"
-        loader = DecoderLoader(
-            shard.spec(self.spec),
-            shard.weights(family.weights(checkpoint, self.spec), self.spec),
-            kernels,
-            "int8" if quantization else precision,
-            # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
-            None if dtype in ("auto", "float32") else asked,
+        files = find_model(
+            config.model, config.revision, trust_remote_code=config.trust_remote_code
         )
-        return shard.link(loader.load())
+        family, spec = identify(files, config.max_model_len)
+        if family is None:
+            from typedraft.engine.models.fallback import inspect_fallback
 
-    def _check_memory(self, kernels: AnyKernels, quantization: str | None, shard: Shard) -> None:
-        checkpoint, device = self.checkpoint, kernels.device
-        growth = 0.5 if quantization else 1.0
-        if isinstance(kernels, TorchOps):
-            growth = kernels.dtype.itemsize / checkpoint.dtype.itemsize
-        needed = checkpoint.size_bytes * growth / (shard.ranks * shard.stages)
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_memory()
+            assert isinstance(files, Checkpoint)
+            inspect_fallback(files, spec)
+            if config.quantization:
+                raise ConfigError(
+                    f"{files.name!r} runs on transformers' code, which has no quantization here."
+                )
+        if adapter := Adapter(config.adapter) if config.adapter else None:
+            adapter.check_base(files)
+        return cls(config, files, family, spec, adapter)
+
+    @property
+    def identity(self) -> str:
+        """Bulk checkpoints store it, so an option is added only where it is not the default."""
+        config = self.config
+        words = [self.files.fingerprint, config.dtype, str(config.quantization)]
+        words += [f"kv={config.kv_cache_dtype}"] * (config.kv_cache_dtype != "auto")
+        words += [f"adapter={self.adapter.fingerprint}"] if self.adapter else []
+        return " ".join(words)
+
+    @property
+    def is_quantized(self) -> bool:
+        config = self.config
+        return bool(config.quantization) or (self.files.is_quantized and config.dtype != "float32")
+
+    def choose_device(self, asked: str, index: int = 0) -> str:
+        if asked == "auto" and self.is_quantized:
+            _log.info("%s is quantized, so it runs on the CPU", self.files.name)
+            return "cpu"
+        return choose_device(asked, index)
+
+    def load(self, device: str, siblings: int = 1, shard: Shard = WHOLE) -> Model:
+        config = self.config
+        dtype = self.files.dtype if config.dtype == "auto" else config.dtype
+        cache_dtype: str | None = config.kv_cache_dtype
+        if cache_dtype == "auto":
+            cache_dtype = "float16" if self.is_quantized and device == "cpu" else None
+        native = self.family is not None
+        kernels = choose_kernels(device, dtype, cache_dtype, native=native, siblings=siblings)
+        self._check_memory(kernels, dtype, shard)
+        if self.family is None:
+            return self._load_fallback(kernels)
+        if isinstance(self.files, GgufFile):
+            self.files.warn_of_widening()
+        weights: Weights = self.files
+        if self.adapter:
+            self.adapter.check_shapes(weights)
+            weights = Merged(weights, self.adapter, "float32" if config.quantization else dtype)
+        weights = shard.weights(self.family.weights(weights, self.spec), self.spec)
+        return shard.link(self._build(weights, kernels, shard))
+
+    def _build(self, weights: Weights, kernels: AnyKernels, shard: Shard) -> Decoder:
+        config, spec = self.config, shard.spec(self.spec)
+        precision: Precision = config.quantization or (
+            "exact" if config.dtype == "float32" else "fast"
+        )
+        # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
+        dtype = None if config.dtype in ("auto", "float32") else config.dtype
+        if not isinstance(kernels, NativeKernels):
+            return DecoderLoader(spec, WeightPacker(weights, kernels, precision, dtype)).load()
+        sources = [*self.files.paths, *(self.adapter.paths if self.adapter else ())]
+        part = (shard.rank, shard.ranks, shard.stage, shard.stages)
+        cache = PackedCache(
+            sources, kernels.name, f"{self.files.config} {precision} {dtype} {part}"
+        )
+        packer = WeightPacker(weights, kernels, precision, dtype, cache.fetch)
+        decoder = DecoderLoader(spec, packer).load()
+        cache.save()
+        return decoder
+
+    def _check_memory(self, kernels: AnyKernels, dtype: str, shard: Shard) -> None:
+        files, device = self.files, str(kernels.device)
+        weight_bytes = stored_bytes = float(FLOAT_TYPES[files.dtype].itemsize)
+        if not isinstance(kernels, NativeKernels):
+            weight_bytes = 4 if device == "cpu" else FLOAT_TYPES[dtype].itemsize
+        elif self.config.quantization and not files.is_quantized:
+            weight_bytes = QUANTIZED_BYTES[self.config.quantization]
+        needed = files.size_bytes * weight_bytes / stored_bytes / (shard.ranks * shard.stages)
+        if device == "cpu":
+            free = free_memory()
+        else:
+            import torch
+
+            free = torch.cuda.mem_get_info(device)[0]
         if needed > free:
             raise ModelError(
-                f"{checkpoint.name!r} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
-                f'are free on {device}. Use a smaller model, or on a CPU, quantization="int8".'
+                f"{files.name!r} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
+                f'are free on {device}. Use a smaller model, or on a CPU, quantization="int4".'
             )
 
     def _load_fallback(self, kernels: AnyKernels) -> Model:
+        from typedraft.engine.kernels.reference import TorchOps
         from typedraft.engine.models.fallback import check_fallback, load_fallback
 
-        assert isinstance(kernels, TorchOps)
-        model = load_fallback(self.checkpoint, self.spec, kernels)
+        assert isinstance(kernels, TorchOps) and isinstance(self.files, Checkpoint)
+        model = load_fallback(self.files, self.spec, kernels, self.adapter)
         check_fallback(model, lambda tokens: _logits_in_chunks(model, tokens))
         return model
 
@@ -120,7 +170,7 @@ def open_executor(
 
 
 def block_bytes(model: Model, block_size: int) -> int:
-    return block_size * model.spec.cache_width * model.kernels.dtype.itemsize
+    return block_size * model.spec.cache_width * FLOAT_TYPES[model.kernels.cache_dtype].itemsize
 
 
 def affordable_blocks(
@@ -130,7 +180,7 @@ def affordable_blocks(
 
     `siblings` processes share the main memory, and each has a GPU to itself.
     """
-    size, on_gpu = block_bytes(model, config.block_size), model.kernels.device.type == "cuda"
+    size, on_gpu = block_bytes(model, config.block_size), str(model.kernels.device) != "cpu"
     if on_gpu:
         from typedraft.engine.executors.gpu import memory_for_cache
 
@@ -151,7 +201,7 @@ def affordable_blocks(
     return blocks
 
 
-def _logits_in_chunks(model: Model, tokens: list[int]) -> torch.Tensor:
+def _logits_in_chunks(model: Model, tokens: list[int]) -> Logits:
     """After the last token, computed in two chunks that each follow another sequence's span."""
     executor = open_executor(model, 2, len(tokens), 2 * len(tokens))
     sampler, size = Sampler(SamplingParams(), b"", 0), model.spec.vocab_size
@@ -159,4 +209,4 @@ def _logits_in_chunks(model: Model, tokens: list[int]) -> torch.Tensor:
     for start, end, rows in ((0, len(tokens) // 2, []), (len(tokens) // 2, len(tokens), last)):
         other = Span(tokens[::-1], start, end, [0], sampler)
         logits = executor.logits([other, Span(tokens, start, end, [1], sampler, rows)])
-    return torch.from_numpy(logits[0])
+    return logits[0]

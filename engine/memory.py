@@ -13,7 +13,9 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 HUGE_PAGE = 2 << 20
 
 
-def untouched_zeros(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
+def untouched_zeros(
+    shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
+) -> NDArray[Scalar]:
     """The array is followed by readable slack, since vector loads may run past its end."""
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize

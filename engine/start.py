@@ -12,7 +12,6 @@ from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.handle import Engine
 from typedraft.engine.loading import ModelSource
-from typedraft.engine.parallel.prefill import Prefiller, SplitLoop
 from typedraft.engine.process.replicas import Replica, connect_replicas
 from typedraft.engine.process.workers import ALONE, Placement, WorkerSpec, start_worker
 from typedraft.grammars.compiler import Compiler
@@ -61,7 +60,7 @@ def _start(config: EngineConfig, own_process: bool) -> Engine:
             )
             workers.append(start_worker(config.distributed_executor_backend, spec))
             on_failure.callback(workers[-1].kill)
-        tokenizer = Tokenizer(source.checkpoint)
+        tokenizer = Tokenizer(source.files, source.spec.vocab_size)
         loop, info = connect_replicas(workers)
         on_failure.pop_all()
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend, lazy=own_process)
@@ -71,6 +70,8 @@ def _start(config: EngineConfig, own_process: bool) -> Engine:
 def _start_replica(config: EngineConfig, place: Placement) -> Engine:
     if not config.disaggregated_prefill:
         return build_engine(config, place)
+    from typedraft.engine.parallel.prefill import Prefiller, SplitLoop
+
     backend = config.distributed_executor_backend
     build = partial(
         build_engine, replace(config, speculative_config=SpeculativeConfig(method="none"))

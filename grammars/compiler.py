@@ -18,14 +18,14 @@ from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.cache import Cache
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.gbnf import read_gbnf
+from typedraft.grammars.gbnf import ROOT, read_gbnf
 from typedraft.grammars.lark import check_lark_ends
 from typedraft.grammars.lengths import MAX_REPEATS, counted_repeats, finite_rules
 from typedraft.grammars.matcher import Backend, GrammarSource, MatcherFactory
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
 from typedraft.grammars.schema.document import MAX_BYTES, Document
 from typedraft.grammars.schema.prepare import prepare
-from typedraft.grammars.schema.render import Layout, dumps, render
+from typedraft.grammars.schema.render import Layout, dumps
 from typedraft.grammars.schema.shapes import Constant, Node
 from typedraft.grammars.specs import (
     Choice,
@@ -37,7 +37,9 @@ from typedraft.grammars.specs import (
     ToolTurn,
 )
 from typedraft.grammars.tags import read_tags, tags_grammar
-from typedraft.grammars.tool_turns import parse_turn, turn_grammar
+from typedraft.grammars.tools.formats import FORMATS, Syntax
+from typedraft.grammars.tools.syntaxes import renderer
+from typedraft.grammars.tools.turns import parse_turn, turn_grammar
 
 BACKENDS = {"llguidance": "LLGuidance", "xgrammar": "XGrammar", "outlines": "Outlines"}
 CACHE_SIZE, CACHE_CHARS = 128, 4_000_000
@@ -78,25 +80,33 @@ class Compiler:
     """
 
     def __init__(self, vocabulary: Vocabulary, backend: str = "auto", *, lazy: bool = False):
-        self._vocabulary, self._choice, self._lazy = vocabulary, backend, lazy
+        self.vocabulary, self._choice, self._lazy = vocabulary, backend, lazy
         self._backends: Cache[Backend] = Cache(len(BACKENDS))
         self._compiled: Cache[Compiled] = Cache(CACHE_SIZE, CACHE_CHARS)
         self._loaded: Cache[MatcherFactory] = Cache(CACHE_SIZE, CACHE_CHARS)
 
-    def compile(self, spec: Spec, layout: Layout = "line", *, any_keys: bool = False) -> Compiled:
-        make = partial(self._compile, spec, layout, any_keys)
-        return self._compiled.get((spec, layout, any_keys), make)
+    def compile(
+        self,
+        spec: Spec,
+        layout: Layout = "line",
+        *,
+        any_keys: bool = False,
+        after_space: bool = False,
+    ) -> Compiled:
+        """`after_space` is for a model whose first token begins with one."""
+        options = (spec, layout, any_keys, after_space)
+        return self._compiled.get(options, partial(self._compile, *options))
 
     def load(self, source: GrammarSource) -> MatcherFactory:
         def load() -> MatcherFactory:
             kind = _backend_class(source.backend)
-            backend = self._backends.get(kind, lambda: kind(self._vocabulary))
+            backend = self._backends.get(kind, lambda: kind(self.vocabulary))
             with _within_limits():
                 return backend.load(source)
 
         return self._loaded.get(source, load)
 
-    def _compile(self, spec: Spec, layout: Layout, any_keys: bool) -> Compiled:
+    def _compile(self, spec: Spec, layout: Layout, any_keys: bool, after_space: bool) -> Compiled:
         with _within_limits():
             name = _preferred_backend(spec) if self._choice == "auto" else self._choice
         backend = _backend_class(name)
@@ -106,7 +116,12 @@ class Compiler:
             if isinstance(spec, Grammar) and spec.syntax == "lark":
                 source = GrammarSource(name, "lark", spec.source, is_foreign=True)
             else:
-                source = backend.print(finite_rules({e.START: written.start, **writer.rules}))
+                rules = {e.START: written.start, **writer.rules}
+                if after_space:  # a call opens with none
+                    space = e.lexeme(e.Lit(" "))
+                    space = e.optional(space) if isinstance(spec, ToolTurn) else space
+                    rules[e.START] = e.seq(space, written.start)
+                source = replace(backend.print(finite_rules(rules)), after_space=after_space)
         answer = spec.answer if isinstance(spec, ToolTurn) else spec
         source = replace(
             source,
@@ -199,14 +214,14 @@ class _Writer:
             check_lark_ends(spec.source)
             return _Written(e.EMPTY, str)
         self.rules |= read_gbnf(spec.source, for_lexer=self.abilities.lexer)
-        return _Written(self.rules.pop(e.START), str)
+        return _Written(e.Ref(ROOT), str)
 
-    def json(self, document: Document, label: str = "") -> _Written:
+    def json(self, document: Document, label: str = "", syntax: Syntax = "json") -> _Written:
         prepared = prepare(document, self.abilities, any_keys=self.any_keys)
         self.narrowed |= prepared.narrowed
         self.repeats = max(self.repeats, document.largest_count)
         self.checked_after += [label + place for place in prepared.checked_after]
-        start = render(prepared.root, self.layout, self.rules)
+        start = renderer(syntax, self.layout, self.abilities, self.rules).run(prepared.root)
         return _Written(start, document.parse, _listed_outputs(prepared.root))
 
     def turn(self, spec: ToolTurn) -> _Written:
@@ -214,7 +229,7 @@ class _Writer:
         self.repeats = spec.max_calls
         for name, schema in spec.tools:
             try:
-                tools[name] = self.json(Document(schema.text), name)
+                tools[name] = self.json(Document(schema.text), name, FORMATS[spec.format].syntax)
             except SchemaError as error:
                 raise SchemaError(f"In the parameters of {name}: {error}") from None
         answer = self.write(spec.answer) if spec.answer else None

@@ -8,6 +8,7 @@ from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Expr, Rules
 
+ROOT = "g0"
 MAX_NESTING = 100
 MAX_COUNT = 100_000
 ESCAPES = dict(zip("tnrabfve0", "\t\n\r\a\b\f\v\x1b\0", strict=True))
@@ -31,7 +32,7 @@ class _Reader:
     def __init__(self, source: str, for_lexer: bool) -> None:
         self.for_lexer = for_lexer
         self.source, self.at = source.removeprefix("\ufeff"), 0
-        self.names = {"root": e.START}
+        self.names = {"root": ROOT}
         """Rules are renamed, since each backend reserves some names."""
         self.skip_blanks()
 

@@ -3,7 +3,8 @@
 import re
 
 from typedraft.decoding.errors import SchemaError
-from typedraft.grammars.gbnf import read_gbnf
+from typedraft.grammars.expr import START, Ref
+from typedraft.grammars.gbnf import ROOT, read_gbnf
 from typedraft.grammars.lengths import endless_error, has_sentence
 
 _PIECE = re.compile(
@@ -23,7 +24,7 @@ def check_lark_ends(source: str) -> None:
         rules = read_gbnf(_PIECE.sub(_as_gbnf, source))
     except SchemaError:
         return
-    if not has_sentence(rules):
+    if not has_sentence({START: Ref(ROOT), **rules}):
         raise endless_error()
 
 

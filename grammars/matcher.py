@@ -31,6 +31,8 @@ class GrammarSource:
     """Whether a user wrote the text. We know the size of only what we print."""
     may_be_ambiguous: bool = False
     """Whether a user wrote the rules, whose masks may then be very slow."""
+    after_space: bool = False
+    """Whether a space that is no part of the output may come first."""
     repeats: int = 0
     """How often an output may have to repeat itself to meet a bound in the constraint."""
 

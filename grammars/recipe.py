@@ -5,22 +5,21 @@ from dataclasses import dataclass
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.matcher import GrammarSource, Matcher
-from typedraft.grammars.reasoning import ReasoningMatcher
+from typedraft.grammars.reasoning import FreeText, ReasoningMatcher, Thinking
 
 
 @dataclass(frozen=True)
 class Recipe:
-    source: GrammarSource
-    reasoning_tokens: int | None = None
-    thinking: bool = False
-    """Whether the prompt has already opened the reasoning."""
+    source: GrammarSource | None
+    """None for free text after a thought."""
+    thinking: Thinking | None = None
     consumed: tuple[int, ...] = ()
     """Output that came before the request's own."""
 
     def matcher(self, compiler: Compiler) -> Matcher:
-        matcher = compiler.load(self.source)()
-        if self.reasoning_tokens:
-            matcher = ReasoningMatcher(matcher, self.reasoning_tokens, already_open=self.thinking)
+        matcher = compiler.load(self.source)() if self.source else FreeText(compiler.vocabulary)
+        if self.thinking:
+            matcher = ReasoningMatcher(matcher, self.thinking)
         if not all(map(matcher.consume, self.consumed)):
             raise SchemaError("The output so far does not fit the constraint.")
         return matcher

@@ -21,7 +21,9 @@ class EngineOptions(TypedDict, total=False):
 
     revision: str | None
     dtype: Literal["auto", "bfloat16", "float16", "float32"]
-    quantization: Literal["int8"] | None
+    quantization: Literal["int8", "int4"] | None
+    kv_cache_dtype: Literal["auto", "bfloat16", "float16", "float32"]
+    adapter: str | os.PathLike[str] | None
     device: str
     max_model_len: int | None
     max_num_seqs: int

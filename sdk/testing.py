@@ -18,11 +18,11 @@ from typedraft.decoding.errors import (
 )
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.decoding.vocabulary import byte_vocabulary
+from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.handle import Engine, EngineInfo, Sink
 from typedraft.engine.request import Output, Request, Stats, Update, Usage
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import dumps
-from typedraft.grammars.tool_formats import FORMATS
 
 __all__ = ["ScriptedLLM"]
 
@@ -50,8 +50,9 @@ class ScriptedLLM(LLM):
 class _Script:
     """Stands in for both the loop and the tokenizer."""
 
-    tool_format = "hermes"
-    markers = ()
+    abilities = ChatAbilities(
+        tool_format="hermes", tools_go_in="template", shows_calls=True, shows_results=True
+    )
 
     def __init__(self, replies: Iterable[Any]) -> None:
         self.vocabulary = byte_vocabulary()
@@ -125,7 +126,7 @@ def _as_text(reply: Any, *, is_json: bool) -> str:
 
     calls = reply if isinstance(reply, list) else [reply]
     if calls and all(isinstance(call, ToolCall) for call in calls):
-        return FORMATS[_Script.tool_format].write((c.name, as_json(c.arguments)) for c in calls)
+        return _Script.abilities.calls.write((c.name, as_json(c.arguments)) for c in calls)
     if not isinstance(reply, str):
         return as_json(reply)
     if is_json:

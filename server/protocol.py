@@ -123,6 +123,7 @@ class ChatRequest(Common):
     parallel_tool_calls: StrictBool = True
     prediction: dict[str, Any] | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    reasoning_tokens: int | None = None
     modalities: list[Literal["text"]] | None = None
 
     def prompts(self) -> list[Any]:
@@ -142,6 +143,7 @@ class ChatRequest(Common):
             "parallel_tool_calls": self.parallel_tool_calls,
             "prediction": _predicted(self.prediction) if self.prediction else None,
             "chat_template_kwargs": self.chat_template_kwargs,
+            "reasoning_tokens": self.reasoning_tokens,
         }
 
 

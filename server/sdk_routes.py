@@ -34,8 +34,7 @@ def sdk_routes(engine: Engine) -> APIRouter:
             leading_space=vocabulary.leading_space,
             continuations=tokenizer.continuations,
             spelled=tokenizer.spelled,
-            tool_format=tokenizer.tool_format,
-            markers=tokenizer.markers,
+            abilities=tokenizer.abilities,
         ).model_dump_json()
 
     @router.get("/engine")

@@ -13,6 +13,8 @@ os.environ.pop("RAY_ADDRESS", None)
 if not os.environ.get("TYPEDRAFT_GPU_CHECK"):
     os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
+pytest.register_assert_rewrite("oracle")
+
 from typedraft import LLM
 from typedraft.engine import loading
 from typedraft.engine.chat.tokenizer import Tokenizer
@@ -20,6 +22,11 @@ from typedraft.engine.models.weights.checkpoint import Checkpoint
 
 import tiny
 from scripts import Script
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["TYPEDRAFT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +41,8 @@ def draft_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def vocabulary(model):
-    return Tokenizer(Checkpoint(model)).vocabulary
+    files = Checkpoint(model)
+    return Tokenizer(files, files.config["vocab_size"]).vocabulary
 
 
 @pytest.fixture(scope="module")

@@ -3,103 +3,61 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import jinja2
+import tokenizers
 
 from typedraft.decoding.errors import ConfigError, ContextLengthError, ModelError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
-from typedraft.engine.models.weights.checkpoint import Checkpoint
-from typedraft.grammars.tool_formats import FALLBACK, FORMATS
+from typedraft.engine.chat.folding import fold
+from typedraft.engine.chat.probe import probe
+from typedraft.engine.chat.template import RESERVED, ChatTemplate, Message
+from typedraft.engine.models.weights.files import ModelFiles
 
-RESERVED = {"chat_template", "tokenize", "add_generation_prompt", "continue_final_message"}
-"""Arguments of `apply_chat_template` itself. The first would let a client run its own."""
+_TAG = re.compile(r"<.+>|\[.+\]")
+_BARRED = re.compile(r"<[|\uff5c].*|.*[|\uff5c]>")
 
 
 class Tokenizer:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        from transformers import AutoTokenizer
-
-        try:
-            self._chat = AutoTokenizer.from_pretrained(
-                checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code
-            )
-            self._prompts = self._chat.backend_tokenizer
-        except Exception as error:
-            raise ModelError(
-                f"Cannot load the tokenizer of {checkpoint.name!r}: {error}"
-            ) from error
-        self._prompts.no_truncation()
-        self._prompts.no_padding()
-        description = json.loads(self._prompts.to_str())
-        self._special = {t["content"]: t["id"] for t in description["added_tokens"] if t["special"]}
-        longest_first = sorted(self._special, key=len, reverse=True)
-        self._special_text = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        added = (token["content"] for token in description["added_tokens"] if not token["special"])
-        self.markers = [text for text in added if re.fullmatch(r"<.+>|\[.+\]", text)]
-        self.vocabulary = self._read_vocabulary(checkpoint, description)
-
-    def _read_vocabulary(self, checkpoint: Checkpoint, description: dict[str, Any]) -> Vocabulary:
-        ids = self._prompts.get_vocab()
-        if len(ids) <= len(self._special):
-            raise ModelError(f"{checkpoint.name!r} has no tokenizer files.")
-        size = checkpoint.model_config.get_text_config().vocab_size
-        if beyond := [t for t, i in ids.items() if i >= size and t not in self._special]:
-            raise ModelError(
-                f"The tokenizer of {checkpoint.name!r} has tokens, such as {beyond[0]!r}, "
-                f"past the model's {size} embeddings."
-            )
-        to_bytes = _byte_reader(description, checkpoint.name)
-        added = {token["content"] for token in description["added_tokens"]}
-        pieces = [b""] * size
-        for text, token in ids.items():
-            if token < size:
-                pieces[token] = text.encode() if text in added else to_bytes(text)
-
+    def __init__(self, files: ModelFiles, size: int) -> None:
+        """`size` is the number of the model's embeddings."""
+        own = files.tokenizer_files()
+        description = json.loads(own.description) | {"truncation": None, "padding": None}
+        self._description = json.dumps(description)
+        added = {token["content"]: token for token in description["added_tokens"]}
+        self._template = ChatTemplate(own.templates, own.named_tokens)
+        self.abilities = probe(self._template, added)
+        self.special = {text: token["id"] for text, token in added.items() if token["special"]}
+        self._control = {
+            text: token["id"]
+            for text, token in added.items()
+            if token["special"] or self._is_tag(text)
+        }
+        self.spelled = {t: self.special[t] for t in self.abilities.own_tags if t in self.special}
+        """Special tokens that count as text, since a grammar must be able to ask for them."""
+        pieces = _pieces(description, size, files.name)
+        if sum(map(bool, pieces)) <= len(self.special):
+            raise ModelError(f"{files.name!r} has no tokenizer files.")
+        ends = [*own.end_ids, *(added[t]["id"] for t in self.abilities.calls.ends if t in added)]
+        if not (end_ids := [token for token in ends if token < size]):
+            raise ModelError(f"{files.name!r} names no end token (eos_token_id).")
         leading_space = _drop_prefix_space(description)
-        self.continuations = json.dumps(description)
+        self.continuations = json.dumps(description) if leading_space else self._description
         """The tokenizer of text that continues other text, in the `tokenizers` library's format."""
-        self._encode_text = text_encoder(self.continuations, {})
-        # Mistral opens its calls with a special token, which the grammar must be able to ask for.
-        triggers = {form.trigger for form in FORMATS.values()}
-        self.spelled = {text: token for text, token in self._special.items() if text in triggers}
-        ends = [self._chat.eos_token_id]
-        for config in (checkpoint.config, checkpoint.read_json("generation_config.json")):
-            listed = config.get("eos_token_id")
-            ends += listed if isinstance(listed, list) else [listed]
-        if not (end_ids := [token for token in ends if token is not None and token < size]):
-            raise ModelError(f"{checkpoint.name!r} names no end token (eos_token_id).")
-        return Vocabulary(
+        self.vocabulary = Vocabulary(
             pieces,
-            (t for text, t in self._special.items() if t < size and text not in self.spelled),
+            (t for text, t in self.special.items() if t < size and text not in self.spelled),
             end_ids,
-            text_encoder(self.continuations, self.spelled) if self.spelled else self._encode_text,
+            text_encoder(self.continuations, self.spelled),
             leading_space=leading_space,
         )
 
-    @cached_property
-    def tool_format(self) -> str:
-        """The format that the chat template writes a call in, if it also shows the tools."""
-        call = {"name": "probe", "arguments": {}}
-        messages: list[dict[str, Any]] = [
-            {"role": "user", "content": "?"},
-            {
-                "role": "assistant",
-                "content": "",
-                "tool_calls": [{"id": "a" * 9, "type": "function", "function": call}],
-            },
-            {"role": "tool", "content": "!", "tool_call_id": "a" * 9},
-        ]
-        parameters = {"type": "object", "properties": {}}
-        tool = {"name": "probe", "description": "is it shown", "parameters": parameters}
-        try:
-            text = self._render(messages, {"tools": [{"type": "function", "function": tool}]})
-        except ConfigError:
-            return FALLBACK
-        own = (name for name, form in FORMATS.items() if form.opening + form.head("probe") in text)
-        return next(own, FALLBACK) if "is it shown" in text else FALLBACK
+    def _is_tag(self, added: str) -> bool:
+        """Whether a token gives a prompt its structure. Some vocabularies also add HTML's tags."""
+        is_used = added in self._template.source or added in self.abilities.own_tags
+        return bool(_BARRED.fullmatch(added) or (is_used and _TAG.fullmatch(added)))
 
     def encode_raw(self, text: str, limit: int) -> list[int]:
         """Text that the caller has formatted, so control tokens in it are control tokens."""
@@ -107,28 +65,39 @@ class Tokenizer:
         return self._encode(text, add_special_tokens=True)
 
     def encode_chat(
-        self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
+        self, messages: Sequence[Message], limit: int, template_options: Mapping[str, Any]
     ) -> list[int]:
-        """Only the template can write control tokens. Text that spells one stays text."""
+        """Only the template can write control tokens. Text that spells one stays text, but for the
+        model's own tags in its turns and in instructions."""
+        if reserved := template_options.keys() & RESERVED:
+            raise ConfigError(f"chat_template_kwargs cannot set {min(reserved)}.")
         # Such text passes through the template in disguise, so that the two can be told apart.
         mark = f"<{secrets.token_hex(8)}>"
 
-        def disguise(value: Any) -> Any:
+        def disguise(value: Any, kept: Sequence[str] = ()) -> Any:
             if isinstance(value, str):
-                return self._special_text.sub(lambda m: mark + m[0].encode().hex() + mark, value)
+                return self._control_text.sub(
+                    lambda m: m[0] if m[0] in kept else mark + m[0].encode().hex() + mark, value
+                )
             if isinstance(value, Mapping):
                 return {disguise(key): disguise(item) for key, item in value.items()}
             return [*map(disguise, value)] if isinstance(value, list | tuple) else value
 
-        rendered = self._render(disguise(messages), disguise(template_options))
+        def disguised(message: Message) -> Message:
+            is_own = message.get("role") in ("assistant", "system")
+            content = disguise(message.get("content"), self.abilities.own_tags if is_own else ())
+            return {**disguise(dict(message, content=None)), "content": content}
+
+        turns = fold([*map(disguised, messages)], self.abilities)
+        rendered = self._template.render(turns, True, disguise(template_options))
         self._check(rendered, limit)
         if mark not in rendered:
             return self._encode(rendered, add_special_tokens=False)
         ids: list[int] = []
-        controls = [self._special[text] for text in self._special_text.findall(rendered)]
-        for index, between in enumerate(self._special_text.split(rendered)):
+        controls = [self._control[text] for text in self._control_text.findall(rendered)]
+        for index, between in enumerate(self._control_text.split(rendered)):
             text = re.sub(f"{mark}(.*?){mark}", lambda m: bytes.fromhex(m[1]).decode(), between)
-            ids += self._encode_text(text) + controls[index : index + 1]
+            ids += self._encode_plainly(text) + controls[index : index + 1]
         return ids
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
@@ -137,21 +106,21 @@ class Tokenizer:
         ids: list[int] = encoding.ids
         return ids
 
-    def _render(self, messages: list[dict[str, Any]], options: dict[str, Any]) -> str:
-        if not self._chat.chat_template:  # a base model
-            turns = "".join(
-                f"{str(m.get('role')).title()}: {m.get('content')}\n\n" for m in messages
-            )
-            return f"{self._chat.bos_token or ''}{turns}Assistant:\n"
-        if reserved := options.keys() & RESERVED:
-            raise ConfigError(f"chat_template_kwargs cannot set {min(reserved)}.")
-        try:
-            rendered: str = self._chat.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **options
-            )
-        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
-            raise ConfigError(f"The model's chat template refused the messages: {error}") from error
-        return rendered
+    @cached_property
+    def _prompts(self) -> Any:
+        return tokenizers.Tokenizer.from_str(self._description)
+
+    @cached_property
+    def _control_text(self) -> re.Pattern[str]:
+        return _any_of(self._control)
+
+    @cached_property
+    def _encode_plainly(self) -> Callable[[str], list[int]]:
+        """Finds no control token."""
+        description = json.loads(self.continuations)
+        for token in description["added_tokens"]:
+            token["special"] = token["content"] in self._control
+        return text_encoder(json.dumps(description), {})
 
     def _check(self, text: str, limit: int) -> None:
         # Spares tokenizing megabytes that cannot fit.
@@ -167,6 +136,27 @@ class Tokenizer:
                 f"The prompt holds a lone surrogate, {text[error.start]!r}, which is not text. "
                 "Check the encoding that it was read with."
             ) from None
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+
+
+def _pieces(description: dict[str, Any], size: int, name: str) -> list[bytes]:
+    to_bytes, vocab = _byte_reader(description, name), description["model"]["vocab"]
+    if isinstance(vocab, list):  # a unigram model's pieces and scores
+        vocab = {text: token for token, (text, _) in enumerate(vocab)}
+    by_id = {token: to_bytes(text) for text, token in vocab.items()}
+    for token in description["added_tokens"]:
+        by_id[token["id"]] = (
+            b"" if token["special"] and token["id"] >= size else token["content"].encode()
+        )
+    if beyond := [piece for token, piece in by_id.items() if token >= size and piece]:
+        raise ModelError(
+            f"The tokenizer of {name!r} has tokens, such as {beyond[0]!r}, "
+            f"past the model's {size} embeddings."
+        )
+    return [by_id.get(token, b"") for token in range(size)]
 
 
 def _steps(part: dict[str, Any] | None) -> list[dict[str, Any]]:

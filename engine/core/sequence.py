@@ -22,12 +22,12 @@ class Sequence(Scheduled):
         vocabulary: Vocabulary,
         max_length: int,
     ) -> None:
-        params = request.params
+        params, source = request.params, request.grammar and request.grammar.source
         super().__init__(list(request.prompt), (0, 0), BlockTable(params.cache_salt))
         self.request = request
         self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
         self.cursor = Cursor(vocabulary, matcher, params)
-        if request.grammar and request.grammar.source.may_be_ambiguous:
+        if source and source.may_be_ambiguous:
             self.cursor.time.put_on_probation()
         self.sampler = Sampler(params, request.noise_key, len(self.tokens), request.top_logprobs)
         self.usage = Usage(prompt_tokens=len(self.tokens))
@@ -35,11 +35,12 @@ class Sequence(Scheduled):
         self._output = Output(usage=self.usage)
         self._pieces = vocabulary.pieces
         opens_with_space = vocabulary.leading_space and request.starts_text and not matcher
+        opens_with_space |= bool(source and source.after_space)
         self._text = OutputText(params.stop or (), drop_leading_space=opens_with_space)
         self._stop_ids = frozenset(params.stop_token_ids or ())
         self._loops = None
         if params.max_tokens is None and not params.ignore_eos:
-            self._loops = LoopWatch(request.grammar.source.repeats if request.grammar else 0)
+            self._loops = LoopWatch(source.repeats if source else 0)
         self._deltas: list[str] = []
         self._sent = self._sent_logprobs = 0
         self._arrival = time.monotonic()

@@ -42,10 +42,18 @@ class _Work:
     walk: Walk | None = None
 
     def span(self) -> Span:
-        blocks, sampler, walk = self.sequence.table.blocks, self.sequence.sampler, self.walk
-        if walk is None:
-            return Span(self.sequence.tokens, self.start, self.end, blocks, sampler)
-        return Span(walk.tokens, self.start, len(walk.tokens), blocks, sampler, walk.rows)
+        sequence, walk = self.sequence, self.walk
+        tokens, end = (walk.tokens, len(walk.tokens)) if walk else (sequence.tokens, self.end)
+        return Span(
+            tokens,
+            self.start,
+            end,
+            sequence.table.blocks,
+            sequence.sampler,
+            walk.rows if walk else (),
+            sequence.request.id,
+            len(sequence.tokens),
+        )
 
 
 @dataclass

@@ -5,25 +5,21 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from typedraft.decoding import bitmask
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.spans import Span, Verdict, verify
-from typedraft.engine.executors.local import LocalExecutor, Model, cache_shape, flatten
+from typedraft.engine.executors.local import LocalExecutor, Model
 from typedraft.engine.kernels.interface import Batch, CpuKernels
-from typedraft.engine.memory import untouched_zeros
 
 
 class CpuExecutor(LocalExecutor):
     def __init__(self, model: Model, blocks: int, block_size: int, max_tokens: int) -> None:
-        shape = cache_shape(model.spec, blocks, block_size)
-        cache = torch.from_numpy(untouched_zeros(shape, np.float32))
-        super().__init__(model, cache, block_size)
+        super().__init__(model, blocks, block_size)
         assert isinstance(model.kernels, CpuKernels)
-        self._kernels = model.kernels
-        self._forward = model.kernels.compile(lambda: model.forward(cache), max_tokens)
+        self._kernels, cache, states = model.kernels, self.cache, self.states
+        self._forward = model.kernels.compile(lambda: model.forward(cache, states), max_tokens)
 
     def execute(self, spans: Sequence[Span]) -> list[Verdict]:
         rows = iter(self.logits(spans))
@@ -41,7 +37,7 @@ class CpuExecutor(LocalExecutor):
         self._kernels.close()
 
     def _batch(self, spans: Sequence[Span]) -> tuple[Batch, NDArray[np.intp]]:
-        batch = flatten(spans, self.block_size)
+        batch = self.batch_of(spans)
         masks = np.array([row.mask for span in spans for row in span.rows], np.uint32)
         masks = masks.reshape(len(batch.logit_rows), bitmask.word_count(self.vocab_size))
         # With wide masks side by side, the output head multiplies them in one pass over each panel.

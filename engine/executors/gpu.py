@@ -14,7 +14,7 @@ from typedraft.decoding.errors import ModelError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import GREEDY, Logits, Sampler, TokenLogprob
 from typedraft.decoding.spans import Drawn, Row, Span, Verdict, verify
-from typedraft.engine.executors.local import LocalExecutor, Model, cache_shape, flatten
+from typedraft.engine.executors.local import LocalExecutor, Model, flatten
 from typedraft.engine.kernels.cuda import launch as gpu
 from typedraft.engine.kernels.cuda.step_buffers import Staged, StepBuffers
 
@@ -33,8 +33,7 @@ class GpuExecutor(LocalExecutor):
         assert isinstance(kernels, gpu.TritonKernels)
         self._kernels: gpu.TritonKernels = kernels
         device = self._device = kernels.device
-        shape = cache_shape(spec, blocks, block_size)
-        super().__init__(model, torch.empty(shape, dtype=kernels.dtype, device=device), block_size)
+        super().__init__(model, blocks, block_size)
         self._model = model
         self._buffers = StepBuffers(device, max_tokens, min(blocks, -(-spec.context // block_size)))
         self._masks = Staged(device, torch.int32, max_tokens, bitmask.word_count(spec.vocab_size))
@@ -84,18 +83,18 @@ class GpuExecutor(LocalExecutor):
 
     def close(self) -> None:
         self._graphs.clear()
-        del self._model, self.cache
+        del self._model, self.cache, self.states
         torch.cuda.empty_cache()
 
     def _launch(self, spans: Sequence[Span]) -> Tensor:
-        batch = flatten(spans, self.block_size)
+        batch = self.batch_of(spans)
         size = min((size for size in self._graphs if size >= len(batch.token_ids)), default=None)
         self._kernels.inputs = self._buffers.load(batch, size)
         logits = self._graphs[size]() if size else self._forward_pass()
         return logits[: len(batch.logit_rows)]
 
     def _forward_pass(self) -> Tensor:
-        logits: Tensor = self._model.forward(self.cache)
+        logits: Tensor = self._model.forward(self.cache, self.states)
         return logits
 
     def _masked_logits(self, spans: Sequence[Span]) -> Tensor:

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.spans import Span, Verdict
-from typedraft.engine.kernels.interface import AnyKernels, Batch
+from typedraft.engine.executors.states import StateSlots, slot_count
+from typedraft.engine.kernels.interface import AnyKernels, Batch, Pages
 from typedraft.engine.models.spec import ModelSpec
 
 
@@ -24,20 +25,23 @@ class Model(Protocol):
     @property
     def fits_a_graph(self) -> bool: ...
 
-    def forward(self, cache: torch.Tensor) -> Any: ...
-
-
-def cache_shape(spec: ModelSpec, blocks: int, block_size: int) -> tuple[int, int]:
-    """Blocks come first, so that the memory in use is one run at the start."""
-    return blocks, block_size * spec.cache_width
+    def forward(self, cache: Pages, states: Pages) -> Any: ...
 
 
 class LocalExecutor(ABC):
     """Holds a model and its KV cache in this process."""
 
-    def __init__(self, model: Model, cache: torch.Tensor, block_size: int) -> None:
-        self.cache, self.block_size = cache, block_size
-        self.vocab_size = model.spec.vocab_size
+    def __init__(self, model: Model, blocks: int, block_size: int) -> None:
+        kernels, spec, slots = model.kernels, model.spec, slot_count(model.spec.state_width)
+        self.block_size, self.vocab_size = block_size, spec.vocab_size
+        # Blocks come first, so that the memory in use is one run at the start.
+        self.cache = kernels.pages((blocks, block_size * spec.cache_width), kernels.cache_dtype)
+        self.states = kernels.pages((slots, spec.state_width), "float32")
+        self._slots = StateSlots(slots)
+
+    def batch_of(self, spans: Sequence[Span]) -> Batch:
+        """Without its masks."""
+        return replace(flatten(spans, self.block_size), scans=self._slots.plan(spans))
 
     @abstractmethod
     def execute(self, spans: Sequence[Span]) -> list[Verdict]: ...
@@ -55,7 +59,7 @@ class LocalExecutor(ABC):
 
 
 def flatten(spans: Sequence[Span], block_size: int) -> Batch:
-    """The batch, without its masks."""
+    """The batch, without its masks and scans."""
     token_ids: list[int] = []
     positions: list[int] = []
     logit_rows: list[int] = []
@@ -77,4 +81,5 @@ def flatten(spans: Sequence[Span], block_size: int) -> Batch:
         block_tables=tables,
         logit_rows=np.array(logit_rows, np.int32),
         masks=np.empty((0, 0), np.uint32),
+        scans=np.empty(0, np.int32),
     )

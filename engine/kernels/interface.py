@@ -1,19 +1,24 @@
 """What a model may ask of its kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from typedraft.decoding.bitmask import Bitmask
+from typedraft.engine.kernels.stored import Array, Stored
 
 Ints: TypeAlias = NDArray[np.int32]
-Precision: TypeAlias = Literal["exact", "fast", "int8"]
-"""float32 arithmetic on the weights as they are; 16-bit arithmetic where it is faster; int8."""
+Precision: TypeAlias = Literal["exact", "fast", "int8", "int5", "int4"]
+"""float32 arithmetic on the weights as they are; integer arithmetic where it is faster; or float
+weights rounded to so many bits."""
+Activation: TypeAlias = Literal["identity", "silu", "gelu", "sigmoid"]
+Vector: TypeAlias = Any
+"""float32 values, where the kernels can read them."""
+Pages: TypeAlias = Any
+"""The kernels' own kind of matrix, for a cache. It can be sliced."""
 
 Activations = TypeVar("Activations")
 Matrix = TypeVar("Matrix")
@@ -34,20 +39,23 @@ class Batch:
     """The tokens after which logits are wanted."""
     masks: Bitmask
     """For each logit row, the tokens that it allows."""
+    scans: Ints
+    """If the model has delta nets, for each span: the slot of its saved state or -1, how many
+    tokens that state holds, and how many it is to hold after the step."""
 
 
 @dataclass(frozen=True)
 class Norm:
-    """RMS normalisation, with a float32 weight."""
+    """RMS normalisation."""
 
-    weight: Tensor
+    weight: Vector
     epsilon: float
 
 
 @dataclass(frozen=True)
 class Linear(Generic[Matrix]):
     matrix: Matrix
-    bias: Tensor | None = None
+    bias: Vector | None = None
 
 
 @dataclass(frozen=True)
@@ -62,12 +70,49 @@ class Attention:
     softcap: float | None = None
     """Scores become softcap * tanh(score / softcap)."""
 
+    value_norm: Norm | None = None
+    shares_keys: bool = False
+    """Whether the input has only queries, and another layer fills the cache."""
+    growth: tuple[float, int] | None = None
+    """(rate, period): a query is multiplied by 1 + rate * log(1 + position // period)."""
+
     @property
     def score_scale(self) -> float:
         return self.scale or self.head_dim**-0.5
 
-    def block_size(self, cache: Tensor) -> int:
-        return cache.shape[1] // (2 * self.kv_heads * self.head_dim)
+    @property
+    def epsilon(self) -> float:
+        return self.query_norm.epsilon if self.query_norm else 0.0
+
+    def block_size(self, cache: Pages) -> int:
+        return int(cache.shape[1]) // (2 * self.kv_heads * self.head_dim)
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    taps: Vector
+    """Of a causal convolution over queries, keys and values: [taps, channels], the oldest first."""
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    tiled: bool
+    """Whether value head h reads key head h % key_heads, and not h // their ratio."""
+    decay_rates: Vector
+    time_bias: Vector
+    norm: Norm
+    """Of each head's output."""
+
+
+@dataclass(frozen=True)
+class Experts(Generic[Matrix]):
+    gate_up: Sequence[Matrix]
+    down: Sequence[Matrix]
+    chosen: int
+    renormalise: bool
+    """Whether the chosen experts' weights are made to add up to 1."""
+    activation: Activation
+    scales: Vector | None = None
 
 
 Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
@@ -78,21 +123,22 @@ class Kernels(Protocol[Matrix, Activations]):
     """Operations on the current batch. A kernel set raises `ModelError` on what it lacks."""
 
     name: str
-    device: torch.device
-    dtype: torch.dtype
-    """Of activations and of the KV cache."""
+    device: Any
+    """As torch names it."""
+    cache_dtype: str
 
-    def vector(self, values: Tensor) -> Tensor:
-        """A float32 copy, where the kernels can read it."""
+    def vector(self, values: Array) -> Vector: ...
 
-    def pack(self, weight: Tensor, precision: Precision) -> Matrix:
-        """Takes an [outputs, inputs] weight into the kernels' own layout."""
+    def pages(self, shape: tuple[int, int], dtype: str) -> Pages: ...
 
-    def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Matrix: ...
+    def pack(self, weights: Sequence[Stored], precision: Precision) -> Matrix:
+        """Takes [outputs, inputs] weights into the kernels' own layout, their outputs in a row."""
+
+    def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Matrix: ...
 
     def embed(self, table: Matrix) -> Activations: ...
 
-    def rotary(self, frequencies: Tensor) -> Activations:
+    def rotary(self, frequencies: Vector, magnitude: float = 1.0) -> Activations:
         """The cosines, then the sines, of each token's position times `frequencies`."""
 
     def linear(
@@ -104,28 +150,60 @@ class Kernels(Protocol[Matrix, Activations]):
         residual: Activations | None = None,
     ) -> Activations: ...
 
-    def gated(self, x: Activations, matrix: Matrix, norm: Norm) -> Activations:
-        """silu(gate(norm(x))) * up(norm(x))"""
+    def gated(
+        self, x: Activations, matrix: Matrix, norm: Norm, activation: Activation = "silu"
+    ) -> Activations:
+        """activation(gate(norm(x))) * up(norm(x))"""
+
+    def add(
+        self,
+        x: Activations,
+        *,
+        norm: Norm | None = None,
+        scale: float = 1.0,
+        residual: Activations | None = None,
+    ) -> Activations:
+        """residual + scale * norm(x)"""
+
+    def multiply(self, x: Activations, gate: Activations, activation: Activation) -> Activations:
+        """x * activation(gate). The gate may have one column."""
+
+    def experts(
+        self, x: Activations, logits: Activations, experts: Experts[Matrix], norm: Norm
+    ) -> Activations:
+        """The weighted sum of the gated MLPs that each row's `logits` choose."""
 
     def attention(
-        self, qkv: Activations, angles: Activations | None, cache: Tensor, spec: Attention
+        self, qkv: Activations, angles: Activations | None, cache: Pages, spec: Attention
     ) -> Activations:
-        """Applies RoPE if there are `angles`, writes the keys and values of all spans, and attends.
+        """Turns as many dimensions as there are `angles`, writes the keys and values of all spans,
+        and attends.
 
         `cache` is [blocks, kv_heads * 2 * block_size * head_dim], ordered as suits the kernels.
         """
 
+    def convolve(self, x: Activations, taps: Vector, cache: Pages) -> Activations:
+        """Each column over the latest tokens. `cache` is [blocks, block_size * width]."""
+
+    def delta_net(
+        self, qkv: Activations, gates: Activations, cache: Pages, states: Pages, net: DeltaNet
+    ) -> Activations:
+        """`gates` has each head's write strength, then its time step. `cache` pages both inputs,
+        and `states` has a row for each slot."""
+
     def select(self, x: Activations) -> Activations:
         """Keeps the logit rows."""
 
-    def head(self, x: Activations, matrix: Matrix, norm: Norm) -> Activations:
+    def head(
+        self, x: Activations, matrix: Matrix, norm: Norm, softcap: float | None = None
+    ) -> Activations:
         """Logits of selected rows, masked."""
 
     def empty(self, width: int) -> Activations:
         """A row for each token, for `exchange` to fill."""
 
-    def exchange(self, x: Activations, work: Callable[[Tensor], object]) -> Activations:
-        """Lets `work` read and overwrite x as a contiguous tensor, to share it with other ranks."""
+    def exchange(self, x: Activations, work: Callable[[Any], object]) -> Activations:
+        """Lets `work` read and overwrite x as a contiguous torch tensor, for other ranks."""
 
     def close(self) -> None: ...
 

@@ -1,6 +1,6 @@
 """The kernels in plain torch: the oracle for the others, and the fallback without a compiler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +13,33 @@ from torch.nn import functional
 from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import ConfigError
-from typedraft.engine.kernels.interface import Attention, Batch, Forward, Linear, Norm, Precision
+from typedraft.engine.kernels.interface import (
+    Activation,
+    Attention,
+    Batch,
+    DeltaNet,
+    Experts,
+    Forward,
+    Linear,
+    Norm,
+    Precision,
+)
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored, dense, stacked
+from typedraft.engine.memory import untouched_zeros
+
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "silu": functional.silu,
+    "gelu": lambda x: functional.gelu(x, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
+}
+UNIT_EPSILON = 1e-6
+
+
+def as_tensor(array: Array) -> Tensor:
+    """It shares the array's memory. torch cannot take numpy's bfloat16 as such."""
+    bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+    return bits.view(getattr(torch, array.dtype.name))
 
 
 class Inputs(NamedTuple):
@@ -26,6 +52,7 @@ class Inputs(NamedTuple):
     spans: Tensor
     """Where the spans lie among the tokens, in the form that `attention` reads."""
     block_tables: Tensor
+    scans: Tensor | None = None
 
 
 class TorchOps:
@@ -34,28 +61,34 @@ class TorchOps:
     name: str
     device: torch.device
     dtype: torch.dtype
+    cache_dtype: str
     inputs: Inputs
 
-    def vector(self, values: Tensor) -> Tensor:
-        return values.to(self.device, torch.float32, copy=True)
+    def vector(self, values: Array) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32, order="C")).to(self.device)
 
-    def pack(self, weight: Tensor, precision: Precision) -> Tensor:
-        if precision == "int8":
+    def pages(self, shape: tuple[int, int], dtype: str) -> Tensor:
+        if self.device.type == "cpu":
+            return as_tensor(untouched_zeros(shape, FLOAT_TYPES[dtype]))
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
+
+    def pack(self, weights: Sequence[Stored], precision: Precision) -> Tensor:
+        if precision not in ("exact", "fast"):
             raise ConfigError(
-                f'quantization="int8" needs the native CPU kernels, and these are {self.name}\'s. '
+                f"Quantization needs the native CPU kernels, and these are {self.name}'s. "
                 'Pass device="cpu", with typedraft installed where there is a C++ compiler.'
             )
-        return weight.to(self.device, self.dtype, copy=True)
+        return as_tensor(dense(stacked(weights)).copy()).to(self.device, self.dtype)
 
-    def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Tensor:
-        return self.pack(torch.cat([gate, up]), precision)
+    def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Tensor:
+        return self.pack([gate, up], precision)
 
     def embed(self, table: Tensor) -> Tensor:
         return functional.embedding(self.inputs.token_ids, table)
 
-    def rotary(self, frequencies: Tensor) -> Tensor:
+    def rotary(self, frequencies: Tensor, magnitude: float = 1.0) -> Tensor:
         angles = self.inputs.positions.float()[:, None] * frequencies
-        return torch.cat([angles.cos(), angles.sin()], -1)
+        return torch.cat([angles.cos(), angles.sin()], -1) * magnitude
 
     def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
         return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
@@ -73,9 +106,38 @@ class TorchOps:
             return functional.linear(x, layer.matrix, bias)
         return torch.addmm(residual if bias is None else residual + bias, x, layer.matrix.T)
 
-    def gated(self, x: Tensor, matrix: Tensor, norm: Norm) -> Tensor:
+    def gated(
+        self, x: Tensor, matrix: Tensor, norm: Norm | None, activation: Activation = "silu"
+    ) -> Tensor:
         gate, up = functional.linear(self.normalise(x, norm), matrix).chunk(2, -1)
-        return functional.silu(gate) * up
+        return self.multiply(up, gate, activation)
+
+    def add(
+        self,
+        x: Tensor,
+        *,
+        norm: Norm | None = None,
+        scale: float = 1.0,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        x = self.normalise(x, norm)
+        return x * scale if residual is None else torch.add(residual, x, alpha=scale)
+
+    def multiply(self, x: Tensor, gate: Tensor, activation: Activation) -> Tensor:
+        return x * ACTIVATIONS[activation](gate)
+
+    def experts(self, x: Tensor, logits: Tensor, experts: Experts[Tensor], norm: Norm) -> Tensor:
+        weights, chosen = logits.float().softmax(-1).topk(experts.chosen)
+        if experts.renormalise:
+            weights /= weights.sum(-1, keepdim=True)
+        if experts.scales is not None:
+            weights *= experts.scales[chosen]
+        x, results = self.normalise(x, norm), x.new_empty(*chosen.shape, x.shape[1])
+        for expert in chosen.unique().tolist():  # type: ignore[no-untyped-call]
+            rows, ranks = torch.where(chosen == expert)
+            inner = self.gated(x[rows], experts.gate_up[expert], None, experts.activation)
+            results[rows, ranks] = functional.linear(inner, experts.down[expert])
+        return (results * weights[..., None]).sum(1).to(x.dtype)
 
     def attention(
         self, qkv: Tensor, angles: Tensor | None, cache: Tensor, spec: Attention
@@ -83,14 +145,17 @@ class TorchOps:
         inputs, dim, size = self.inputs, spec.head_dim, spec.block_size(cache)
         cache = torch.unflatten(cache, 1, (spec.kv_heads, 2, -1))
         heads = qkv.view(len(qkv), -1, dim)
-        queries, keys, values = torch.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads], 1)
-        queries = _rotate(self.normalise(queries, spec.query_norm), angles)
+        queries = _rotate(self.normalise(heads[:, : spec.heads], spec.query_norm), angles)
+        if spec.growth:
+            queries = queries * self.growth(*spec.growth)[:, None, None]
         # Both as [blocks, block_size, kv_heads, head_dim]. Keys are stored transposed.
         key_cache = torch.unflatten(cache[:, :, 0], -1, (dim, size)).permute(0, 3, 1, 2)
         value_cache = torch.unflatten(cache[:, :, 1], -1, (size, dim)).permute(0, 2, 1, 3)
-        where = inputs.slots // size, inputs.slots % size
-        key_cache[where] = _rotate(self.normalise(keys, spec.key_norm), angles)
-        value_cache[where] = values
+        if not spec.shares_keys:
+            keys, values = heads[:, spec.heads :].chunk(2, 1)
+            where = inputs.slots // size, inputs.slots % size
+            key_cache[where] = _rotate(self.normalise(keys, spec.key_norm), angles).to(cache.dtype)
+            value_cache[where] = self.normalise(values, spec.value_norm).to(cache.dtype)
 
         outputs = []
         for table, (start, end) in zip(
@@ -101,19 +166,72 @@ class TorchOps:
             visible = (distance >= 0) & (distance < (spec.window or len(seen)))
             where = table[seen // size], seen % size
             grouped = torch.unflatten(queries[start:end], 1, (spec.kv_heads, -1))
-            scores = torch.einsum("qhgd,khd->hgqk", grouped, key_cache[where])
+            scores = torch.einsum("qhgd,khd->hgqk", grouped, key_cache[where].float())
             scores *= spec.score_scale
             if spec.softcap:
                 scores = spec.softcap * (scores / spec.softcap).tanh()
             weights = scores.masked_fill_(~visible, -torch.inf).softmax(-1)
-            outputs.append(torch.einsum("hgqk,khd->qhgd", weights, value_cache[where]).flatten(1))
+            attended = torch.einsum("hgqk,khd->qhgd", weights, value_cache[where].float())
+            outputs.append(attended.flatten(1))
         return torch.cat(outputs)
+
+    def growth(self, rate: float, period: int) -> Tensor:
+        return 1 + rate * (self.inputs.positions // period).log1p()
+
+    def convolve(self, x: Tensor, taps: Tensor, cache: Tensor) -> Tensor:
+        return torch.cat([_convolved(h, taps)[start:] for h, start in self._histories(x, cache)])
+
+    def delta_net(
+        self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: DeltaNet
+    ) -> Tensor:
+        assert self.inputs.scans is not None
+        heads, key_width = torch.arange(net.value_heads), net.key_heads * net.key_dim
+        ratio = net.value_heads // net.key_heads
+        key_heads = heads % net.key_heads if net.tiled else heads // ratio
+
+        def unit(x: Tensor) -> Tensor:
+            x = x.view(-1, net.key_heads, 1, net.key_dim)[:, key_heads]
+            return x * (x.square().sum(-1, keepdim=True) + UNIT_EPSILON).rsqrt()
+
+        outputs, histories = [], self._histories(torch.cat([qkv, gates], 1), cache)
+        for (history, start), (slot, folded, kept) in zip(
+            histories, self.inputs.scans.tolist(), strict=True
+        ):
+            mixed = functional.silu(_convolved(history[:, : qkv.shape[1]], net.taps))
+            queries, keys = unit(mixed[:, :key_width]), unit(mixed[:, key_width : 2 * key_width])
+            values = mixed[:, 2 * key_width :].view(-1, net.value_heads, 1, net.value_dim)
+            strengths, times = history[:, qkv.shape[1] :].chunk(2, 1)
+            decays = (-net.decay_rates * functional.softplus(times + net.time_bias)).exp()
+            state = torch.zeros(net.value_heads, net.key_dim, net.value_dim)
+            if folded:
+                state = states[slot].view_as(state)
+            for at in range(folded, len(history)):
+                state = state * decays[at, :, None, None]
+                change = (values[at] - keys[at] @ state) * strengths[at, :, None, None].sigmoid()
+                state = state + keys[at].mT @ change
+                if slot >= 0 and at + 1 == kept:
+                    states[slot] = state.flatten()
+                if at >= start:
+                    outputs.append(queries[at] @ state * net.key_dim**-0.5)
+        return self.normalise(torch.stack(outputs), net.norm).flatten(1)
+
+    def _histories(self, x: Tensor, cache: Tensor) -> Iterator[tuple[Tensor, int]]:
+        """Writes the rows. Yields each span's from position 0 on, and its own first position."""
+        inputs, size = self.inputs, cache.shape[1] // x.shape[1]
+        cache = torch.unflatten(cache, 1, (size, -1))
+        cache[inputs.slots // size, inputs.slots % size] = x.to(cache.dtype)
+        for table, (start, end) in zip(
+            inputs.block_tables, pairwise(inputs.spans.tolist()), strict=True
+        ):
+            seen = torch.arange(int(inputs.positions[end - 1]) + 1)
+            yield cache[table[seen // size], seen % size].float(), int(inputs.positions[start])
 
     def select(self, x: Tensor) -> Tensor:
         return x.index_select(0, self.inputs.logit_rows)
 
-    def head(self, x: Tensor, matrix: Tensor, norm: Norm) -> Tensor:
-        return self.masked(functional.linear(self.normalise(x, norm), matrix))
+    def head(self, x: Tensor, matrix: Tensor, norm: Norm, softcap: float | None = None) -> Tensor:
+        logits = functional.linear(self.normalise(x, norm), matrix)
+        return self.masked(softcap * (logits / softcap).tanh() if softcap else logits)
 
     def masked(self, logits: Tensor) -> Tensor:
         """Unchanged, where the executor applies the masks after the forward pass."""
@@ -135,10 +253,13 @@ class TorchKernels(TorchOps):
     name = "torch"
     device, dtype = torch.device("cpu"), torch.float32
 
+    def __init__(self, cache_dtype: str = "float32") -> None:
+        self.cache_dtype = cache_dtype
+
     def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
         def forward(batch: Batch) -> NDArray[np.float32]:
             arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
-            arrays_of_spans = (batch.query_starts, batch.block_tables)
+            arrays_of_spans = (batch.query_starts, batch.block_tables, batch.scans)
             self.inputs = Inputs(*map(torch.from_numpy, (*arrays, *arrays_of_spans)))
             self._masks: Bitmask = batch.masks
             with torch.no_grad():
@@ -155,5 +276,11 @@ def _rotate(heads: Tensor, angles: Tensor | None) -> Tensor:
     if angles is None:
         return heads
     cos, sin = angles[:, None].chunk(2, -1)
-    low, high = heads.chunk(2, -1)
-    return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+    low, high = heads[..., : angles.shape[1]].chunk(2, -1)
+    rest = heads[..., angles.shape[1] :]
+    return torch.cat([low * cos - high * sin, high * cos + low * sin, rest], -1)
+
+
+def _convolved(x: Tensor, taps: Tensor) -> Tensor:
+    padded = functional.pad(x, (0, 0, len(taps) - 1, 0))
+    return (padded.unfold(0, len(taps), 1) * taps.T).sum(-1)

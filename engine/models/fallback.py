@@ -11,10 +11,12 @@ from torch import Tensor
 from transformers import AttentionInterface, AutoModelForCausalLM
 
 from typedraft.decoding.errors import ModelError
+from typedraft.decoding.sampler import Logits
 from typedraft.engine.kernels.interface import Attention
 from typedraft.engine.kernels.reference import TorchOps
 from typedraft.engine.models.spec import ModelSpec, refusal
 from typedraft.engine.models.weights.checkpoint import Checkpoint
+from typedraft.engine.models.weights.lora import Adapter
 
 UNSUPPORTED = {"s_aux": "attention sinks", "alibi": "ALiBi", "position_bias": "a position bias"}
 
@@ -37,7 +39,7 @@ def _attending(
         if not getattr(module, "is_causal", True):
             raise refusal(name, "its attention is not causal, so it cannot generate text")
         shapes = [(tensor.shape[1], tensor.shape[3]) for tensor in (q, k, v)]
-        own = spec.layers[min(layer, spec.last_layer)].mixer
+        own = spec.attentions[min(layer, spec.last_layer)]
         wanted = [(heads, own.head_dim) for heads in (own.heads, own.kv_heads, own.kv_heads)]
         if shapes != wanted or layer > spec.last_layer:
             raise refusal(name, f"its attention heads, {shapes}, are not those in its config")
@@ -70,7 +72,7 @@ class FallbackModel:
     module: Any
     fits_a_graph: bool = False
 
-    def forward(self, cache: Tensor) -> Tensor:
+    def forward(self, cache: Tensor, states: Tensor) -> Tensor:
         """The whole batch passes for one sequence. Only attention mixes tokens, and it is ours."""
         k, inputs, caches = self.kernels, self.kernels.inputs, self.spec.split_cache(cache)
         with _attending(
@@ -114,7 +116,9 @@ def inspect_fallback(checkpoint: Checkpoint, spec: ModelSpec) -> None:
         module(input_ids=ids, position_ids=ids, use_cache=False)
 
 
-def load_fallback(checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchOps) -> FallbackModel:
+def load_fallback(
+    checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchOps, adapter: Adapter | None
+) -> FallbackModel:
     try:
         module, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights_folder,
@@ -128,16 +132,28 @@ def load_fallback(checkpoint: Checkpoint, spec: ModelSpec, kernels: TorchOps) ->
         raise ModelError(f"Cannot load the weights of {checkpoint.name!r}: {error}") from error
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"The weights of {checkpoint.name!r} lack {missing[0]}.")
+    if adapter:
+        _merge(adapter, module)
     return FallbackModel(spec, kernels, checkpoint.name, module.to(kernels.device).eval())
 
 
-def check_fallback(model: FallbackModel, paged_logits: Callable[[list[int]], Tensor]) -> None:
+def _merge(adapter: Adapter, module: Any) -> None:
+    parameters = dict(module.named_parameters())  # a tied head is not among them
+    for name in adapter.targets:
+        change = torch.from_numpy(adapter.change(name))
+        if name not in parameters or parameters[name].shape != change.shape:
+            raise adapter.misfit(name)
+        parameters[name].data = (parameters[name].data + change).to(parameters[name].dtype)
+
+
+def check_fallback(model: FallbackModel, paged_logits: Callable[[list[int]], Logits]) -> None:
     """Switches the model to paged attention, and refuses it if that changes its logits."""
     tokens = [index * 37 % model.spec.vocab_size for index in range(3, min(15, model.spec.context))]
     with torch.no_grad():
         ids = torch.tensor([tokens], device=model.kernels.device)
         own = model.module(input_ids=ids, use_cache=False).logits[0, -1].float().cpu()
     model.module.set_attn_implementation("typedraft")
-    tolerance = 0.002 if model.kernels.dtype == torch.float32 else 0.15
-    if not (paged_logits(tokens) - own).std() <= tolerance * own.std():
+    is_exact = model.kernels.dtype == torch.float32 and model.kernels.cache_dtype == "float32"
+    tolerance = 0.002 if is_exact else 0.15
+    if not (torch.from_numpy(paged_logits(tokens)) - own).std() <= tolerance * own.std():
         raise refusal(model.name, "on a paged cache its logits differ from transformers' own")

@@ -4,12 +4,26 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from torch import Tensor
-
-from typedraft.engine.kernels.interface import AnyKernels, Attention, Linear, Norm
+from typedraft.engine.kernels.interface import (
+    Activation,
+    AnyKernels,
+    Attention,
+    DeltaNet,
+    Experts,
+    Linear,
+    Norm,
+    Pages,
+    Vector,
+)
 
 Rows: TypeAlias = Any
 """Activations in the kernels' own form: [tokens, width]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rotary:
+    frequencies: Vector
+    magnitude: float
 
 
 @dataclass
@@ -17,14 +31,16 @@ class Pass:
     """What the layers of one forward pass share."""
 
     kernels: AnyKernels
-    caches: dict[int, Tensor]
-    """By the layer's index."""
-    _angles: dict[Tensor, Rows] = field(default_factory=dict)
+    caches: dict[int, Pages]
+    states: dict[int, Pages]
+    """Both by the layer's index."""
+    embeddings: Rows
+    _angles: dict[Rotary, Rows] = field(default_factory=dict)
 
-    def angles(self, frequencies: Tensor) -> Rows:
-        if frequencies not in self._angles:
-            self._angles[frequencies] = self.kernels.rotary(frequencies)
-        return self._angles[frequencies]
+    def angles(self, rotary: Rotary) -> Rows:
+        if rotary not in self._angles:
+            self._angles[rotary] = self.kernels.rotary(rotary.frequencies, rotary.magnitude)
+        return self._angles[rotary]
 
 
 Part: TypeAlias = Callable[[Pass, Rows], Rows]
@@ -40,12 +56,18 @@ class Projection:
         return step.kernels.linear(x, self.linear, residual=residual)
 
 
+def unprojected(step: Pass, x: Rows, residual: Rows | None) -> Rows:
+    return x if residual is None else step.kernels.add(x, residual=residual)
+
+
 @dataclass(frozen=True)
 class Residual:
-    """x + output(inner(x))"""
+    """x + scale * norm(output(inner(x)))"""
 
     inner: Part
     output: Output
+    norm: Norm | None = None
+    scale: float = 1.0
     selects: bool = False
     """Whether no later part mixes tokens, so that only the logit rows need go on."""
 
@@ -53,7 +75,18 @@ class Residual:
         update = self.inner(step, x)
         if self.selects:
             x, update = step.kernels.select(x), step.kernels.select(update)
-        return self.output(step, update, x)
+        if self.norm is None and self.scale == 1:
+            return self.output(step, update, x)
+        update = self.output(step, update, None)
+        return step.kernels.add(update, norm=self.norm, scale=self.scale, residual=x)
+
+
+@dataclass(frozen=True)
+class Scale:
+    factor: float
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        return step.kernels.add(x, scale=self.factor)
 
 
 @dataclass(frozen=True)
@@ -61,28 +94,118 @@ class SelfAttention:
     norm: Norm
     qkv: Linear[Any]
     attention: Attention
-    frequencies: Tensor | None
+    rotary: Rotary | None
+    cache_layer: int
+    gate: Linear[Any] | None
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        k = step.kernels
+        qkv = k.linear(x, self.qkv, norm=self.norm)
+        angles = step.angles(self.rotary) if self.rotary else None
+        attended = k.attention(qkv, angles, step.caches[self.cache_layer], self.attention)
+        if self.gate is None:
+            return attended
+        return k.multiply(attended, k.linear(x, self.gate, norm=self.norm), "sigmoid")
+
+
+@dataclass(frozen=True)
+class ShortConvolution:
+    norm: Norm
+    gated_input: Any
+    output_gate: Linear[Any]
+    taps: Vector
     layer: int
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
-        qkv = step.kernels.linear(x, self.qkv, norm=self.norm)
-        angles = None if self.frequencies is None else step.angles(self.frequencies)
-        return step.kernels.attention(qkv, angles, step.caches[self.layer], self.attention)
+        k = step.kernels
+        inputs = k.gated(x, self.gated_input, self.norm, "identity")
+        mixed = k.convolve(inputs, self.taps, step.caches[self.layer])
+        return k.multiply(mixed, k.linear(x, self.output_gate, norm=self.norm), "identity")
+
+
+@dataclass(frozen=True)
+class GatedDeltaNet:
+    norm: Norm
+    qkv: Linear[Any]
+    gates: Linear[Any]
+    output_gate: Linear[Any]
+    net: DeltaNet
+    layer: int
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        k = step.kernels
+        qkv, gates = (k.linear(x, each, norm=self.norm) for each in (self.qkv, self.gates))
+        read = k.delta_net(qkv, gates, step.caches[self.layer], step.states[self.layer], self.net)
+        return k.multiply(read, k.linear(x, self.output_gate, norm=self.norm), "silu")
 
 
 @dataclass(frozen=True)
 class GatedMlp:
     norm: Norm
     gate_up: Any
+    activation: Activation
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
-        return step.kernels.gated(x, self.gate_up, self.norm)
+        return step.kernels.gated(x, self.gate_up, self.norm, self.activation)
+
+
+@dataclass(frozen=True)
+class RoutedExperts:
+    norm: Norm
+    router_norm: Norm
+    router: Linear[Any]
+    experts: Experts[Any]
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        logits = step.kernels.linear(x, self.router, norm=self.router_norm)
+        return step.kernels.experts(x, logits, self.experts, self.norm)
+
+
+@dataclass(frozen=True)
+class SharedAndRouted:
+    """An MLP that every token passes, beside experts. It has a gate, or each of the two a norm."""
+
+    shared: GatedMlp
+    down: Linear[Any]
+    routed: RoutedExperts
+    gate: Linear[Any] | None = None
+    shared_norm: Norm | None = None
+    routed_norm: Norm | None = None
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        k = step.kernels
+        shared = k.add(k.linear(self.shared(step, x), self.down), norm=self.shared_norm)
+        if self.gate:
+            shared = k.multiply(shared, k.linear(x, self.gate, norm=self.shared.norm), "sigmoid")
+        return k.add(self.routed(step, x), norm=self.routed_norm, residual=shared)
+
+
+@dataclass(frozen=True)
+class LayerInput:
+    """A layer's own embedding of the token, averaged with a projection of the first, and gated."""
+
+    table: Any
+    table_scale: float
+    projection: Linear[Any]
+    norm: Norm
+    gate: Linear[Any]
+    activation: Activation
+    is_selected: bool
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        k, half = step.kernels, 0.5**0.5
+        own = k.add(k.embed(self.table), scale=self.table_scale * half)
+        projected = k.linear(step.embeddings, self.projection)
+        own = k.add(projected, norm=self.norm, scale=half, residual=own)
+        own = k.select(own) if self.is_selected else own
+        return k.multiply(own, k.linear(x, self.gate), self.activation)
 
 
 @dataclass(frozen=True)
 class Head:
     norm: Norm
     matrix: Any
+    softcap: float | None
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
-        return step.kernels.head(x, self.matrix, self.norm)
+        return step.kernels.head(x, self.matrix, self.norm, self.softcap)

@@ -2,51 +2,100 @@
 
 import contextlib
 from dataclasses import replace
-from typing import Any
 
-from typedraft.engine.models.config import Config, read_heads, read_model, read_window
-from typedraft.engine.models.families import Family, llama, mistral, qwen, smollm3
+from typedraft.decoding.errors import ModelError
+from typedraft.engine.models.config import (
+    Config,
+    read_heads,
+    read_model,
+    read_window,
+    with_rope_parameters,
+)
+from typedraft.engine.models.families import (
+    Family,
+    llama,
+    mistral,
+    qwen,
+    smollm3,
+)
 from typedraft.engine.models.spec import LayerSpec, MlpSpec, ModelSpec, UnsupportedError, refusal
+from typedraft.engine.models.weights.files import ModelFiles
 
 FAMILIES: dict[str, Family] = {
     "llama": llama.LLAMA,
+    "ministral3": mistral.MINISTRAL3,
     "mistral": mistral.MISTRAL,
+    "mixtral": mistral.MIXTRAL,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
+    "qwen3_moe": qwen.QWEN3_MOE,
+    "qwen3_vl_text": qwen.QWEN3_VL,
     "smollm3": smollm3.SMOLLM3,
 }
+MULTIMODAL = ("gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen3_vl")
+"""These pass text to their text model unchanged."""
 
 
-def identify(name: str, whole: Any) -> tuple[Family | None, ModelSpec]:
-    """Takes transformers' config. With no family, the spec says only what the cache must hold."""
-    config = whole.get_text_config()
-    _check_decoder(name, whole, config)
-    if family := FAMILIES.get(whole.model_type):
+def identify(
+    files: ModelFiles, wanted_context: int | None = None
+) -> tuple[Family | None, ModelSpec]:
+    """With no family, the spec says only what the cache must hold."""
+    try:
         with contextlib.suppress(UnsupportedError):
-            return family, family.spec(config)
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if others := kinds - {"sliding_attention", "full_attention"}:
-        raise refusal(name, f"its {min(others)} layers are not supported")
-    return None, read_model(config, _unknown_layer)
+            return _with_family(files, wanted_context)
+        return None, _without_family(files)
+    except ModelError:
+        raise
+    except Exception as error:  # transformers' configs raise errors of their own
+        raise ModelError(f"The config of {files.name!r} is invalid: {error!r}") from error
 
 
-def _check_decoder(name: str, whole: Any, config: Config) -> None:
-    """Refuses what neither a family nor transformers' code would compute rightly."""
+def _with_family(files: ModelFiles, wanted_context: int | None) -> tuple[Family, ModelSpec]:
+    values = files.config
+    if values.get("model_type") in MULTIMODAL:  # an output head in the weights still counts
+        values = {**values.get("text_config", {}), "tie_word_embeddings": True}
+    family = FAMILIES.get(values.get("model_type", ""))
+    if family is None or files.config.get("quantization_config"):
+        raise UnsupportedError
+    values = {**family.defaults, **with_rope_parameters(values)}
+    spec = family.spec(Config(values, lambda: files.model_config.get_text_config(), wanted_context))
+    _check_heads(files.name, spec)
+    return family, spec
+
+
+def _without_family(files: ModelFiles) -> ModelSpec:
+    """Refuses what transformers' code would not compute rightly on a paged cache."""
+    name, whole = files.name, files.model_config
+    config = Config({}, whole.get_text_config, None)
+    if whole.model_type == "gpt_oss":
+        raise refusal(name, "gpt-oss uses attention sinks, which paged attention here lacks")
     if getattr(whole, "quantization_config", None):
         raise refusal(
-            name, 'it is quantized. Load the ordinary checkpoint with quantization="int8"'
+            name,
+            "it is quantized in a way that typedraft does not read. "
+            'Load a GGUF file, or the ordinary checkpoint with quantization="int4"',
         )
     if whole.is_encoder_decoder:
         raise refusal(name, "it is an encoder-decoder model, and typedraft runs decoder-only ones")
     if not isinstance(getattr(config, "num_attention_heads", None), int):
         raise refusal(
-            name, "it has no attention heads. State-space models have no KV cache to page"
+            name, "it has no attention heads. State-space (Mamba) models have no KV cache to page"
         )
-    attention = read_heads(config)
-    if attention.heads % attention.kv_heads:
-        raise refusal(name, f"{attention.heads} heads cannot share {attention.kv_heads} KV heads")
     if not getattr(config, "max_position_embeddings", None):
         raise refusal(name, "its positions are neither learnt nor rotary (ALiBi is not supported)")
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if others := kinds - {"sliding_attention", "full_attention"}:
+        kind = "Mamba" if hasattr(config, "mamba_d_state") else min(others)
+        raise refusal(name, f"its {kind} layers are not supported")
+    spec = read_model(config, _unknown_layer, epsilon=0)
+    _check_heads(name, spec)
+    return spec
+
+
+def _check_heads(name: str, spec: ModelSpec) -> None:
+    for each in spec.attentions:
+        if each.heads % each.kv_heads:
+            raise refusal(name, f"{each.heads} heads cannot share {each.kv_heads} KV heads")
 
 
 def _unknown_layer(config: Config, index: int) -> LayerSpec:

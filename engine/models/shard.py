@@ -6,16 +6,17 @@ computes a term of every output projection, and the terms are summed.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from torch import Tensor
-
+from typedraft.decoding.errors import ConfigError
+from typedraft.engine.kernels.stored import Stored, columns
 from typedraft.engine.models.decoder import Decoder
 from typedraft.engine.models.layers import Output, Part, Pass, Residual, Rows
-from typedraft.engine.models.spec import LayerSpec, ModelSpec
+from typedraft.engine.models.spec import AttentionSpec, LayerSpec, ModelSpec
 from typedraft.engine.models.weights.source import Weights
 
-Collective: TypeAlias = Callable[[Tensor], object]
+Collective: TypeAlias = Callable[[Any], object]
+"""Takes a torch tensor."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Shard:
 
     def weights(self, whole: Weights, spec: ModelSpec) -> Weights:
         """`spec` is the whole model's."""
+        if self.ranks == 1:
+            return whole
         cuts = {name: cut for layer in spec.layers for name, cut in self._cuts(layer).items()}
         return _CutWeights(whole, cuts, adds_biases=self.rank == 0)
 
@@ -58,29 +61,39 @@ class Shard:
         return replace(decoder, parts=tuple(parts), fits_a_graph=fits_a_graph)
 
     def _layer(self, layer: LayerSpec) -> LayerSpec:
-        kv_heads = len(_share(layer.mixer.kv_heads, self.rank, self.ranks))
-        heads = layer.mixer.heads // layer.mixer.kv_heads * kv_heads
+        if self.ranks == 1:
+            return layer
+        attention, mlp = layer.mixer, layer.mlp
+        assert isinstance(attention, AttentionSpec)
+        kv_heads = self._own(attention.kv_heads)
+        heads = attention.heads // attention.kv_heads * kv_heads
+        experts = mlp.experts and replace(mlp.experts, width=self._own(mlp.experts.width))
         return replace(
             layer,
-            mixer=replace(layer.mixer, heads=heads, kv_heads=kv_heads),
-            mlp=replace(layer.mlp, width=len(_share(layer.mlp.width, self.rank, self.ranks))),
+            mixer=replace(attention, heads=heads, kv_heads=kv_heads),
+            mlp=replace(mlp, width=self._own(mlp.width), experts=experts),
         )
+
+    def _own(self, units: int) -> int:
+        return len(_share(units, self.rank, self.ranks))
 
     def _cuts(self, layer: LayerSpec) -> "dict[str, _Cut]":
         def cut(axis: int, size: int, units: int) -> _Cut:
             own, unit = _share(units, self.rank, self.ranks), size // units
             return _Cut(axis, size, own.start * unit)
 
-        attention, width = layer.mixer, layer.mlp.width
+        attention, experts = layer.mixer, layer.mlp.experts
+        assert isinstance(attention, AttentionSpec)
         cuts = {
             "self_attn.q_proj": cut(OUTPUTS, attention.query_width, attention.kv_heads),
             "self_attn.k_proj": cut(OUTPUTS, attention.key_width, attention.kv_heads),
             "self_attn.v_proj": cut(OUTPUTS, attention.key_width, attention.kv_heads),
             "self_attn.o_proj": cut(INPUTS, attention.query_width, attention.kv_heads),
-            "mlp.gate_proj": cut(OUTPUTS, width, width),
-            "mlp.up_proj": cut(OUTPUTS, width, width),
-            "mlp.down_proj": cut(INPUTS, width, width),
         }
+        width = experts.width if experts else layer.mlp.width
+        for mlp in [f"mlp.experts.{n}" for n in range(experts.count)] if experts else ["mlp"]:
+            cuts[f"{mlp}.gate_proj"] = cuts[f"{mlp}.up_proj"] = cut(OUTPUTS, width, width)
+            cuts[f"{mlp}.down_proj"] = cut(INPUTS, width, width)
         return {f"{layer.name}.{name}": each for name, each in cuts.items()}
 
     def _summed(self, part: Part) -> Part:
@@ -92,6 +105,25 @@ class Shard:
 WHOLE = Shard()
 OUTPUTS, INPUTS = 0, 1
 """The axes of a matrix."""
+
+
+def check_split(spec: ModelSpec, ranks: int, stages: int) -> None:
+    kv_heads = min((attention.kv_heads for attention in spec.attentions), default=1)
+    if ranks > kv_heads or stages > len(spec.layers):
+        raise ConfigError(
+            f"The model has {kv_heads} KV heads and {len(spec.layers)} layers, which bound "
+            "tensor_parallel_size and pipeline_parallel_size."
+        )
+    if spec.layer_input_width or any(each.keys_from is not None for each in spec.attentions):
+        raise ConfigError(
+            "A model whose layers share keys or embeddings cannot be split over ranks."
+        )
+    has_shared_experts = any(layer.mlp.experts and layer.mlp.width for layer in spec.layers)
+    if ranks > 1 and (len(spec.attentions) < len(spec.layers) or has_shared_experts):
+        raise ConfigError(
+            "tensor_parallel_size cannot split convolutions, delta nets or shared experts. "
+            "Use pipeline_parallel_size."
+        )
 
 
 def _share(total: int, index: int, parts: int) -> range:
@@ -118,12 +150,15 @@ class _CutWeights:
         is_summed = layer in self.cuts and self.cuts[layer].axis == INPUTS
         return name in self.whole and (self.adds_biases or not (is_summed and kind == "bias"))
 
-    def tensor(self, name: str, *shape: int) -> Tensor:
+    def tensor(self, name: str, *shape: int) -> Stored:
         cut = self.cuts.get(name.rpartition(".")[0])
         if cut is None or cut.axis >= len(shape):
             return self.whole.tensor(name, *shape)
         whole_shape = (*shape[: cut.axis], cut.whole_size, *shape[cut.axis + 1 :])
-        return self.whole.tensor(name, *whole_shape).narrow(cut.axis, cut.start, shape[cut.axis])
+        whole = self.whole.tensor(name, *whole_shape)
+        if cut.axis == OUTPUTS:
+            return whole[cut.start : cut.start + shape[OUTPUTS]]
+        return columns(whole, cut.start, shape[INPUTS])
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from torch import distributed
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.spans import Span, Verdict
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.kernels.choose import choose_device
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
-from typedraft.engine.models.shard import Shard
+from typedraft.engine.models.shard import Shard, check_split
 from typedraft.engine.parallel.rendezvous import LOOPBACK, Rendezvous, host_rendezvous
 from typedraft.engine.process.workers import Placement, Worker, WorkerSpec, gather, start_worker
 
@@ -30,13 +29,7 @@ class RankExecutor:
         ranks, stages = config.tensor_parallel_size, config.pipeline_parallel_size
         if source.family is None:
             raise ConfigError("A model that runs on transformers' code cannot be split over ranks.")
-        layers = source.spec.layers
-        kv_heads = min(layer.mixer.kv_heads for layer in layers)
-        if ranks > kv_heads or stages > len(layers):
-            raise ConfigError(
-                f"The model has {kv_heads} KV heads and {len(layers)} layers, which bound "
-                "tensor_parallel_size and pipeline_parallel_size."
-            )
+        check_split(source.spec, ranks, stages)
         self._stages, self._head = stages, (stages - 1) * ranks
         self._workers: list[Worker] = []
         self._resources = contextlib.ExitStack()
@@ -103,23 +96,21 @@ class Rank:
 
     def load(self, rendezvous: Rendezvous) -> None:
         config = self._config
-        device = choose_device(config.device, self._place.card)
+        source = ModelSource.of(config)
+        device = source.choose_device(config.device, self._place.card)
         if rendezvous.port is None:
             interface = "lo0" if sys.platform == "darwin" else "lo"
             os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
-        if device.type == "cuda":
+        if device != "cpu":
             torch.cuda.set_device(device)
         distributed.init_process_group(
-            "nccl" if device.type == "cuda" else "gloo",
+            "gloo" if device == "cpu" else "nccl",
             store=rendezvous.store(),
             rank=self._index,
             world_size=config.ranks,
         )
         self._shard = self._link()
-        source = ModelSource.of(config)
-        self._model = source.load(
-            device, config.dtype, config.quantization, self._place.siblings, self._shard
-        )
+        self._model = source.load(device, self._place.siblings, self._shard)
 
     def affordable_blocks(self) -> int:
         return affordable_blocks(self._model, None, self._config, self._place.siblings)

@@ -12,6 +12,7 @@ from typedraft.decoding.errors import ModelError
 from typedraft.engine.core.block_pool import BlockTable
 from typedraft.engine.core.step import EngineCore
 from typedraft.engine.executors.local import LocalExecutor
+from typedraft.engine.kernels.reference import as_tensor
 from typedraft.engine.parallel.rendezvous import LOOPBACK, TIMEOUT, Rendezvous
 
 
@@ -116,7 +117,8 @@ def import_blocks(
 
 def _cache(core: EngineCore) -> torch.Tensor:
     assert isinstance(core.executor, LocalExecutor)
-    return core.executor.cache
+    cache = core.executor.cache
+    return cache if isinstance(cache, torch.Tensor) else as_tensor(cache)
 
 
 def _layout(identity: str, core: EngineCore) -> str:

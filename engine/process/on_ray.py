@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 from typedraft.decoding.errors import ConfigError, EngineClosedError
-from typedraft.engine.limits import usable_cores
+from typedraft.engine.limits import set_thread_count, usable_cores
 from typedraft.engine.process.workers import Hosted, Placement, WorkerSpec, settle
 
 try:
@@ -116,7 +116,5 @@ class RayWorker:
 
 class _Actor(Hosted):
     def __init__(self, spec: WorkerSpec, threads: int) -> None:
-        import torch
-
-        torch.set_num_threads(threads)  # Ray limits an actor to one by default
+        set_thread_count(threads)  # Ray limits an actor to one by default
         super().__init__(spec, threads)

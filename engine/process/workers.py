@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Protocol
 
 from typedraft.decoding.errors import ConfigError, EngineClosedError, ModelError, TypedraftError
-from typedraft.engine.limits import usable_cores
+from typedraft.engine.limits import set_thread_count, thread_count, usable_cores
 
 # A fresh interpreter, so that the user's script needs no main guard.
 BOOT = (
@@ -90,9 +90,7 @@ class Hosted:
         self._object: object = None
         self._error: Exception | None = None
         try:
-            import torch
-
-            torch.set_num_threads(max(1, min(threads, torch.get_num_threads())))
+            set_thread_count(max(1, min(threads, thread_count())))
             self._object = spec.factory(spec.place, *spec.arguments)
         except Exception as error:
             self._error = error

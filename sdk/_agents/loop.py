@@ -77,7 +77,8 @@ def drive(steps: Steps, llm: LLM, transcript: Transcript) -> Generator[AgentEven
                 case StreamTurn(options):
                     with contextlib.closing(llm.stream(messages, **options)) as pieces:
                         while not (answer := next(pieces)).result:
-                            yield AgentEvent("text", answer.delta)
+                            if answer.delta:
+                                yield AgentEvent("text", answer.delta)
 
 
 async def drive_async(
@@ -98,7 +99,8 @@ async def drive_async(
                 case StreamTurn(options):
                     async with contextlib.aclosing(llm.astream(messages, **options)) as pieces:
                         while not (answer := await anext(pieces)).result:
-                            yield AgentEvent("text", answer.delta)
+                            if answer.delta:
+                                yield AgentEvent("text", answer.delta)
 
 
 def _next_step(steps: Steps, answer: Any) -> Any:

@@ -127,7 +127,7 @@ def _as_json(value: Any) -> str:
 
 
 def _unanswered(messages: Sequence[Message]) -> list[ToolCall]:
-    calls: dict[str, ToolCall] = {}
+    calls: dict[str, Any] = {}
     for message in messages:
         if message["role"] == "tool":
             calls.pop(message.get("tool_call_id", ""), None)
@@ -137,6 +137,8 @@ def _unanswered(messages: Sequence[Message]) -> list[ToolCall]:
                 f"The call {next(iter(calls))!r} in the history has no result. "
                 "Resume the run with agent.resume(messages, approvals) before asking more."
             )
-        for part in map(with_parsed_arguments, message.get("tool_calls") or ()):
-            calls[part.get("id", "")] = ToolCall(**part["function"], id=part.get("id", ""))
-    return [*calls.values()]
+        for call in message.get("tool_calls") or ():
+            calls[with_parsed_arguments(call, may_be_cut=True).get("id", "")] = call
+    return [
+        ToolCall(**with_parsed_arguments(call)["function"], id=id_) for id_, call in calls.items()
+    ]

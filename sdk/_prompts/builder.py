@@ -7,14 +7,20 @@ from typing import Any
 from typedraft._prompts.describe import Description, describe
 from typedraft._prompts.examples import example_messages
 from typedraft._prompts.messages import Message, TokenIds, as_messages, message_of
-from typedraft._prompts.tools import demand_answer, describe_tools, for_template
+from typedraft._prompts.tools import (
+    demand_answer,
+    describe_tools,
+    for_template,
+    warn_of_unknown_format,
+)
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import check_choices, option
 from typedraft.engine.handle import Engine
-from typedraft.grammars.tool_formats import FALLBACK
+from typedraft.grammars.reasoning import Thinking
+from typedraft.grammars.schema.render import dumps
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class PromptOptions:
     describe_schema: bool = option(True, "Adds the schema to the system message.")
     raw: bool = option(False, "Skips the chat template, and lets the text spell control tokens.")
     reasoning_tokens: int | None = option(
-        None, "A budget for free text in `<think>` tags before the value."
+        None, "Lets the model think first, for up to so many tokens."
     )
     chat_template_kwargs: Mapping[str, Any] | None = option(None, "Variables for the template.")
 
@@ -39,6 +45,9 @@ class PromptOptions:
             raise ConfigError("chat_template_kwargs must be a dict.")
 
 
+THOUGHT_TAG_TOKENS = 16
+
+
 class PromptBuilder:
     def __init__(
         self,
@@ -48,22 +57,60 @@ class PromptBuilder:
         tools: Sequence[ToolFunction],
     ) -> None:
         self._engine, self._options = engine, options
+        abilities = self._abilities = engine.tokenizer.abilities
         self._template_options = dict(options.chat_template_kwargs or {})
+        self.thinking = self._plan_thinking(is_constrained=bool(answer or tools))
+        """None where the output is all value."""
         description = Description("")
         if answer and options.describe_schema:
             description = describe(answer.spec)
         self._instruction = description.instruction
-        self.lead = "" if options.reasoning_tokens else description.lead
+        self.lead = "" if self.thinking and self.thinking.is_certain else description.lead
         """Text that opens the model's turn, before the value."""
+        if answer and self.thinking and not self.thinking.is_certain:
+            self.thinking = None
         self._final_instruction: str | None = None
-        if tools and engine.tokenizer.tool_format == FALLBACK:
+        self._system_fields: dict[str, str] = {}
+        if tools and abilities.tools_go_in == "instructions":
+            warn_of_unknown_format(engine.tokenizer)
             # A small model that is shown the answer's schema skips the tools and makes it up.
             self._final_instruction, self._instruction = self._instruction, describe_tools(tools)
         elif tools:
-            self._template_options["tools"] = [tool.definition for tool in tools]
+            definitions = [tool.definition for tool in tools]
+            if abilities.tools_go_in == "template":
+                self._template_options["tools"] = definitions
+            else:
+                self._system_fields["tools"] = dumps([each["function"] for each in definitions])
             if self._instruction:
                 self._instruction = f"When you need no more calls: {self._instruction}"
         self._examples = example_messages(options.examples or (), answer, self.lead)
+
+    def _plan_thinking(self, *, is_constrained: bool) -> Thinking | None:
+        """Sets the template's switch, unless the caller has."""
+        abilities, budget = self._abilities, self._options.reasoning_tokens
+        switch, tags = abilities.thinking_switch, abilities.thought
+        is_on = bool(budget) or (abilities.thinks_by_default and not is_constrained)
+        if self._options.raw:
+            return Thinking(tags, True, budget) if budget else None
+        if switch and (budget or is_constrained or switch in self._template_options):
+            is_on = bool(self._template_options.setdefault(switch, is_on))
+        is_certain = bool(budget) or (is_on and (is_constrained or abilities.prompt_opens_thought))
+        return Thinking(tags, is_certain, budget)
+
+    def opens_thought(self, prompt: list[int]) -> bool:
+        ending = self._engine.tokenizer.vocabulary.decode(prompt[-THOUGHT_TAG_TOKENS:])
+        return self._abilities.thought.is_open_in(ending.decode(errors="replace"))
+
+    def _turn_opening(self, prompt: list[int], may_call: bool) -> str:
+        """Closes a thought that is not wanted, and opens one that no mask would."""
+        tags, thinking, is_open = self._abilities.thought, self.thinking, self.opens_thought(prompt)
+        if thinking and thinking.is_certain:
+            is_forced = thinking.budget or not self._abilities.prompt_opens_thought
+            return "" if is_open or is_forced else tags.opening
+        closing = f"\n{tags.closing}{tags.gap}" if is_open else ""
+        if may_call or not self.lead:
+            return closing
+        return closing + " " * self._abilities.opens_with_space + self.lead
 
     def encode(self, prompt: object, correction: Sequence[Message], *, may_call: bool) -> list[int]:
         """`correction` has the turns that ask again after a failed attempt."""
@@ -74,8 +121,9 @@ class PromptBuilder:
             messages = [*self._messages(prompt, may_call), *correction]
             limit = engine.info.max_model_len
             tokens = engine.tokenizer.encode_chat(messages, limit, self._template_options)
-            if not may_call:
-                tokens += engine.tokenizer.vocabulary.encode(self.lead.encode())
+            tokens += engine.tokenizer.vocabulary.encode(
+                self._turn_opening(tokens, may_call).encode()
+            )
         if not tokens:
             raise ConfigError("The prompt is empty. With raw=True it needs at least one token.")
         engine.check_prompt(len(tokens))
@@ -93,11 +141,12 @@ class PromptBuilder:
         messages = as_messages(prompt)
         question = next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
         if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
-            messages = for_template(messages, self._engine.tokenizer)
+            messages = for_template(messages, self._abilities)
         if self._final_instruction is not None and not may_call:
             messages.append(demand_answer(question, self._final_instruction))
-        if not (self._options.system or self._instruction or self._examples):
+        if not (self._options.system or self._instruction or self._examples or self._system_fields):
             return messages
         own = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
         system = "\n\n".join(filter(None, (self._options.system, own, self._instruction)))
-        return [*([message_of("system", system)] if system else []), *self._examples, *messages]
+        opening = {**message_of("system", system), **self._system_fields}
+        return [*([opening] if system or self._system_fields else []), *self._examples, *messages]

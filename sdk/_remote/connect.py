@@ -86,7 +86,7 @@ class _Server:
 class _RemoteEncoder:
     def __init__(self, server: _Server, description: wire.Description) -> None:
         self._server = server
-        self.tool_format, self.markers = description.tool_format, description.markers
+        self.abilities = description.abilities
         self.vocabulary = Vocabulary(
             description.pieces,
             description.special_ids,

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from typedraft.decoding import errors
+from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.handle import EngineInfo
 from typedraft.engine.request import Request, Update
 
@@ -31,8 +32,7 @@ class Description(_Message):
     leading_space: bool
     continuations: str
     spelled: dict[str, int]
-    tool_format: str
-    markers: list[str]
+    abilities: ChatAbilities
 
 
 class Prompt(_Message):

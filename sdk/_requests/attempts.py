@@ -18,9 +18,7 @@ from typedraft._requests.result import Result
 from typedraft.decoding.errors import OutputValidationError, TypedraftError
 from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
-from typedraft.grammars import reasoning
 from typedraft.grammars.json_text import without_blanks
-from typedraft.grammars.recipe import Recipe
 
 Sample: TypeAlias = Generator[Request, Output, Result[Any]]
 
@@ -82,22 +80,11 @@ def _request(plan: Plan, tokens: list[int], key: bytes, deadline: float | None) 
         tokens,
         plan.settings.params,
         key,
-        _recipe(plan, tokens),
+        plan.recipe(tokens),
         _top_logprobs(plan),
         None if deadline is None else deadline - time.monotonic(),
         plan.stream,
         starts_text=not plan.settings.prompting.raw,
-    )
-
-
-def _recipe(plan: Plan, prompt: list[int]) -> Recipe | None:
-    if (constraint := plan.constraint) is None:
-        return None
-    ending = plan.engine.tokenizer.vocabulary.decode(prompt[-8:])
-    return Recipe(
-        constraint.grammar.source,
-        plan.settings.prompting.reasoning_tokens,
-        ending.rstrip().endswith(reasoning.OPENING),
     )
 
 

@@ -34,6 +34,7 @@ def close_value(plan: Plan, constraint: CompiledSchema, request: Request, output
         assert request.grammar
         so_far = replace(request.grammar, consumed=tuple(output.token_ids))
         written = plan.engine.tokenizer.vocabulary.decode(output.token_ids)
+        written = written.removeprefix(b" ") if plan.opens_with_space else written
         for ending in endings(so_far.matcher(plan.engine.compiler)):
             text = (written + ending).decode(errors="replace")
             with contextlib.suppress(OutputValidationError):

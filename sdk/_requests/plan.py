@@ -9,11 +9,9 @@ from typedraft._requests.options import Settings
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import compile_schema
 from typedraft._tools.turn import compile_turn
-from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
-from typedraft.grammars.reasoning import split_reasoning
-from typedraft.grammars.tool_formats import FALLBACK
+from typedraft.grammars.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Plan:
     @property
     def choices(self) -> tuple[str, ...]:
         """The possible outputs, where each is to get a probability."""
-        scored = self.with_confidence and not self.settings.prompting.reasoning_tokens
+        scored = self.with_confidence and not self.prompts.thinking
         return self.constraint.grammar.options if self.constraint and scored else ()
 
     @property
@@ -43,17 +41,41 @@ class Plan:
         settings = replace(self.settings, calling=calling)
         return replace(self, constraint=_turn_of(self.engine, settings, self.answer))
 
-    def split(self, text: str) -> tuple[str | None, str]:
-        """An output's reasoning, and the rest."""
-        return split_reasoning(text) if self.settings.prompting.reasoning_tokens else (None, text)
+    @property
+    def opens_with_space(self) -> bool:
+        """Whether the masks must leave room for the space in the model's first token."""
+        prompts, thinking = self.prompts, self.prompts.thinking
+        is_first = not (thinking and thinking.is_certain) and (self.may_call or not prompts.lead)
+        opens_turn = is_first and not self.settings.prompting.raw
+        return opens_turn and self.engine.tokenizer.abilities.opens_with_space
+
+    def recipe(self, prompt: list[int]) -> Recipe | None:
+        thinking, constraint, source = self.prompts.thinking, self.constraint, None
+        if constraint is None and not (thinking and thinking.budget):
+            return None
+        if constraint and self.opens_with_space:
+            compile = self.engine.compiler.compile
+            source = compile(constraint.spec, constraint.layout, after_space=True).source
+        elif constraint:
+            source = constraint.grammar.source
+        return Recipe(
+            source, thinking and thinking._replace(already_open=self.prompts.opens_thought(prompt))
+        )
+
+    def split(self, text: str, *, final: bool = True) -> tuple[str | None, str]:
+        """An output's thought, and the rest."""
+        if self.prompts.thinking is None:
+            return None, text
+        thought, rest = self.prompts.thinking.split(text, final=final)
+        return thought, rest.lstrip("\n") if thought is not None and not self.answer else rest
 
     def stale_calls(self, prompt: Any) -> str:
         """A model with no tool format of its own was never taught to stop, and repeats its last
         calls once it has what it needs. That output, if any, is the cue to ask for its answer."""
-        turn = self.constraint.turn if self.constraint else None
-        if not (self.constraint and turn) or turn.required or turn.format != FALLBACK:
+        turn, form = self.constraint and self.constraint.turn, self.engine.tokenizer.abilities.calls
+        if not turn or turn.required or not form.repeats_when_done:
             return ""
-        return without_blanks(last_calls(prompt))
+        return without_blanks(last_calls(prompt, form))
 
 
 def make_plan(
@@ -69,8 +91,6 @@ def make_plan(
     tools = [*settings.calling.tools.values()]
     answer = None if schema is None else compile_schema(engine.compiler, schema, settings.layout)
     constraint = _turn_of(engine, settings, answer) if tools else answer
-    if settings.prompting.reasoning_tokens and not constraint:
-        raise ConfigError("reasoning_tokens needs a schema for the answer that follows.")
     prompts = PromptBuilder(engine, settings.prompting, answer, tools)
     return Plan(
         engine, settings, prompts, answer, constraint, stream, with_confidence and not tools
@@ -78,5 +98,5 @@ def make_plan(
 
 
 def _turn_of(engine: Engine, settings: Settings, answer: CompiledSchema | None) -> CompiledSchema:
-    layout, form = settings.layout or "line", engine.tokenizer.tool_format
+    layout, form = settings.layout or "line", engine.tokenizer.abilities.tool_format
     return compile_turn(engine.compiler, settings.calling, answer, layout, form)

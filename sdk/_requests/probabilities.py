@@ -23,7 +23,8 @@ def choice_probabilities(
     """Likeliest first. None if a look-up past the output's own tokens fails."""
     assert plan.constraint
     info = plan.engine.info
-    search = _search(plan.choices, output.logprobs, plan.engine.tokenizer.vocabulary)
+    written = [" " * plan.opens_with_space + choice for choice in plan.choices]
+    search = _search(written, output.logprobs, plan.engine.tokenizer.vocabulary)
     try:
         path = next(search)
         while True:

@@ -13,7 +13,7 @@ from typedraft._tools.turn import parse_output
 from typedraft.decoding.errors import OutputValidationError, TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Output, Request
-from typedraft.grammars.tool_turns import before_loop, read_turn
+from typedraft.grammars.tools.turns import before_loop, read_turn
 
 
 @dataclass

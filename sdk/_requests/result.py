@@ -24,7 +24,7 @@ class Result(Generic[T]):
     """Summed over all attempts."""
     attempts: int = 0
     reasoning: str | None = None
-    """What it wrote in `<think>` tags, given `reasoning_tokens`."""
+    """The model's thought, if it began with one. It is never part of the value."""
     logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
     confidence: dict[str, float] = field(default_factory=dict)
     """By JSON pointer, the product of the probabilities of each field's tokens."""
@@ -75,8 +75,10 @@ class Partial(Generic[T]):
 
     delta: str
     text: str
-    """All text so far."""
+    """All text so far. It has the thought only where `reasoning_tokens` precede a schema."""
     data: Any = None
     """The value so far, not validated."""
     result: Result[T] | None = None
     """On the last piece."""
+    reasoning: str | None = None
+    """The model's thought so far."""

@@ -9,7 +9,7 @@ from typedraft._requests.plan import Plan
 from typedraft._requests.result import Partial, Result
 from typedraft.engine.request import Update
 from typedraft.grammars.json_text import without_blanks
-from typedraft.grammars.tool_turns import Turn, read_turn
+from typedraft.grammars.tools.turns import Turn, read_turn
 
 
 class PartialReader:
@@ -19,6 +19,9 @@ class PartialReader:
         self._plan, self._stale = plan, plan.stale_calls(prompt)
         self._tools = plan.constraint.turn if plan.constraint else None
         self._is_json = parse and plan.answer is not None and plan.answer.is_json
+        has_budget = bool(plan.settings.prompting.reasoning_tokens)
+        self._shows_thought = parse and has_budget and plan.answer is not None
+        self._thought: str | None = None
         self._request = -1
         self._output = self._shown = ""
         self._data: Any = None
@@ -31,11 +34,17 @@ class PartialReader:
             self._request, self._output = item.request, ""
         self._output += item.delta
         # The final text comes with the result, and so do a choice's look-ups after it.
+        thought = self._thought
         piece = None if item.output else self._piece(self._output, None)
-        return piece if piece and piece.delta else None
+        return (
+            piece
+            if piece and (piece.delta or (piece.reasoning or None) != (thought or None))
+            else None
+        )
 
     def _piece(self, text: str, result: Result[Any] | None) -> Partial[Any]:
-        value = self._plan.split(text)[1]
+        self._thought, value = self._plan.split(text, final=result is not None)
+        text = text if self._shows_thought else value
         if self._tools:
             if self._stale and self._stale.startswith(without_blanks(value)):
                 value = ""  # it may yet be withdrawn
@@ -46,4 +55,4 @@ class PartialReader:
             self._data = (
                 from_json(value, allow_partial="trailing-strings") if self._is_json else value
             )
-        return Partial(delta, text, self._data, result)
+        return Partial(delta, text, self._data, result, self._thought)

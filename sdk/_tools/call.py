@@ -1,10 +1,13 @@
 """`ToolCall`, and its form in OpenAI's messages."""
 
+import contextlib
 import json
 import secrets
 import string
 from dataclasses import dataclass, field
 from typing import Any
+
+from pydantic_core import from_json
 
 from typedraft.decoding.errors import ConfigError
 
@@ -32,10 +35,12 @@ def as_message_part(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def with_parsed_arguments(call: Any) -> dict[str, Any]:
+def with_parsed_arguments(call: Any, *, may_be_cut: bool = False) -> dict[str, Any]:
+    """A call that `may_be_cut` is only to be shown, and gets what can be read of its arguments."""
     try:
         name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        if isinstance(arguments, str):
+            arguments = _readable_part(arguments) if may_be_cut else json.loads(arguments)
         if isinstance(name, str) and isinstance(arguments, dict):
             return {**call, "function": {"name": name, "arguments": arguments}}
     except (AttributeError, LookupError, TypeError, ValueError):
@@ -43,3 +48,10 @@ def with_parsed_arguments(call: Any) -> dict[str, Any]:
     raise ConfigError(
         f"A tool call needs a function with a name and JSON arguments: {call!r:.200}."
     )
+
+
+def _readable_part(arguments: str) -> Any:
+    with contextlib.suppress(ValueError):
+        if isinstance(found := from_json(arguments, allow_partial="trailing-strings"), dict):
+            return found
+    return {"arguments": arguments}

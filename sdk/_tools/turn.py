@@ -16,8 +16,8 @@ from typedraft.decoding.options import option
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, JsonSchema, Regex, ToolTurn
-from typedraft.grammars.tool_formats import FORMATS
-from typedraft.grammars.tool_turns import read_turn
+from typedraft.grammars.tools.formats import FORMATS
+from typedraft.grammars.tools.turns import read_turn
 
 DEFAULT_CALLS, MAX_CALLS = 8, 64
 """In one turn."""

@@ -1,11 +1,14 @@
 """Drafts of every quality leave the output alone, and are made only where they pay."""
 
 import asyncio
+import json
 import random
+import shutil
 
 import pytest
+import safetensors.torch
 
-from typedraft import LLM, ConfigError, Regex, SamplingParams, SpeculativeConfig
+from typedraft import Regex, SamplingParams, SpeculativeConfig
 from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.spans import Verdict
 from typedraft.draft_models import speculator
@@ -99,10 +102,33 @@ def test_a_draft_model_with_a_shorter_context_or_other_padding(open_llm, tmp_pat
     assert_idle(llm)
 
 
-def test_a_draft_model_with_another_tokenizer(model, tmp_path):
+def renumbered(model, folder):
+    """The same model, with the ids of its ordinary tokens in reverse."""
+    shutil.copytree(model, folder)
+    description = json.loads((folder / "tokenizer.json").read_text())
+    vocab, first = description["model"]["vocab"], len(tiny.SPECIAL)
+    ids = [*range(first), *reversed(range(first, len(vocab)))]
+    vocab |= {text: ids[token] for text, token in vocab.items()}
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    weights = safetensors.torch.load_file(model / "model.safetensors")
+    for name in ("model.embed_tokens.weight", "lm_head.weight"):
+        weights[name][: len(ids)] = weights[name][ids]
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def test_a_draft_model_with_another_tokenizer_guesses_through_bytes(model, tmp_path, open_llm):
+    def complete(**config):
+        llm = open_llm(speculative_config={"adaptive": False, **config})
+        result = llm.complete("Ada 山 lives", schema=Regex("[a-z ]{90}"))
+        assert_idle(llm)
+        return result.token_ids, result.usage.steps
+
+    wanted, steps = complete(method="none")
+    tokens, few_steps = complete(method="draft_model", model=renumbered(model, tmp_path / "same"))
+    assert tokens == wanted and few_steps < steps / 2
     other = tiny.save_model(tmp_path, tokenizer=tiny.byte_level(["zebra zoo zigzag"] * 3))
-    with pytest.raises(ConfigError, match=r"differs .* Id \d+ is b'.*' in the draft and b'.*'"):
-        LLM(model, speculative_config={"model": other})
+    assert complete(method="draft_model", model=other)[0] == wanted
 
 
 def test_earlier_outputs_feed_drafts_within_one_tenant(scripted):

@@ -20,15 +20,27 @@ float* floats(size_t count) {
 
 Rows rows(int width) {
   int stride = round_up(width, PANEL) + 16;
-  return {floats(TOKENS * stride), stride};
+  return {floats(TOKENS * stride), stride, width};
 }
 
+// Only some formats can be made from floats. For the others, these small floats pass for blocks.
 Matrix packed(Context* context, int64_t format, int outputs, int inputs) {
+  bool rounded = format <= Q4_0 || format == Q5_0 || format == Q8_0;
+  if (!rounded && inputs % QUANT_BLOCK) format = Q8_0, rounded = true;
   Matrix source{reinterpret_cast<char*>(floats(outputs * inputs)), FLOAT32, outputs, inputs};
+  if (!rounded) {
+    source.format = format;
+    for (int i = 0; i < outputs * inputs; i++) source.data[i] = i % 7;
+  }
   Matrix matrix{nullptr, format, outputs, inputs};
   matrix.data = reinterpret_cast<char*>(floats(td_packed_bytes(&matrix) / sizeof(float)));
   td_pack(context, &source, &matrix);
   return matrix;
+}
+
+Cache cache(int64_t format, int width) {
+  int stride = BLOCK_SIZE * width;
+  return {floats(BLOCKS * stride / (format == FLOAT32 ? 1 : 2) + SLACK), format, stride, BLOCK_SIZE};
 }
 
 std::vector<float> logits(int threads, int64_t format) {
@@ -40,33 +52,55 @@ std::vector<float> logits(int threads, int64_t format) {
     if (outputs) op.matrix = packed(context, format, outputs, inputs);
     return op;
   };
-  constexpr int QKV = (HEADS + 2 * KV_HEADS) * HEAD_DIM, STRIDE = 2 * KV_HEADS * BLOCK_SIZE * HEAD_DIM;
+  constexpr int QKV = (HEADS + 2 * KV_HEADS) * HEAD_DIM, WIDTH = HEADS * HEAD_DIM, EXPERT_COUNT = 3;
+  int64_t cached = format % 3;
   Op& embed = add(EMBED, {}, HIDDEN, VOCABULARY);
   Op& rotary = add(ROTARY, {}, HEAD_DIM);
-  rotary.frequencies = floats(HEAD_DIM / 2), rotary.attention.head_dim = HEAD_DIM;
+  rotary.frequencies = floats(HEAD_DIM / 2), rotary.scale = 1;
   Op& qkv = add(LINEAR, embed.output, QKV, QKV);
   qkv.norm = floats(HIDDEN), qkv.bias = floats(round_up(QKV, PANEL));
-  Op& attend = add(ATTENTION, qkv.output, HEADS * HEAD_DIM);
+  Op& attend = add(ATTENTION, qkv.output, WIDTH);
   Attention& a = attend.attention;
-  a.cache = floats(BLOCKS * STRIDE + SLACK), a.block_stride = STRIDE, a.block_size = BLOCK_SIZE;
   a.heads = HEADS, a.kv_heads = KV_HEADS, a.head_dim = HEAD_DIM, a.window = 19;
   a.scale = 0.2, a.softcap = 30, attend.extra = rotary.output;
-  Op& output = add(LINEAR, attend.output, HIDDEN, HIDDEN, HEADS * HEAD_DIM);
+  attend.cache = cache(cached, 2 * KV_HEADS * HEAD_DIM);
+
+  Op& gates = add(LINEAR, embed.output, 2 * HEADS, 2 * HEADS);
+  Op& delta = add(DELTA, qkv.output, WIDTH);
+  delta.recurrence = {floats(4 * QKV + PANEL), 4, KV_HEADS, HEADS, HEAD_DIM, HEAD_DIM, false,
+                      floats(HEADS), floats(HEADS), floats(WIDTH * HEAD_DIM), 0};
+  delta.extra = gates.output, delta.norm = floats(HEAD_DIM);
+  delta.cache = cache(cached, QKV + 2 * HEADS);
+  Op& convolve = add(CONVOLVE, delta.output, WIDTH);
+  convolve.recurrence.taps = floats(3 * WIDTH + PANEL), convolve.recurrence.tap_count = 3;
+  convolve.cache = cache(cached, WIDTH);
+  Op& multiply = add(MULTIPLY, attend.output, WIDTH);
+  multiply.extra = convolve.output, multiply.activation = SIGMOID;
+  Op& output = add(LINEAR, multiply.output, HIDDEN, HIDDEN, WIDTH);
   output.extra = embed.output;
-  Op& gated = add(GATED, output.output, 48, 96);
-  Op& select = add(SELECT, gated.output, 48);
-  Op& head = add(HEAD, select.output, VOCABULARY, VOCABULARY, 48);
+
+  Matrix gate_up[EXPERT_COUNT], down[EXPERT_COUNT];
+  for (Matrix& matrix : gate_up) matrix = packed(context, format, 96, HIDDEN);
+  for (Matrix& matrix : down) matrix = packed(context, format, HIDDEN, 48);
+  Op& routed = add(EXPERTS, output.output, HIDDEN);
+  routed.experts = {gate_up, down, EXPERT_COUNT, 2, true, nullptr}, routed.extra = gates.output;
+  Op& sum = add(ADD, routed.output, HIDDEN);
+  sum.scale = 0.5, sum.norm = floats(HIDDEN), sum.extra = output.output;
+  Op& gated = add(GATED, sum.output, QUANT_BLOCK, 2 * QUANT_BLOCK);
+  Op& select = add(SELECT, gated.output, QUANT_BLOCK);
+  Op& head = add(HEAD, select.output, VOCABULARY, VOCABULARY, QUANT_BLOCK);
   select.selected = head.selected = true;
 
   std::vector<int32_t> counting(TOKENS);
   std::iota(counting.begin(), counting.end(), 0);
-  std::vector<int32_t> starts{0, TOKENS}, last{TOKENS - 1};
+  std::vector<int32_t> starts{0, TOKENS}, last{TOKENS - 1}, scans{0, 0, TOKENS};
   std::vector<uint32_t> mask(ceil_div(VOCABULARY, 32), ~0u);
   Batch batch{};
   batch.tokens = TOKENS, batch.spans = batch.logit_count = 1;
   batch.table_width = BLOCKS, batch.mask_words = mask.size();
   batch.token_ids = batch.positions = batch.slots = batch.block_tables = counting.data();
   batch.query_starts = starts.data(), batch.logit_rows = last.data(), batch.masks = mask.data();
+  batch.scans = scans.data();
   for (const Op& op : ops) td_run(context, &op, 1, &batch);
   td_close(context);
   return {head.output[0], head.output[0] + VOCABULARY};
@@ -85,6 +119,7 @@ bool pool_runs_each_item_once() {
 
 int main() {
   bool right = pool_runs_each_item_once();
-  for (int64_t format : {FLOAT32, FIXED12, FIXED8}) right &= logits(1, format) == logits(3, format);
+  for (int64_t format = FLOAT32; format <= IQ4_XS; format = std::max<int64_t>(format + 1, FIXED12))
+    right &= logits(1, format) == logits(3, format);
   std::puts(right ? "right" : "wrong");
 }

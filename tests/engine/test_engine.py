@@ -168,7 +168,7 @@ def test_closing_or_dropping_frees_the_model(model, monkeypatch, closed):
     loaded, load = [], loading.ModelSource.load
 
     def tracked(*arguments):
-        loaded.append(weakref.ref((decoder := load(*arguments)).embedding.memory))
+        loaded.append(weakref.ref((decoder := load(*arguments)).embedding.parts[0].memory))
         return decoder
 
     monkeypatch.setattr(loading.ModelSource, "load", tracked)

@@ -7,6 +7,7 @@ import torch
 
 from typedraft import LLM, Regex
 from typedraft.draft_models.speculator import Speculator
+from typedraft.engine.kernels.cpu import abi
 
 from scripts import assert_idle
 
@@ -121,9 +122,14 @@ def test_under_preemption(open_llm, draft_model, plain, caching, speculating):
     assert_idle(llm)
 
 
-def test_int8_too(open_llm):
-    alone = one_by_one(open_llm(quantization="int8", speculative_config=NONE))
-    assert together(open_llm(quantization="int8", speculative_config={"adaptive": False})) == alone
+@pytest.mark.parametrize("isa", abi.usable_instruction_sets())
+@pytest.mark.parametrize(
+    "options", [{"quantization": "int8"}, {"quantization": "int4"}, {"kv_cache_dtype": "bfloat16"}]
+)
+def test_in_each_format_on_each_instruction_set(open_llm, monkeypatch, isa, options):
+    monkeypatch.setenv("TYPEDRAFT_KERNELS", isa)
+    alone = one_by_one(open_llm(**options, speculative_config=NONE))
+    assert together(open_llm(**options, speculative_config={"adaptive": False})) == alone
 
 
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])

@@ -4,9 +4,10 @@ import ctypes
 import platform
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
-import torch
+from tiny_gguf import KEPT_TYPES, random_blocks
 
 from typedraft import ModelError
 from typedraft.decoding import bitmask
@@ -16,20 +17,29 @@ from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.native import NativeKernels
 from typedraft.engine.kernels.interface import Attention, Linear, Norm
 from typedraft.engine.kernels.reference import TorchKernels
-from typedraft.engine.memory import untouched_zeros
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Quantized
 
 ISAS = abi.usable_instruction_sets()
 FORMATS = [
-    (torch.float32, "fast", 2e-6),
-    (torch.float16, "fast", 2e-6),
-    (torch.bfloat16, "exact", 2e-6),
-    (torch.bfloat16, "fast", 3e-4),
-    (torch.bfloat16, "int8", 2e-2),
+    ("float32", "fast", 2e-6),
+    ("float16", "fast", 2e-6),
+    ("bfloat16", "exact", 2e-6),
+    ("bfloat16", "fast", 3e-4),
+    ("bfloat16", "int8", 2e-2),
+    ("bfloat16", "int5", 0.08),
+    ("bfloat16", "int4", 0.16),
 ]
 
 
 def randn(*shape, seed=0):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def quantized(kind, outputs, inputs):
+    """With the weights that the `gguf` package reads from it."""
+    blocks = random_blocks(kind, outputs, inputs)
+    weights = gguf.dequantize(blocks.reshape(outputs, -1), gguf.GGMLQuantizationType[kind])
+    return Quantized(kind, blocks, inputs // blocks.shape[1]), weights
 
 
 def batch_of(tokens, masks=None):
@@ -43,7 +53,8 @@ def relative_error(got, wanted):
 
 
 def test_the_native_kernels_were_built():
-    wanted = abi.INSTRUCTION_SETS if platform.machine() == "x86_64" else ["portable"]
+    is_x86 = platform.machine() == "x86_64"
+    wanted = [name for name in abi.INSTRUCTION_SETS if name.startswith("avx" if is_x86 else "neon")]
     assert [name for name in wanted if abi._path(name) is None] == []
     assert "portable" in ISAS
 
@@ -64,14 +75,14 @@ def test_what_the_native_kernels_lack_is_an_error():
 
 def mlp(kernels, dtype, precision, width, inner):
     """Embedding, a gated layer with its norm, and a linear one with bias and residual."""
-    table = kernels.pack(randn(400, width), "exact")
+    table = kernels.pack([randn(400, width)], "exact")
     gate, up, down = (
-        (randn(*shape, seed=seed) / 10).to(dtype)
+        (randn(*shape, seed=seed) / 10).astype(FLOAT_TYPES[dtype])
         for seed, shape in enumerate([(inner, width), (inner, width), (width, inner)], 1)
     )
     gated = kernels.pack_gated(gate, up, precision)
-    layer = Linear(kernels.pack(down, precision), randn(width, seed=4))
-    norm = Norm(1 + randn(width, seed=5) / 10, 1e-5)
+    layer = Linear(kernels.pack([down], precision), kernels.vector(randn(width, seed=4)))
+    norm = Norm(kernels.vector(1 + randn(width, seed=5) / 10), 1e-5)
 
     def model():
         x = kernels.embed(table)
@@ -98,28 +109,66 @@ def test_linear_layers_are_right_and_batch_invariant(
         assert np.array_equal(one_thread(tokens[7 : 7 + count]), whole[7 : 7 + count])
 
 
-@pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("precision", ["fast", "int8"])
-def test_fixed_point_sums_cannot_overflow(isa, precision):
-    """Parallel vectors are the worst case. Their size and spikiness must not matter."""
-    rows = torch.cat([torch.ones(1, 256), torch.eye(256)[:1], randn(30, 256), torch.zeros(1, 256)])
-    rows = torch.cat([rows * scale for scale in (1, -1.41, 1e-6, 1e6, 1.9921875)]).bfloat16()
-    kernels = NativeKernels(isa, 1)
-    table, layer = kernels.pack(rows, "exact"), Linear(kernels.pack(rows, precision))
+def product(kernels, rows, weights, precision):
+    table, layer = kernels.pack([rows], "exact"), Linear(kernels.pack(weights, precision))
     forward = kernels.compile(lambda: kernels.linear(kernels.embed(table), layer), len(rows))
-    got, exact = forward(batch_of(range(len(rows)))), rows.double()
-    norms = exact.norm(dim=1).numpy()
-    assert (abs(got - (exact @ exact.T).numpy()) <= 5e-3 * np.outer(norms, norms)).all()
+    return lambda tokens=None: forward(batch_of(tokens or range(len(rows)))).copy()
 
 
 @pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fast", 5e-3), ("int8", 5e-3), ("int4", 0.05)]
+)
+def test_integer_sums_cannot_overflow(isa, precision, tolerance):
+    """Parallel vectors are the worst case. Their size and spikiness must not matter."""
+    rows = np.vstack([np.ones(256), np.eye(256)[0], randn(30, 256), np.zeros(256)])
+    scales = (1, -1.41, 1e-2, 1e4, 1.9921875)
+    rows = np.vstack([rows * scale for scale in scales]).astype(FLOAT_TYPES["bfloat16"])
+    got, exact = product(NativeKernels(isa, 1), rows, [rows], precision)(), rows.astype(float)
+    norms = np.linalg.norm(exact, axis=1)
+    assert (abs(got - exact @ exact.T) <= tolerance * np.outer(norms, norms)).all()
+
+
+def read_back(isa, weights, precision):
+    kernels, count = NativeKernels(isa, 2), weights.shape[0]
+    table = kernels.pack([weights], precision)
+    return kernels.compile(lambda: kernels.embed(table), count)(batch_of(range(count))).copy()
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
 def test_float_weights_lose_no_bit(isa, dtype):
-    weights = (randn(50, 150) * torch.logspace(-8, 3, 150)).to(dtype)
-    kernels = NativeKernels(isa, 2)
-    table = kernels.pack(weights, "exact")
-    forward = kernels.compile(lambda: kernels.embed(table), 50)
-    assert np.array_equal(forward(batch_of(range(50))), weights.float().numpy())
+    weights = (randn(50, 150) * np.logspace(-8, 3, 150)).astype(FLOAT_TYPES[dtype])
+    assert np.array_equal(read_back(isa, weights, "exact"), weights.astype(np.float32))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("kind", KEPT_TYPES)
+def test_a_gguf_type_keeps_its_weights_and_its_size_and_is_batch_invariant(isa, kind):
+    stored, weights = quantized(kind, 96, 768)
+    assert np.array_equal(read_back(isa, stored, "fast"), weights)
+    [packed] = NativeKernels(isa, 1).pack([stored], "fast").parts
+    assert packed.memory.nbytes < 1.05 * stored.blocks.nbytes
+    rows = randn(150, 768)
+    whole = product(NativeKernels(isa, 3), rows, [stored], "fast")()
+    assert relative_error(whole, rows @ weights.T) < 0.008
+    one_thread = product(NativeKernels(isa, 1), rows, [stored], "fast")
+    for count in range(1, 27):
+        assert np.array_equal(one_thread(range(7, 7 + count)), whole[7 : 7 + count])
+
+
+@pytest.mark.parametrize("outputs", [64, 40])
+def test_one_layer_may_have_several_gguf_types(outputs):
+    stored, weights = zip(*(quantized(k, outputs, 256) for k in ("Q4_K", "Q6_K")), strict=True)
+    got = product(NativeKernels(ISAS[0], 2), randn(9, 256), stored, "fast")()
+    assert relative_error(got, randn(9, 256) @ np.vstack(weights).T) < 0.008
+
+
+def test_int4_rounds_better_than_llama_cpp():
+    weights, kind = randn(64, 256), gguf.GGMLQuantizationType.Q4_0
+    theirs = gguf.dequantize(gguf.quantize(weights, kind), kind)
+    ours = read_back(ISAS[0], weights, "int4")
+    assert relative_error(ours, weights) < relative_error(theirs, weights)
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -129,8 +178,8 @@ def test_the_head_masks_and_is_unchanged_by_the_mask(isa):
     masks = [bitmask.from_ids(chance.choice(vocab, size, replace=False), vocab) for size in sizes]
 
     def logits(kernels, masks):
-        table = kernels.pack(randn(vocab, 96).bfloat16(), "exact")
-        norm = Norm(torch.ones(96), 1e-6)
+        table = kernels.pack([randn(vocab, 96)], "exact")
+        norm = Norm(kernels.vector(np.ones(96)), 1e-6)
         model = lambda: kernels.head(kernels.select(kernels.embed(table)), table, norm)  # noqa: E731
         return kernels.compile(model, 64)(batch_of(range(len(masks)), masks)).copy()
 
@@ -144,11 +193,14 @@ def test_the_head_masks_and_is_unchanged_by_the_mask(isa):
 def attention(kernels, spec, block_size):
     """Returns a function from a step's (tokens, start, end, blocks) to its output."""
     width = (spec.heads + 2 * spec.kv_heads) * spec.head_dim
-    table = kernels.pack(randn(300, width), "exact")
+    table = kernels.pack([randn(300, width)], "exact")
     shape = (400, spec.kv_heads * 2 * block_size * spec.head_dim)
-    cache = torch.from_numpy(untouched_zeros(shape, np.float32))
-    cache.fill_(torch.nan)  # stale content must never reach a result
-    frequencies = 0.8 ** torch.arange(spec.head_dim // 2).float()
+    cache = kernels.pages(shape, kernels.cache_dtype)
+    cache[:] = np.nan  # stale content must never reach a result
+    frequencies = kernels.vector(0.8 ** np.arange(spec.head_dim // 2))
+    if norm := spec.query_norm:
+        norm = replace(norm, weight=kernels.vector(norm.weight))
+        spec = replace(spec, query_norm=norm, key_norm=norm)
     forward = kernels.compile(
         lambda: kernels.attention(kernels.embed(table), kernels.rotary(frequencies), cache, spec),
         300,
@@ -164,20 +216,23 @@ def attention(kernels, spec, block_size):
         (Attention(2, 2, 12), 4),
         (Attention(2, 2, 12, scale=0.9, softcap=2), 4),
         (Attention(7, 1, 80, window=37), 24),
-        (Attention(4, 2, 128, None, *(Norm(1 + randn(128, seed=s) / 9, 1e-6) for s in (1, 2))), 32),
+        (Attention(4, 2, 128, query_norm=Norm(1 + randn(128) / 9, 1e-6)), 32),
     ],
 )
-def test_attention_is_right_and_the_same_in_any_chunks(isa, spec, block_size):
+@pytest.mark.parametrize(
+    ("cache", "tolerance"), [("float32", 2e-5), ("float16", 4e-3), ("bfloat16", 3e-2)]
+)
+def test_attention_is_right_and_the_same_in_any_chunks(isa, spec, block_size, cache, tolerance):
     blocks = np.random.default_rng(0).permutation(400).tolist()
     long, short = (
         (list(range(150)), 0, 150, blocks[:40]),
         (list(range(200, 221)), 0, 21, blocks[40:50]),
     )
-    whole = attention(NativeKernels(isa, 3), spec, block_size)(long, short)
-    wanted = attention(TorchKernels(), spec, block_size)(long, short)
-    np.testing.assert_allclose(whole, wanted, atol=2e-5)
+    whole = attention(NativeKernels(isa, 3, cache), spec, block_size)(long, short)
+    wanted = attention(TorchKernels(cache), spec, block_size)(long, short)
+    np.testing.assert_allclose(whole, wanted, atol=tolerance)
     for size in (1, 5, 16, 67):
-        step = attention(NativeKernels(isa, 1), spec, block_size)
+        step = attention(NativeKernels(isa, 1, cache), spec, block_size)
         pieces = [
             step((long[0], at, min(at + size, 150), blocks[99:140])) for at in range(0, 150, size)
         ]

@@ -1,4 +1,4 @@
-"""Loading, and agreement with transformers."""
+"""Loading a model, and refusing one."""
 
 import itertools
 import json
@@ -12,6 +12,7 @@ import tokenizers
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
+from oracle import assert_logprobs_match
 
 from typedraft import LLM, ConfigError, ModelError, Regex
 from typedraft.engine import limits, loading
@@ -22,66 +23,6 @@ from typedraft.engine.models.weights import hub
 import tiny
 from scripts import says
 
-PROMPT = "The quick brown fox jumps over the lazy dog. Ada lives in London, and so on and on."
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-
-
-def assert_logprobs_match(llm, folder, tolerance):
-    result = llm.complete(PROMPT, raw=True, max_tokens=24, logprobs=5, ignore_eos=True, seed=1)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    oracle = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
-    prompt = tokenizer.encode(PROMPT)
-    logits = oracle(torch.tensor([prompt + result.token_ids])).logits[0, len(prompt) - 1 : -1]
-    wanted = logits[:, : len(tokenizer)].log_softmax(-1).tolist()
-    assert len(result.logprobs) == 24
-    for entry, row in zip(result.logprobs, wanted, strict=True):
-        assert entry.logprob == pytest.approx(max(row), abs=tolerance)
-        assert [p for _, p in entry.top] == pytest.approx(
-            [row[t] for t, _ in entry.top], abs=tolerance
-        )
-
-
-NATIVE = [
-    ("llama", {"tie_word_embeddings": True}),
-    ("llama", {"shard": "40KB", "attention_bias": True, "dtype": torch.float32}),
-    ("llama", {"rope_parameters": LLAMA3_ROPE, "dtype": torch.float16}),
-    ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 99.0}}),
-    ("mistral", {"sliding_window": 9}),
-    ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
-    ("qwen3", {"head_dim": 32}),
-    ("smollm3", {"num_hidden_layers": 4}),
-    ("smollm3", {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9}),
-]
-ON_TRANSFORMERS_CODE = [
-    ("llama", {"hidden_act": "gelu", "mlp_bias": True}),
-    ("qwen2", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 99.0}}),
-    ("gemma", {"head_dim": 16}),
-    ("gemma2", {"head_dim": 16, "sliding_window": 9, "attn_logit_softcapping": 1.0}),
-    ("gemma3_text", {"head_dim": 16, "sliding_window": 9}),
-    ("phi3", {"sliding_window": 9}),
-    ("mixtral", {"num_local_experts": 4, "sliding_window": 9}),
-    ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
-    ("gpt2", {"num_key_value_heads": 6, "scale_attn_by_inverse_layer_idx": True}),
-]
-
-
-@pytest.mark.parametrize(("family", "options"), NATIVE + ON_TRANSFORMERS_CODE)
-def test_families_match_transformers(tmp_path, open_llm, family, options):
-    folder = tiny.save_model(tmp_path, family, **options)
-    dtype = "auto" if "dtype" in options else "float32"
-    llm = open_llm(folder, dtype=dtype, max_num_batched_tokens=7)
-    assert (llm.stats().kernels != "torch") == ((family, options) in NATIVE)
-    assert_logprobs_match(llm, folder, 1e-4)
-
 
 @pytest.mark.parametrize("name", [*abi.usable_instruction_sets(), "torch"])
 def test_each_kernel_set_runs_the_whole_engine(model, open_llm, monkeypatch, name):
@@ -91,8 +32,16 @@ def test_each_kernel_set_runs_the_whole_engine(model, open_llm, monkeypatch, nam
     assert_logprobs_match(llm, model, 5e-3)
 
 
-def test_int8_stays_close(model, open_llm):
-    assert_logprobs_match(open_llm(quantization="int8"), model, 0.4)
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"quantization": "int8"}, 0.4),
+        ({"kv_cache_dtype": "float16"}, 0.02),
+        ({"kv_cache_dtype": "bfloat16"}, 0.2),
+    ],
+)
+def test_fewer_bits_stay_close(model, open_llm, options, tolerance):
+    assert_logprobs_match(open_llm(**options), model, tolerance)
 
 
 def test_without_a_compiler_it_warns_once_and_runs(open_llm, monkeypatch, recwarn):
@@ -128,7 +77,7 @@ def cut(path):
     [
         (lambda f: edit_config(f, model_type="novel"), "knows no model_type 'novel'"),
         (lambda f: edit_config(f, quantization_config={"bits": 4}), "quantized"),
-        (lambda f: edit_config(f, intermediate_size=64), "config.json implies"),
+        (lambda f: edit_config(f, intermediate_size=64), "config implies"),
         (lambda f: edit_config(f, num_hidden_layers=3), "lack model.layers.2"),
         (lambda f: (f / "config.json").unlink(), "no config.json"),
         (lambda f: (f / "model.safetensors").unlink(), "no model.safetensors"),
@@ -149,6 +98,7 @@ def test_an_unusable_model_says_why(model, tmp_path, damage, message):
     [
         ("mamba", "State-space|layers are not supported"),
         ("jamba", "state-space|layers are not supported"),
+        ("granitemoehybrid", "Mamba layers"),
         ("t5", "encoder-decoder"),
         ("bloom", "ALiBi"),
         ("bert", "not causal|attention interface"),
@@ -164,7 +114,8 @@ def test_a_model_that_cannot_work_is_refused_before_its_weights(tmp_path, family
 
 def test_a_model_whose_logits_change_on_the_paged_cache_is_refused(tmp_path, monkeypatch):
     """This one mixes neighbouring tokens outside attention."""
-    folder, mlp = tiny.save_model(tmp_path, "phi3"), transformers.models.phi3.modeling_phi3.Phi3MLP
+    folder = tiny.save_model(tmp_path, "gemma", head_dim=16)
+    mlp = transformers.models.gemma.modeling_gemma.GemmaMLP
     forward = mlp.forward
     monkeypatch.setattr(mlp, "forward", lambda self, x: forward(self, x).cumsum(1))
     with pytest.raises(ModelError, match="differ from transformers' own"):

@@ -1,6 +1,7 @@
 """Tiny random models, with tokenizers trained on the spot."""
 
 import json
+import re
 
 import torch
 import transformers
@@ -76,11 +77,18 @@ def save_model(
         tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=TEMPLATE
     ).save_pretrained(folder)
     size = tokenizer.get_vocab_size() + padding
+    if "hidden_size_per_layer_input" in shape:
+        shape["vocab_size_per_layer_input"] = size
     config = transformers.AutoConfig.for_model(family, **{**SHAPE, "vocab_size": size, **shape})
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for name, parameter in model.named_parameters():
-        if "norm" in name or "bias" in name:  # these start as constants, which would hide a mix-up
-            parameter.data += 0.2 * torch.randn_like(parameter)
+    model = random_model(config, transformers.AutoModelForCausalLM)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard or "1GB")
     return folder
+
+
+def random_model(config, kind):
+    torch.manual_seed(0)
+    model = kind.from_config(config)
+    for name, values in model.state_dict().items():
+        if re.search("norm|bias|scal", name):  # these start as constants, which would hide a mix-up
+            values += 0.2 * torch.randn_like(values)
+    return model

@@ -2,22 +2,31 @@
 
 import ctypes
 import functools
+import hashlib
 import importlib.util
 from ctypes import POINTER, Structure, c_char_p, c_double, c_int, c_int64, c_void_p
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 from typedraft.decoding.errors import ModelError
 
-INSTRUCTION_SETS = ("avx512_vnni", "avx512", "avx_vnni", "avx2", "portable")
+INSTRUCTION_SETS = ("avx512_vnni", "avx512", "avx_vnni", "avx2", "neon_dot", "portable")
 """Fastest first."""
 PANEL = 32
-MAX_HEAD_DIM = 256
+MAX_HEAD_DIM = 512
 
-Format = IntEnum("Format", ["FLOAT32", "FLOAT16", "BFLOAT16", "FIXED12", "FIXED8"], start=0)
-Kind = IntEnum(
-    "Kind", ["EMBED", "ROTARY", "SELECT", "LINEAR", "GATED", "HEAD", "ATTENTION"], start=0
+Format = IntEnum(
+    "Format",
+    "FLOAT32 FLOAT16 BFLOAT16 FIXED12 FIXED8 Q4_0 Q4_K Q5_0 Q5_K Q6_K Q8_0 IQ4_NL IQ4_XS",
+    start=0,
 )
+Kind = IntEnum(
+    "Kind",
+    "EMBED ROTARY SELECT LINEAR GATED HEAD ATTENTION ADD MULTIPLY EXPERTS CONVOLVE DELTA",
+    start=0,
+)
+ACTIVATIONS = ("identity", "silu", "gelu", "sigmoid")
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
@@ -32,20 +41,42 @@ class Batch(Structure):
     _fields_ = _fields(
         (c_int64, "tokens spans logit_count table_width mask_words"),
         (c_void_p, "token_ids positions slots query_starts block_tables logit_rows masks"),
+        (c_void_p, "scans"),
     )
+
+
+class Cache(Structure):
+    _fields_ = _fields((c_void_p, "data"), (c_int64, "format block_stride block_size"))
 
 
 class Attention(Structure):
     _fields_ = _fields(
-        (c_void_p, "cache"),
-        (c_int64, "block_stride block_size heads kv_heads head_dim window"),
-        (c_double, "scale softcap"),
-        (c_void_p, "query_norm key_norm"),
+        (c_int64, "heads kv_heads head_dim window shares_keys"),
+        (c_double, "scale softcap growth"),
+        (c_int64, "growth_period"),
+        (c_void_p, "query_norm key_norm value_norm"),
+    )
+
+
+class Recurrence(Structure):
+    _fields_ = _fields(
+        (c_void_p, "taps"),
+        (c_int64, "tap_count key_heads value_heads key_dim value_dim tiled"),
+        (c_void_p, "decay_rates time_bias states"),
+        (c_int64, "state_stride"),
+    )
+
+
+class Experts(Structure):
+    _fields_ = _fields(
+        (POINTER(Matrix), "gate_up down"),
+        (c_int64, "count chosen renormalise"),
+        (c_void_p, "scales"),
     )
 
 
 class Rows(Structure):
-    _fields_ = _fields((c_void_p, "data"), (c_int64, "stride"))
+    _fields_ = _fields((c_void_p, "data"), (c_int64, "stride width"))
 
 
 class Op(Structure):
@@ -55,12 +86,17 @@ class Op(Structure):
         (Matrix, "matrix"),
         (c_void_p, "norm bias"),
         (c_double, "epsilon"),
+        (c_int64, "activation"),
+        (c_double, "scale"),
         (c_void_p, "frequencies"),
+        (Cache, "cache"),
         (Attention, "attention"),
+        (Recurrence, "recurrence"),
+        (Experts, "experts"),
     )
 
 
-STRUCTURES = (Matrix, Batch, Attention, Rows, Op)
+STRUCTURES = (Matrix, Batch, Cache, Attention, Recurrence, Experts, Rows, Op)
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "td_size_of": (c_int64, [c_char_p]),
     "td_supports": (c_int, [c_char_p]),
@@ -90,6 +126,10 @@ def load(instruction_set: str) -> ctypes.CDLL:
     if any(library.td_size_of(s.__name__.encode()) != ctypes.sizeof(s) for s in STRUCTURES):
         raise stale
     return library
+
+
+def build_digest(instruction_set: str) -> str:
+    return hashlib.sha256(Path(_path(instruction_set) or "").read_bytes()).hexdigest()
 
 
 def usable_instruction_sets() -> list[str]:

@@ -1,157 +1,69 @@
 """The native CPU kernels.
 
-`compile` runs the model once and records its operations, much as a CUDA graph is captured. A step
-replays the record in one call, so it neither runs Python nor waits for the GIL between layers.
+`compile` runs the model once and records its operations. A step replays the record in one call, so
+it neither runs Python nor waits for the GIL between layers.
 """
 
+import ctypes
 import os
 import weakref
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.abi import PANEL, Format, Kind
-from typedraft.engine.kernels.interface import Attention, Batch, Forward, Linear, Norm, Precision
-from typedraft.engine.memory import Arena, untouched_zeros
-
-FLOAT_FORMATS = {
-    torch.float32: Format.FLOAT32,
-    torch.float16: Format.FLOAT16,
-    torch.bfloat16: Format.BFLOAT16,
-}
-
-
-@dataclass(frozen=True)
-class Packed:
-    matrix: abi.Matrix
-    memory: NDArray[np.uint8]
-    width: int
-    """Columns of the layer's result."""
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """Stands for activations while a model is recorded. Its memory is reused once it is dropped."""
-
-    memory: NDArray[np.float32]
-    width: int
-    selected: bool
-
-    @property
-    def rows(self) -> abi.Rows:
-        return abi.Rows(self.memory.ctypes.data, self.memory.shape[1])
-
-
-class Recording:
-    """The operations of one forward pass, and everything that they point to."""
-
-    def __init__(self, max_tokens: int) -> None:
-        self.ops: list[abi.Op] = []
-        self.exchanges: list[tuple[int, Tensor, bool, Callable[[Tensor], object]]] = []
-        """Each with the number of operations before it, and whether it has only logit rows."""
-        self._max_tokens = max_tokens
-        self._referents: list[object] = []
-        self._spare: defaultdict[int, list[NDArray[np.float32]]] = defaultdict(list)
-
-    def add(
-        self,
-        kind: Kind,
-        width: int,
-        x: Buffer | None = None,
-        *,
-        packed: Packed | None = None,
-        norm: Norm | None = None,
-        extra: Buffer | None = None,
-        **fields: Any,
-    ) -> Buffer:
-        output = self.buffer(width, kind == Kind.SELECT or bool(x and x.selected))
-        op = abi.Op(kind=kind, selected=output.selected, output=output.rows, **fields)
-        if x:
-            op.input = x.rows
-        if extra:
-            op.extra = extra.rows
-        if norm:
-            op.norm, op.epsilon = self.pointer(norm.weight), norm.epsilon
-        if packed:
-            op.matrix = packed.matrix
-            self._referents.append(packed)
-        self.ops.append(op)
-        return output
-
-    def pointer(self, tensor: Tensor | None) -> int | None:
-        if tensor is None:
-            return None
-        assert tensor.dtype == torch.float32 and tensor.stride(-1) == 1
-        self._referents.append(tensor)
-        return tensor.data_ptr()
-
-    def buffer(self, width: int, selected: bool) -> Buffer:
-        # Whole panels, plus a cache line so that one column's rows spread over the cache's sets.
-        stride = width + -width % PANEL + 16
-        spare = self._spare[stride]
-        if not spare:
-            spare.append(untouched_zeros((self._max_tokens, stride), np.float32))
-            self._referents.append(spare[0])
-        buffer = Buffer(spare.pop(), width, selected)
-        weakref.finalize(buffer, spare.append, buffer.memory)
-        return buffer
+from typedraft.engine.kernels.cpu.packing import Packed, Packer
+from typedraft.engine.kernels.cpu.recording import Buffer, Exchange, Recording
+from typedraft.engine.kernels.interface import (
+    Activation,
+    Attention,
+    Batch,
+    DeltaNet,
+    Experts,
+    Forward,
+    Linear,
+    Norm,
+    Precision,
+)
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored
+from typedraft.engine.memory import untouched_zeros
 
 
 class NativeKernels:
-    device, dtype = torch.device("cpu"), torch.float32
+    device = "cpu"
     _recording: Recording
 
-    def __init__(self, instruction_set: str, threads: int) -> None:
-        self.name = instruction_set
+    def __init__(self, instruction_set: str, threads: int, cache_dtype: str = "float32") -> None:
+        self.name, self.cache_dtype = instruction_set, cache_dtype
         self._library = abi.load(instruction_set)
         self._context = self._library.td_open(threads)
         self._close = weakref.finalize(self, _close, self._library, self._context, os.getpid())
         self._close.atexit = False  # the engine's thread may be in the middle of a step
-        self._arena = Arena()
+        self._packer = Packer(instruction_set, self._library, self._context)
 
-    def vector(self, values: Tensor) -> Tensor:
-        return values.to(torch.float32, copy=True)
+    def vector(self, values: Array) -> Array:
+        """With zeros after it, since the kernels read whole panels."""
+        return np.pad(values.astype(np.float32).ravel(), (0, PANEL))[:-PANEL].reshape(values.shape)
 
-    def pack(self, weight: Tensor, precision: Precision) -> Packed:
-        weight = weight.contiguous()
-        source = abi.Matrix(weight.data_ptr(), FLOAT_FORMATS[weight.dtype], *weight.shape)
-        matrix = abi.Matrix(None, self._format(weight.dtype, precision), *weight.shape)
-        memory = self._arena.take(self._library.td_packed_bytes(matrix))
-        matrix.data = memory.ctypes.data
-        self._library.td_pack(self._context, source, matrix)
-        return Packed(matrix, memory, len(weight))
+    def pages(self, shape: tuple[int, int], dtype: str) -> Array:
+        return untouched_zeros(shape, FLOAT_TYPES[dtype])
 
-    def _format(self, dtype: torch.dtype, precision: Precision) -> Format:
-        if precision == "int8":
-            return Format.FIXED8
-        # The portable build has no int16 dot product, so floats are faster there.
-        if precision == "fast" and dtype == torch.bfloat16 and self.name != "portable":
-            return Format.FIXED12
-        return FLOAT_FORMATS[dtype]
+    def pack(self, weights: Sequence[Stored], precision: Precision) -> Packed:
+        return self._packer.pack(weights, precision)
 
-    def pack_gated(self, gate: Tensor, up: Tensor, precision: Precision) -> Packed:
-        half, (width, inputs) = PANEL // 2, gate.shape
-        if padding := -width % half:
-            gate, up = (functional.pad(weight, (0, 0, 0, padding)) for weight in (gate, up))
-        interleaved = torch.cat([gate.reshape(-1, half, inputs), up.reshape(-1, half, inputs)], 1)
-        packed = self.pack(interleaved.view(-1, inputs), precision)
-        return Packed(packed.matrix, packed.memory, width)
+    def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Packed:
+        return self._packer.pack_gated(gate, up, precision)
 
     def compile(self, model: Callable[[], Buffer], max_tokens: int) -> Forward:
         recording = self._recording = Recording(max_tokens)
         result = model()
         del self._recording
-        cuts = [0, *(exchange[0] for exchange in recording.exchanges), len(recording.ops)]
+        cuts = [0, *(exchange.ops_before for exchange in recording.exchanges), len(recording.ops)]
         parts = [(abi.Op * (b - a))(*recording.ops[a:b]) for a, b in pairwise(cuts)]
 
         def forward(batch: Batch) -> NDArray[np.float32]:
@@ -167,25 +79,18 @@ class NativeKernels:
             )
             for ops, (_, x, selected, work) in zip(parts, recording.exchanges, strict=False):
                 self._library.td_run(self._context, ops, len(ops), native)
-                if len(rows := x[: logit_count if selected else tokens]):
-                    work(shared := rows.contiguous())
-                    rows.copy_(shared)
+                _share(x[: logit_count if selected else tokens], work)
             self._library.td_run(self._context, parts[-1], len(parts[-1]), native)
             return result.memory[: logit_count if result.selected else tokens, : result.width]
 
         return forward
 
     def embed(self, table: Packed) -> Buffer:
-        return self._recording.add(Kind.EMBED, table.matrix.inputs, packed=table)
+        return self._recording.add(Kind.EMBED, table.parts[0].inputs, packed=table)
 
-    def rotary(self, frequencies: Tensor) -> Buffer:
-        dim = 2 * len(frequencies)
-        return self._recording.add(
-            Kind.ROTARY,
-            dim,
-            frequencies=self._recording.pointer(frequencies),
-            attention=abi.Attention(head_dim=dim),
-        )
+    def rotary(self, frequencies: Array, magnitude: float = 1.0) -> Buffer:
+        pointer, width = self._recording.pointer(frequencies), 2 * len(frequencies)
+        return self._recording.add(Kind.ROTARY, width, frequencies=pointer, scale=magnitude)
 
     def linear(
         self,
@@ -195,64 +100,131 @@ class NativeKernels:
         norm: Norm | None = None,
         residual: Buffer | None = None,
     ) -> Buffer:
-        width = layer.matrix.width
-        bias = None if layer.bias is None else functional.pad(layer.bias, (0, -width % PANEL))
+        packed = layer.matrix
         return self._recording.add(
-            Kind.LINEAR,
-            width,
-            x,
-            packed=layer.matrix,
-            norm=norm,
-            extra=residual,
-            bias=self._recording.pointer(bias),
+            Kind.LINEAR, packed.width, x, packed=packed, norm=norm, extra=residual, bias=layer.bias
         )
 
-    def gated(self, x: Buffer, matrix: Packed, norm: Norm) -> Buffer:
-        return self._recording.add(Kind.GATED, matrix.width, x, packed=matrix, norm=norm)
+    def gated(
+        self, x: Buffer, matrix: Packed, norm: Norm, activation: Activation = "silu"
+    ) -> Buffer:
+        return self._recording.add(
+            Kind.GATED, matrix.width, x, packed=matrix, norm=norm, activation=activation
+        )
+
+    def add(
+        self,
+        x: Buffer,
+        *,
+        norm: Norm | None = None,
+        scale: float = 1.0,
+        residual: Buffer | None = None,
+    ) -> Buffer:
+        return self._recording.add(Kind.ADD, x.width, x, norm=norm, extra=residual, scale=scale)
+
+    def multiply(self, x: Buffer, gate: Buffer, activation: Activation) -> Buffer:
+        return self._recording.add(Kind.MULTIPLY, x.width, x, extra=gate, activation=activation)
+
+    def experts(self, x: Buffer, logits: Buffer, experts: Experts[Packed], norm: Norm) -> Buffer:
+        routed = abi.Experts(
+            self._matrices(experts.gate_up),
+            self._matrices(experts.down),
+            *(len(experts.down), experts.chosen, experts.renormalise),
+            self._recording.pointer(experts.scales),
+        )
+        fields: dict[str, Any] = {"activation": experts.activation, "experts": routed}
+        return self._recording.add(Kind.EXPERTS, x.width, x, norm=norm, extra=logits, **fields)
 
     def attention(
-        self, qkv: Buffer, angles: Buffer | None, cache: Tensor, spec: Attention
+        self, qkv: Buffer, angles: Buffer | None, cache: Array, spec: Attention
     ) -> Buffer:
         if spec.head_dim > abi.MAX_HEAD_DIM:
             raise ModelError(f"head_dim {spec.head_dim} is above the limit, {abi.MAX_HEAD_DIM}.")
-        pointer, norms = self._recording.pointer, (spec.query_norm, spec.key_norm)
+        norms = (spec.query_norm, spec.key_norm, spec.value_norm)
         attention = abi.Attention(
-            pointer(cache),
-            cache.stride(0),
-            spec.block_size(cache),
-            spec.heads,
-            spec.kv_heads,
-            spec.head_dim,
-            spec.window or 0,
-            spec.score_scale,
-            spec.softcap or 0,
-            *(pointer(norm.weight) if norm else None for norm in norms),
+            *(spec.heads, spec.kv_heads, spec.head_dim, spec.window or 0, spec.shares_keys),
+            *(spec.score_scale, spec.softcap or 0, *(spec.growth or (0, 1))),
+            *(self._recording.pointer(norm.weight) if norm else None for norm in norms),
         )
         return self._recording.add(
             Kind.ATTENTION,
             spec.heads * spec.head_dim,
             qkv,
             extra=angles,
+            cache=self._cache(cache, 2 * spec.kv_heads * spec.head_dim),
             attention=attention,
-            epsilon=spec.key_norm.epsilon if spec.key_norm else 0,
+            epsilon=spec.epsilon,
+        )
+
+    def convolve(self, x: Buffer, taps: Array, cache: Array) -> Buffer:
+        recurrence = abi.Recurrence(self._recording.pointer(taps), len(taps))
+        return self._recording.add(
+            Kind.CONVOLVE, x.width, x, cache=self._cache(cache, x.width), recurrence=recurrence
+        )
+
+    def delta_net(
+        self, qkv: Buffer, gates: Buffer, cache: Array, states: Array, net: DeltaNet
+    ) -> Buffer:
+        pointer = self._recording.pointer
+        recurrence = abi.Recurrence(
+            *(pointer(net.taps), len(net.taps)),
+            *(net.key_heads, net.value_heads, net.key_dim, net.value_dim, net.tiled),
+            *(pointer(net.decay_rates), pointer(net.time_bias)),
+            *(pointer(states), states.strides[0] // states.itemsize),
+        )
+        return self._recording.add(
+            Kind.DELTA,
+            net.value_heads * net.value_dim,
+            qkv,
+            norm=net.norm,
+            extra=gates,
+            activation="silu",
+            cache=self._cache(cache, qkv.width + gates.width),
+            recurrence=recurrence,
         )
 
     def select(self, x: Buffer) -> Buffer:
         return self._recording.add(Kind.SELECT, x.width, x)
 
-    def head(self, x: Buffer, matrix: Packed, norm: Norm) -> Buffer:
-        return self._recording.add(Kind.HEAD, matrix.width, x, packed=matrix, norm=norm)
+    def head(self, x: Buffer, matrix: Packed, norm: Norm, softcap: float | None = None) -> Buffer:
+        return self._recording.add(
+            Kind.HEAD, matrix.width, x, packed=matrix, norm=norm, scale=softcap or 0
+        )
 
     def empty(self, width: int) -> Buffer:
         return self._recording.buffer(width, selected=False)
 
-    def exchange(self, x: Buffer, work: Callable[[Tensor], object]) -> Buffer:
-        rows = torch.from_numpy(x.memory)[:, : x.width]
-        self._recording.exchanges.append((len(self._recording.ops), rows, x.selected, work))
+    def exchange(self, x: Buffer, work: Callable[[Any], object]) -> Buffer:
+        rows = x.memory[:, : x.width]
+        self._recording.exchanges.append(Exchange(len(self._recording.ops), rows, x.selected, work))
         return x
 
     def close(self) -> None:
         self._close()
+
+    def _cache(self, pages: Array, token_width: int) -> abi.Cache:
+        return abi.Cache(
+            self._recording.pointer(pages),
+            Format[pages.dtype.name.upper()],
+            pages.strides[0] // pages.itemsize,
+            pages.shape[1] // token_width,
+        )
+
+    def _matrices(self, experts: Sequence[Packed]) -> ctypes.Array[abi.Matrix]:
+        panels = [expert.parts[0] for expert in experts]
+        if len({each.format for each in panels}) > 1:
+            raise ModelError("The experts of one layer must all have weights of one type.")
+        matrices = (abi.Matrix * len(panels))(*(each.matrix for each in panels))
+        self._recording.referents += [panels, matrices]
+        return matrices
+
+
+def _share(rows: NDArray[np.float32], work: Callable[[Any], object]) -> None:
+    import torch
+
+    if len(rows):
+        work(torch.from_numpy(shared := np.ascontiguousarray(rows)))
+        rows[:] = shared
 
 
 def _close(library: Any, context: int, process: int) -> None:

@@ -8,15 +8,19 @@ from torch.nn import functional
 from triton import cdiv, next_power_of_2
 
 from typedraft.decoding.errors import ModelError
+from typedraft.engine.kernels.cuda import triton_recurrent as recurrent
 from typedraft.engine.kernels.cuda import triton_source as source
 from typedraft.engine.kernels.cuda.step_buffers import TILE
-from typedraft.engine.kernels.interface import Attention, Norm
+from typedraft.engine.kernels.interface import Activation, Attention, DeltaNet, Norm
 from typedraft.engine.kernels.reference import TorchOps
 
 BUSY_PROGRAMS = 256
 """With fewer attention programs than this, the keys are split to fill the card."""
 MAX_SPLITS = 16
 STRETCH = 4096
+MAX_HEAD_DIM = 512
+KEY_TILE_BYTES = 16384
+"""Keeps wide heads within a card's shared memory."""
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: object) -> None:
@@ -29,8 +33,9 @@ class TritonKernels(TorchOps):
 
     name = "triton"
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(self, device: str, dtype: str, cache_dtype: str | None = None) -> None:
+        self.device, self.dtype = torch.device(device), getattr(torch, dtype)
+        self.cache_dtype = cache_dtype or dtype
 
     def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
         if norm is None:
@@ -40,43 +45,99 @@ class TritonKernels(TorchOps):
         launch(source.rms_norm, (len(x),), x, norm.weight, out, width, norm.epsilon, BLOCK=block)
         return out
 
-    def gated(self, x: Tensor, matrix: Tensor, norm: Norm) -> Tensor:
+    def gated(
+        self, x: Tensor, matrix: Tensor, norm: Norm | None, activation: Activation = "silu"
+    ) -> Tensor:
+        if activation not in ("silu", "gelu"):
+            return super().gated(x, matrix, norm, activation)
         gate_up, width = functional.linear(self.normalise(x, norm), matrix), len(matrix) // 2
-        out = x.new_empty(len(x), width)
-        launch(source.silu_times, (len(x), cdiv(width, 1024)), gate_up, out, width, BLOCK=1024)
+        out, grid = x.new_empty(len(x), width), (len(x), cdiv(width, 1024))
+        launch(source.gate_times, grid, gate_up, out, width, GELU=activation == "gelu", BLOCK=1024)
         return out
 
     def attention(
         self, qkv: Tensor, angles: Tensor | None, cache: Tensor, spec: Attention
     ) -> Tensor:
-        if spec.head_dim % 2 or spec.head_dim > 256:
-            raise ModelError(f"On a GPU, head_dim must be even and at most 256: {spec.head_dim}.")
+        if spec.head_dim > MAX_HEAD_DIM:
+            raise ModelError(f"head_dim {spec.head_dim} is above the limit, {MAX_HEAD_DIM}.")
         shape = {
             "HEADS": spec.heads,
             "DIM": spec.head_dim,
             "BLOCK_SIZE": spec.block_size(cache),
         }
         queries = qkv.new_empty(len(qkv), spec.heads * spec.head_dim)
-        norms = [norm.weight if norm else qkv for norm in (spec.query_norm, spec.key_norm)]
+        norms = (spec.query_norm, spec.key_norm or spec.query_norm, spec.value_norm)
+        written_heads = 0 if spec.shares_keys else spec.kv_heads
         launch(
             source.rotate_and_write,
-            (len(qkv), spec.heads + spec.kv_heads),
-            *(qkv, qkv if angles is None else angles, *norms, self.inputs.slots, queries),
-            *(cache, cache.stride(0), spec.key_norm.epsilon if spec.key_norm else 0.0),
-            KV_HEADS=spec.kv_heads,
-            ROTATE=angles is not None,
-            NORMS=spec.key_norm is not None,
-            HALF_BLOCK=next_power_of_2(spec.head_dim // 2),
+            (len(qkv), spec.heads + written_heads),
+            *(qkv, qkv if angles is None else angles),
+            *(norm.weight if norm else qkv for norm in norms),
+            *(self.inputs.slots, queries, cache, cache.stride(0), spec.epsilon),
+            KV_HEADS=written_heads,
+            PAIRS=0 if angles is None else angles.shape[1] // 2,
+            NORMS=spec.query_norm is not None,
+            VALUE_NORM=spec.value_norm is not None,
+            DIM_BLOCK=next_power_of_2(spec.head_dim),
             num_warps=1,
             **shape,
         )
+        if spec.growth:
+            queries *= self.growth(*spec.growth)[:, None]
         return self._attend(queries, cache, spec, shape)
+
+    def convolve(self, x: Tensor, taps: Tensor, cache: Tensor) -> Tensor:
+        inputs, out, width = self.inputs, torch.empty_like(x), x.shape[1]
+        block_size = self._write_rows(x, cache)
+        launch(
+            recurrent.convolve,
+            (len(inputs.spans), cdiv(width, 256)),
+            *(cache, inputs.spans, inputs.block_tables, inputs.positions, taps, out),
+            *(cache.stride(0), width),
+            TAPS=len(taps),
+            BLOCK_SIZE=block_size,
+            BLOCK=256,
+        )
+        return out
+
+    def delta_net(
+        self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: DeltaNet
+    ) -> Tensor:
+        inputs, out = self.inputs, qkv.new_empty(len(qkv), net.value_heads * net.value_dim)
+        assert inputs.scans is not None
+        block_size = self._write_rows(torch.cat([qkv, gates], 1), cache)
+        launch(
+            recurrent.delta_scan,
+            (len(inputs.scans), net.value_heads),
+            *(cache, inputs.scans, inputs.block_tables, inputs.positions),
+            *(net.taps, net.decay_rates, net.time_bias, net.norm.weight, states, out),
+            *(cache.stride(0), states.stride(0), net.norm.epsilon),
+            KEY_HEADS=net.key_heads,
+            HEADS=net.value_heads,
+            KEY_DIM=net.key_dim,
+            DIM=net.value_dim,
+            TILED=net.tiled,
+            TAPS=len(net.taps),
+            BLOCK_SIZE=block_size,
+            KEY_BLOCK=next_power_of_2(net.key_dim),
+            DIM_BLOCK=next_power_of_2(net.value_dim),
+            num_warps=8,
+        )
+        return out
+
+    def _write_rows(self, x: Tensor, cache: Tensor) -> int:
+        """Returns the cache's block size."""
+        width, block_size = x.shape[1], cache.shape[1] // x.shape[1]
+        arguments = (x, self.inputs.slots, cache, cache.stride(0), width)
+        grid = len(x), cdiv(width, 1024)
+        launch(recurrent.write_rows, grid, *arguments, BLOCK_SIZE=block_size, BLOCK=1024)
+        return block_size
 
     def _attend(
         self, queries: Tensor, cache: Tensor, spec: Attention, shape: dict[str, int]
     ) -> Tensor:
         inputs, group = self.inputs, spec.heads // spec.kv_heads
-        tile_heads = min(next_power_of_2(group), 4)
+        tile_heads = min(next_power_of_2(group), 4 if spec.head_dim <= 256 else 1)
         grid = len(inputs.spans), spec.kv_heads * cdiv(group, tile_heads)
         # This depends on no context length, so that one CUDA graph serves them all.
         splits = min(next_power_of_2(cdiv(BUSY_PROGRAMS, grid[0] * grid[1])), MAX_SPLITS)
@@ -96,7 +157,7 @@ class TritonKernels(TorchOps):
             SPLIT=splits > 1,
             TILE=TILE,
             TILE_HEADS=tile_heads,
-            KEYS=64 if dim_block * self.dtype.itemsize <= 256 else 32,
+            KEYS=min(max(KEY_TILE_BYTES // (dim_block * self.dtype.itemsize), 16), 64),
             DIM_BLOCK=dim_block,
             num_stages=2,
             **shape,

@@ -54,7 +54,13 @@ class StepBuffers:
         host[7 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
         self._buffer.send(7 * part + batch.block_tables.size)
         tokens = size or len(batch.token_ids)
-        return self.views(tokens, size or len(batch.logit_rows), size or len(tiles) // 3)
+        inputs = self.views(tokens, size or len(batch.logit_rows), size or len(tiles) // 3)
+        if not len(batch.scans):
+            return inputs
+        starts = batch.query_starts
+        places = (starts[:-1], np.diff(starts), np.arange(len(batch.scans)) * width)
+        scans = np.column_stack([batch.scans, *places]).astype(np.int32)
+        return inputs._replace(scans=torch.from_numpy(scans).to(self._buffer.device.device))
 
     def views(self, tokens: int, logit_rows: int, tiles: int) -> Inputs:
         part, device = self._part, self._buffer.device

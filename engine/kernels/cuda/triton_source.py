@@ -20,11 +20,17 @@ def rms_norm(x, weight, out, width, epsilon, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def silu_times(gate_up, out, width, BLOCK: tl.constexpr):
+def gate_times(gate_up, out, width, GELU: tl.constexpr, BLOCK: tl.constexpr):
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     gate = tl.load(gate_up + 2 * row * width + columns, columns < width).to(tl.float32)
     up = tl.load(gate_up + (2 * row + 1) * width + columns, columns < width).to(tl.float32)
-    tl.store(out + row * width + columns, gate * tl.sigmoid(gate) * up, columns < width)
+    steepened = 1.5957691216 * (gate + 0.044715 * gate * gate * gate) if GELU else gate
+    tl.store(out + row * width + columns, gate * tl.sigmoid(steepened) * up, columns < width)
+
+
+@triton.jit
+def _normed(x, weights, epsilon, DIM: tl.constexpr):
+    return x * weights / tl.sqrt(tl.sum(x * x, 0) / DIM + epsilon)
 
 
 @triton.jit
@@ -33,6 +39,7 @@ def rotate_and_write(
     angles,
     query_norm,
     key_norm,
+    value_norm,
     slots,
     queries,
     cache,
@@ -42,39 +49,41 @@ def rotate_and_write(
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
-    ROTATE: tl.constexpr,
+    PAIRS: tl.constexpr,
     NORMS: tl.constexpr,
-    HALF_BLOCK: tl.constexpr,
+    VALUE_NORM: tl.constexpr,
+    DIM_BLOCK: tl.constexpr,
 ):
-    """One program for each token and each of its query and key heads. Padding has the slot -1."""
+    """One program for each token and each of its query and key heads. Padding has the slot -1.
+
+    RoPE turns dimension i with i + PAIRS.
+    """
     token, head = tl.program_id(0), tl.program_id(1)
-    lanes = tl.arange(0, HALF_BLOCK)
-    used = lanes < DIM // 2
-    source = qkv + (token * (HEADS + 2 * KV_HEADS) + head) * DIM + lanes
-    low = tl.load(source, used, other=0).to(tl.float32)
-    high = tl.load(source + DIM // 2, used, other=0).to(tl.float32)
+    lanes = tl.arange(0, DIM_BLOCK)
+    used, turned = lanes < DIM, lanes < 2 * PAIRS
+    partners = tl.where(turned, tl.where(lanes < PAIRS, lanes + PAIRS, lanes - PAIRS), lanes)
+    source = qkv + (token * (HEADS + 2 * KV_HEADS) + head) * DIM
+    own = tl.load(source + lanes, used, other=0).to(tl.float32)
+    partner = tl.load(source + partners, used, other=0).to(tl.float32)
     if NORMS:
-        scale = 1 / tl.sqrt(tl.sum(low * low + high * high, 0) / DIM + epsilon)
         weights = query_norm if head < HEADS else key_norm
-        low *= scale * tl.load(weights + lanes, used)
-        high *= scale * tl.load(weights + DIM // 2 + lanes, used)
-    if ROTATE:
-        cos = tl.load(angles + token * DIM + lanes, used)
-        sin = tl.load(angles + token * DIM + DIM // 2 + lanes, used)
-        low, high = low * cos - high * sin, high * cos + low * sin
+        own = _normed(own, tl.load(weights + lanes, used), epsilon, DIM)
+        partner = _normed(partner, tl.load(weights + partners, used), epsilon, DIM)
+    if PAIRS > 0:
+        pair = angles + token * 2 * PAIRS + tl.minimum(lanes, partners)
+        cos, sin = tl.load(pair, turned, other=1), tl.load(pair + PAIRS, turned, other=0)
+        own = own * cos + partner * tl.where(lanes < PAIRS, -sin, sin)
     slot = tl.load(slots + token).to(tl.int64)
     if head < HEADS:
-        query = queries + (token * HEADS + head) * DIM + lanes
-        tl.store(query, low, used)
-        tl.store(query + DIM // 2, high, used)
+        tl.store(queries + (token * HEADS + head) * DIM + lanes, own, used)
     elif slot >= 0:
         row = (head - HEADS) * 2 * BLOCK_SIZE + slot % BLOCK_SIZE
         key = cache + slot // BLOCK_SIZE * block_stride + row * DIM + lanes
-        tl.store(key, low, used)
-        tl.store(key + DIM // 2, high, used)
-        value, given = key + BLOCK_SIZE * DIM, source + KV_HEADS * DIM
-        tl.store(value, tl.load(given, used), used)
-        tl.store(value + DIM // 2, tl.load(given + DIM // 2, used), used)
+        value = tl.load(source + KV_HEADS * DIM + lanes, used, other=0).to(tl.float32)
+        if VALUE_NORM:
+            value = _normed(value, tl.load(value_norm + lanes, used), epsilon, DIM)
+        tl.store(key, own, used)
+        tl.store(key + BLOCK_SIZE * DIM, value, used)
 
 
 @triton.jit
@@ -132,7 +141,7 @@ def paged_attention(
             at = block * block_stride + (kv_head * 2 * BLOCK_SIZE + seen % BLOCK_SIZE) * DIM
             stored = cache + at[:, None] + lanes[None, :]
             in_key = (seen < end)[:, None] & (lanes < DIM)[None, :]
-            key = tl.load(stored, in_key, other=0)
+            key = tl.load(stored, in_key, other=0).to(query.dtype)
             scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
             if CAPPED:
                 scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # tanh
@@ -141,7 +150,7 @@ def paged_attention(
             scores = tl.where(visible, scores, float("-inf"))
             higher = tl.maximum(peak, tl.max(scores, 1))
             weights, fading = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
-            value = tl.load(stored + BLOCK_SIZE * DIM, in_key, other=0)
+            value = tl.load(stored + BLOCK_SIZE * DIM, in_key, other=0).to(query.dtype)
             added = tl.dot(weights.to(value.dtype), value, input_precision="ieee")
             summed = summed * fading[:, None] + added
             total, peak = total * fading + tl.sum(weights, 1), higher

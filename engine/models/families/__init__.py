@@ -1,7 +1,8 @@
 """One file for each family of models. CONTRIBUTING.md says how to add one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from typedraft.engine.models.config import Config
 from typedraft.engine.models.spec import ModelSpec
@@ -14,3 +15,5 @@ class Family:
     """May raise `UnsupportedError`."""
     weights: Callable[[Weights, ModelSpec], Weights] = lambda weights, spec: weights
     """Presents the checkpoint under the names that the decoder reads, which are Llama's."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """transformers' own, for fields that real configs leave out. They only spare importing it."""

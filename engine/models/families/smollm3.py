@@ -12,4 +12,4 @@ def layer(config: Config, index: int) -> LayerSpec:
     return llama.layer(config, index, window=window, rope=None)
 
 
-SMOLLM3 = Family(lambda config: read_model(config, layer))
+SMOLLM3 = Family(lambda config: read_model(config, layer), defaults=llama.DEFAULTS)

@@ -1,25 +1,20 @@
-"""Finds a model's files, on the hub or in a folder, and reads its tensors."""
+"""A model as transformers saves it, on the hub or in a folder."""
 
-import hashlib
 import json
 import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
-
 from typedraft.decoding.errors import ModelError
+from typedraft.engine.kernels.stored import Array
+from typedraft.engine.models.weights.files import ModelFiles, TokenizerFiles
 from typedraft.engine.models.weights.hub import HubModel
+from typedraft.engine.models.weights.safetensors import Place, find_tensors
+from typedraft.engine.models.weights.tokenizer_files import read_tokenizer
 
-FLOAT_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 
-
-class Checkpoint:
-    """Weights are fetched only when first needed, so that an unusable model fails before that."""
-
+class Checkpoint(ModelFiles):
     def __init__(
         self,
         model: str | os.PathLike[str],
@@ -38,7 +33,6 @@ class Checkpoint:
 
     @cached_property
     def model_config(self) -> Any:
-        """The config as transformers reads it."""
         from transformers import CONFIG_MAPPING, AutoConfig
 
         family = self.config.get("model_type")
@@ -58,12 +52,14 @@ class Checkpoint:
 
     @property
     def weights_folder(self) -> Path:
-        return next(iter(self._files.values())).parent
+        return self.paths[0].parent
 
-    @property
-    def dtype(self) -> torch.dtype:
-        declared = self.model_config.dtype
-        return declared if isinstance(declared, torch.dtype) else torch.float32
+    def tokenizer_files(self) -> TokenizerFiles:
+        try:
+            trusted = self.trust_remote_code
+            return read_tokenizer(self.folder, self.read_json, trust_remote_code=trusted)
+        except Exception as error:
+            raise ModelError(f"Cannot load the tokenizer of {self.name!r}: {error}") from error
 
     def read_json(self, name: str) -> dict[str, Any]:
         """The object in one of the model's files, or an empty one if the file is absent."""
@@ -78,54 +74,25 @@ class Checkpoint:
         return content
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
+        return name in self._tensors
 
-    @property
-    def size_bytes(self) -> int:
-        return sum(path.stat().st_size for path in set(self._files.values()))
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Of the configuration and of samples of the weights, so that a folder may be moved."""
-        digest = hashlib.sha256(json.dumps(self.config, sort_keys=True).encode())
-        for path in sorted(set(self._files.values())):
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                for offset in range(0, size, max(size // 256, 4096)):
-                    digest.update(os.pread(file.fileno(), 4096, offset))
-        return digest.hexdigest()[:16]
-
-    def tensor(self, name: str, *shape: int) -> Tensor:
-        if name not in self._files:
+    def tensor(self, name: str, *shape: int) -> Array:
+        if name not in self._tensors:
             raise ModelError(f"The weights of {self.name!r} lack {name}.")
-        # The file is mapped anew each time, so that its pages leave memory with the tensor.
-        with safe_open(self._files[name], "pt") as file:
-            tensor: Tensor = file.get_tensor(name)
-        if tensor.shape != shape:
-            raise ModelError(
-                f"{name} in {self.name!r} has the shape {tuple(tensor.shape)}, "
-                f"but config.json implies {shape}."
-            )
-        if tensor.dtype not in FLOAT_TYPES:
-            raise ModelError(f"{name} is {tensor.dtype}. Use the model's unquantized checkpoint.")
-        # Integer kernels would turn these into ordinary numbers.
-        if not all(extreme.isfinite() for extreme in tensor.aminmax()):
-            raise ModelError(f"{name} in {self.name!r} holds nan or inf. Its weights are damaged.")
-        return tensor
+        self.check_shape(name, self._tensors[name].shape, shape)
+        return self._tensors[name].read().reshape(shape)
 
     @cached_property
-    def _files(self) -> dict[str, Path]:
+    def paths(self) -> list[Path]:
         index = self.read_json("model.safetensors.index.json").get("weight_map", {})
         shards = sorted(set(index.values())) or ["model.safetensors"]
         if self._hub and not all((self.folder / shard).exists() for shard in shards):
             self.folder = self._hub.download(shards)
-        files: dict[str, Path] = {}
-        for path in (self.folder / shard for shard in shards):
-            if not path.exists():
-                raise ModelError(f"{self.name!r} has no {path.name}. Weights must be safetensors.")
-            try:
-                with safe_open(path, "pt") as file:
-                    files |= dict.fromkeys(file.keys(), path)
-            except (OSError, SafetensorError) as error:
-                raise ModelError(f"{path} is damaged ({error}). Fetch it again.") from error
-        return files
+        for shard in shards:
+            if not (self.folder / shard).exists():
+                raise ModelError(f"{self.name!r} has no {shard}. Weights must be safetensors.")
+        return [self.folder / shard for shard in shards]
+
+    @cached_property
+    def _tensors(self) -> dict[str, Place]:
+        return {name: place for path in self.paths for name, place in find_tensors(path).items()}

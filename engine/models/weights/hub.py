@@ -1,12 +1,19 @@
 """Fetches a model's files from the Hugging Face hub, all of one commit."""
 
 import contextlib
+import glob
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub import (
+    hf_hub_download,
+    list_repo_files,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 
 from typedraft.decoding.errors import ModelError
 
@@ -67,7 +74,7 @@ class HubModel:
                 snapshot_download(self._name, revision=self._commit, allow_patterns=patterns)
             )
         except Exception as error:
-            raise ModelError(f"Cannot load {self._name!r}: {_explain(error)}") from error
+            raise ModelError(f"Cannot load {self._name!r}: {explain(error)}") from error
 
     def _cached(self) -> Path | None:
         try:
@@ -90,7 +97,39 @@ class HubModel:
         return try_to_load_from_cache(self._name, TEMPLATE, revision=folder.name) is not None
 
 
-def _explain(error: Exception) -> str:
+def find_gguf(repository: str, kind: str, revision: str | None) -> Path:
+    """The first file of the model of that type, such as Q4_K_M, with all its parts downloaded."""
+    ending = re.compile(rf"(^|[-._/]){re.escape(kind)}(-00001-of-\d{{5}})?\.gguf$", re.IGNORECASE)
+
+    def choose(names: Iterable[str]) -> str | None:
+        fitting = (name for name in names if ending.search(name) and "mmproj" not in name.lower())
+        return min(fitting, key=lambda name: (len(name), name), default=None)
+
+    if revision is None:
+        with contextlib.suppress(Exception):  # it is not cached
+            folder = Path(snapshot_download(repository, local_files_only=True))
+            name = choose(str(path.relative_to(folder)) for path in folder.rglob("*.gguf"))
+            if name and all((folder / part).exists() for part in gguf_parts(name)):
+                return folder / name
+    try:
+        names = [n for n in list_repo_files(repository, revision=revision) if n.endswith(".gguf")]
+        if name := choose(names):
+            parts = [*map(glob.escape, gguf_parts(name))]
+            return Path(
+                snapshot_download(repository, revision=revision, allow_patterns=parts), name
+            )
+    except Exception as error:
+        raise ModelError(f"Cannot load {repository!r}: {explain(error)}") from error
+    raise ModelError(f"{repository!r} has no {kind} file. It has: {', '.join(names)[:600]}.")
+
+
+def gguf_parts(name: str) -> list[str]:
+    if not (split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", name)):
+        return [name]
+    return [f"{split[1]}-{n + 1:05}-of-{split[2]}.gguf" for n in range(int(split[2]))]
+
+
+def explain(error: Exception) -> str:
     if isinstance(error, hub_errors.GatedRepoError):
         return "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
     if isinstance(error, hub_errors.RevisionNotFoundError):

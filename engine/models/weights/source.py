@@ -2,14 +2,14 @@
 
 from typing import Protocol
 
-from torch import Tensor
+from typedraft.engine.kernels.stored import Stored
 
 
 class Weights(Protocol):
     def __contains__(self, name: str) -> bool: ...
 
-    def tensor(self, name: str, *shape: int) -> Tensor:
-        """Read anew each time, so that it leaves memory once it is packed.
+    def tensor(self, name: str, *shape: int) -> Stored:
+        """Mapped anew each time, so that it leaves memory once it is packed.
 
         Raises `ModelError` if it is missing or has another shape.
         """

@@ -3,8 +3,14 @@
 
 #include <cstdint>
 
-enum Format : int64_t { FLOAT32, FLOAT16, BFLOAT16, FIXED12, FIXED8 };
-enum Kind : int64_t { EMBED, ROTARY, SELECT, LINEAR, GATED, HEAD, ATTENTION };
+enum Format : int64_t {
+  FLOAT32, FLOAT16, BFLOAT16, FIXED12, FIXED8,            // weights.h
+  Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0, IQ4_NL, IQ4_XS,     // quants.h
+};
+enum Kind : int64_t {
+  EMBED, ROTARY, SELECT, LINEAR, GATED, HEAD, ATTENTION, ADD, MULTIPLY, EXPERTS, CONVOLVE, DELTA,
+};
+enum Activation : int64_t { IDENTITY, SILU, GELU, SIGMOID };
 
 struct Matrix {
   char* data;
@@ -15,22 +21,47 @@ struct Batch {
   int64_t tokens, spans, logit_count, table_width, mask_words;
   const int32_t *token_ids, *positions, *slots, *query_starts, *block_tables, *logit_rows;
   const uint32_t* masks;
+  const int32_t* scans;  // for each span: its state's slot or -1, the tokens in it, and those to be
 };
 
-// One layer's view of the paged cache. For each block and KV head it holds the keys as
-// [head_dim][block_size], so that one vector scores many of them, then the values as
-// [block_size][head_dim].
+// One layer's view of the paged cache, in a float format. The stride is in values.
+struct Cache {
+  void* data;
+  int64_t format, block_stride, block_size;
+};
+
+// For each block and KV head, the cache holds the keys as [head_dim][block_size], so that one vector
+// scores many of them, then the values as [block_size][head_dim].
 struct Attention {
-  float* cache;
-  int64_t block_stride, block_size, heads, kv_heads, head_dim, window;
+  int64_t heads, kv_heads, head_dim, window;
+  int64_t shares_keys;    // the input has only queries, and another layer fills the cache
   double scale, softcap;  // of the scores. A window or a cap of 0 is none.
-  const float *query_norm, *key_norm;
+  double growth;          // queries grow by this much of log(1 + position / growth_period)
+  int64_t growth_period;
+  const float *query_norm, *key_norm, *value_norm;
 };
 
-// Activations are float32 rows, `stride` floats apart.
+// A causal convolution, and the gated delta net behind it. The cache holds each token's inputs.
+struct Recurrence {
+  const float* taps;  // [tap_count][channels], the oldest first
+  int64_t tap_count, key_heads, value_heads, key_dim, value_dim;
+  int64_t tiled;  // whether value head h reads key head h % key_heads, and not h / their ratio
+  const float *decay_rates, *time_bias;
+  float* states;
+  int64_t state_stride;
+};
+
+struct Experts {
+  const Matrix *gate_up, *down;  // all of one format and shape
+  int64_t count, chosen;
+  int64_t renormalise;  // whether the chosen experts' weights add up to 1
+  const float* scales;  // of each expert's weight, if any
+};
+
+// Activations are float32 rows, `stride` floats apart, and padded to whole panels.
 struct Rows {
   float* data;
-  int64_t stride;
+  int64_t stride, width;
   float* operator[](int64_t row) const { return data + row * stride; }
 };
 
@@ -38,10 +69,15 @@ struct Op {
   int64_t kind;
   int64_t selected;  // whether the rows are the batch's logit rows, not all its tokens
   Rows input, output;
-  Rows extra;  // LINEAR: the residual, if any. ATTENTION: cosines and sines, if any.
+  Rows extra;  // a residual, RoPE's angles, or what gates, routes or decays the input
   Matrix matrix;
   const float *norm, *bias;
   double epsilon;
+  int64_t activation;
+  double scale;              // ADD, ROTARY: of the result. HEAD: the soft cap, or 0.
   const float* frequencies;  // ROTARY
-  Attention attention;       // ROTARY reads head_dim only
+  Cache cache;
+  Attention attention;
+  Recurrence recurrence;
+  Experts experts;
 };

@@ -1,24 +1,21 @@
 // The library's entry points. A whole forward pass is one call, made without the GIL.
 #include "attention.h"
+#include "experts.h"
+#include "quantize.h"
+#include "recurrent.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 struct Context {
   Pool pool;
-  Scratch scratch;
+  Scratch staging, results;
 };
-
-static void rotary(const Op& op, const Batch& batch, int token) {
-  for (int i = 0, half = op.attention.head_dim / 2; i < half; i++) {
-    float angle = float(batch.positions[token]) * op.frequencies[i];
-    op.output[token][i] = std::cos(angle);
-    op.output[token][half + i] = std::sin(angle);
-  }
-}
 
 static void run(Context& context, const Op& op, const Batch& batch) {
   int rows = op.selected ? batch.logit_count : batch.tokens;
@@ -26,23 +23,33 @@ static void run(Context& context, const Op& op, const Batch& batch) {
   Pool& pool = context.pool;
   switch (op.kind) {
     case EMBED:
-      return with_layout(op.matrix.format, [&](auto layout) {
+      return with_format(op.matrix.format, [&](auto layout) {
         pool.for_each(rows, [&](int row) {
-          unpack_column<decltype(layout)>(op.matrix, batch.token_ids[row], op.output[row]);
+          unpack_column(layout, op.matrix, batch.token_ids[row], op.output[row]);
         });
       });
     case ROTARY:
-      return pool.for_each(rows, [&](int row) { rotary(op, batch, row); });
+      return pool.for_each(rows, [&](int row) { rotary(op, batch.positions[row], row); });
     case SELECT:
       for (int row = 0; row < rows; row++)
         std::copy_n(op.input[batch.logit_rows[row]], op.input.stride, op.output[row]);
       return;
+    case ADD:
+      return pool.for_each(rows, [&](int row) { add(op, row); });
+    case MULTIPLY:
+      return pool.for_each(rows, [&](int row) { multiply(op, row); });
     case ATTENTION:
-      return attention(pool, op, batch);
+      return with_cache(op.cache, [&](auto cached) { attention(cached, pool, op, batch); });
+    case CONVOLVE:
+      return with_cache(op.cache, [&](auto cached) { convolve(cached, pool, op, batch); });
+    case DELTA:
+      return with_cache(op.cache, [&](auto cached) { delta_net(cached, pool, op, batch); });
+    case EXPERTS:
+      return experts(pool, context.staging, context.results, op, batch, rows);
     default:
-      return with_layout(op.matrix.format, [&](auto layout) {
-        linear<decltype(layout)>(pool, context.scratch, op, batch, rows);
-      });
+      std::vector<Run> runs;
+      add_runs(runs, &op.matrix, 0, rows);
+      return linear(pool, context.staging, op, batch, runs);
   }
 }
 
@@ -59,6 +66,10 @@ EXPORT int td_supports(const char* name) {
   if (is("avx_vnni")) return avx2 && eax >> 4 & 1;
   if (is("avx512")) return avx512;
   if (is("avx512_vnni")) return avx512 && __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__) && defined(__linux__)
+  if (is("neon_dot")) return getauxval(AT_HWCAP) >> 20 & 1;
+#elif defined(__aarch64__) && defined(__APPLE__)
+  if (is("neon_dot")) return true;
 #endif
   return is("portable");
 }
@@ -66,29 +77,30 @@ EXPORT int td_supports(const char* name) {
 // Lets abi.py check its mirror of each structure. 0 for a name that this build does not know.
 EXPORT int64_t td_size_of(const char* name) {
   const std::pair<const char*, size_t> sizes[] = {
-      {"Matrix", sizeof(Matrix)}, {"Batch", sizeof(Batch)}, {"Attention", sizeof(Attention)},
-      {"Rows", sizeof(Rows)},     {"Op", sizeof(Op)},
+      {"Matrix", sizeof(Matrix)},         {"Batch", sizeof(Batch)},
+      {"Cache", sizeof(Cache)},           {"Attention", sizeof(Attention)},
+      {"Recurrence", sizeof(Recurrence)}, {"Experts", sizeof(Experts)},
+      {"Rows", sizeof(Rows)},             {"Op", sizeof(Op)},
   };
   for (auto [known, size] : sizes)
     if (!std::strcmp(name, known)) return size;
   return 0;
 }
 
-EXPORT Context* td_open(int threads) { return new Context{Pool(threads), {}}; }
+EXPORT Context* td_open(int threads) { return new Context{Pool(threads), {}, {}}; }
 
 EXPORT void td_close(Context* context) { delete context; }
 
 EXPORT int64_t td_packed_bytes(const Matrix* matrix) {
   int64_t bytes = 0;
-  with_layout(matrix->format, [&](auto layout) {
+  with_format(matrix->format, [&](auto layout) {
     bytes = ceil_div(matrix->outputs, PANEL) * layout.panel_bytes(matrix->inputs);
   });
   return bytes + sizeof(Floats);  // unpack_column loads a whole vector to get one weight
 }
 
 EXPORT void td_pack(Context* context, const Matrix* source, const Matrix* packed) {
-  with_layout(packed->format,
-              [&](auto layout) { pack<decltype(layout)>(context->pool, *source, *packed); });
+  with_format(packed->format, [&](auto layout) { pack(layout, context->pool, *source, *packed); });
 }
 
 EXPORT void td_run(Context* context, const Op* ops, int64_t count, const Batch* batch) {

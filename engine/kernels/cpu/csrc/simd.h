@@ -1,6 +1,8 @@
 // The vector operations that the kernels are written in. The compiler's flags pick the width.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -102,12 +104,31 @@ INLINE Floats widen_float16(const void* from) {
   return _mm512_cvtph_ps(load<__m256i>(from));
 #elif defined(__AVX2__)
   return _mm256_cvtph_ps(load<__m128i>(from));
+#elif defined(__aarch64__)
+  return (Floats)vcvt_f32_f16(load<float16x4_t>(from));
 #else
   // The multiplication corrects the exponent's bias, for subnormal numbers too.
   Ints bits = __builtin_convertvector(load<NarrowBits>(from), Ints);
   Floats magnitude = (Floats)((bits & 0x7fff) << 13) * 0x1p112f;
   return (Floats)((Ints)magnitude | (bits & 0x8000) << 16);
 #endif
+}
+
+// To the nearest, and at most the largest finite one.
+INLINE uint16_t to_float16(float x) {
+  float size = std::min(std::fabs(x), 65504.f);
+#if defined(__AVX2__)
+  return _cvtss_sh(std::copysign(size, x), _MM_FROUND_TO_NEAREST_INT);
+#else
+  uint32_t sign = load<uint32_t>(&x) >> 16 & 0x8000, bits = load<uint32_t>(&size) - (112 << 23);
+  if (size < 0x1p-14f) return sign | std::lrint(size * 0x1p24f);
+  return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+#endif
+}
+
+INLINE uint16_t to_bfloat16(float x) {
+  uint32_t bits = load<uint32_t>(&x);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 INLINE Ints widen_int8(const void* from) {

@@ -11,9 +11,6 @@
 // a 9-bit signed number shifted left by 0 to 7: 12 bits, and a quarter less memory to read.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "abi.h"
 #include "pool.h"
 
@@ -128,24 +125,34 @@ INLINE void for_each_quad(int steps, Body body) {
     }
 }
 
+// `count` values of a matrix in a float format, then zeros up to SIZE.
+template <int SIZE>
+INLINE void read_floats(const Matrix& source, int64_t index, int count, float* values) {
+  with_layout(source.format, [&](auto from) {
+    using From = decltype(from);
+    if constexpr (!From::FIXED) {
+      const char* at = source.data + index * From::WEIGHT_BYTES;
+      char padded[SIZE * From::WEIGHT_BYTES];
+      if (count < SIZE) {
+        std::memset(padded, 0, sizeof padded);
+        at = static_cast<char*>(std::memcpy(padded, at, count * From::WEIGHT_BYTES));
+      }
+      for (int i = 0; i < SIZE; i += LANES) store(values + i, From::widen(at + i * From::WEIGHT_BYTES));
+    }
+  });
+}
+
 // Writes `count` weights of one column, and returns their scale. `source` is in a float format.
 template <class L>
-float pack_column(const char* source, int64_t source_format, int count, int column, char* block) {
+float pack_column(const Matrix& source, int64_t index, int count, int column, char* block) {
   if constexpr (!L::FIXED) {
     for (int i = 0; i < count; i++)
-      std::memcpy(block + L::offset(i, column), source + i * L::WEIGHT_BYTES, L::WEIGHT_BYTES);
+      std::memcpy(block + L::offset(i, column), source.data + (index + i) * L::WEIGHT_BYTES,
+                  L::WEIGHT_BYTES);
     return 1;
   } else {
-    float values[BLOCK];
-    with_layout(source_format, [&](auto from) {
-      using From = decltype(from);
-      if constexpr (!From::FIXED) {
-        char padded[BLOCK * From::WEIGHT_BYTES] = {};
-        std::memcpy(padded, source, count * From::WEIGHT_BYTES);
-        for (int i = 0; i < BLOCK; i += LANES)
-          store(values + i, From::widen(padded + i * From::WEIGHT_BYTES));
-      }
-    });
+    float values[BLOCK] = {};
+    read_floats<BLOCK>(source, index, count, values);
     Extent extent = measure_block(values);
     // A power of two keeps every bfloat16 weight exact, but for those that are tiny in their block.
     float scale = L::COMPRESSED
@@ -160,9 +167,10 @@ float pack_column(const char* source, int64_t source_format, int count, int colu
 }
 
 // `source` is row-major [outputs][inputs].
-template <class L>
-void pack(Pool& pool, const Matrix& source, const Matrix& packed) {
-  int inputs = source.inputs, element = source.format == FLOAT32 ? 4 : 2;
+template <Format FORMAT>
+void pack(Layout<FORMAT>, Pool& pool, const Matrix& source, const Matrix& packed) {
+  using L = Layout<FORMAT>;
+  int inputs = source.inputs;
   pool.for_each(ceil_div(source.outputs, PANEL), [&](int panel) {
     char* block = packed.data + panel * L::panel_bytes(inputs);
     int columns = std::min<int>(PANEL, source.outputs - panel * PANEL);
@@ -172,8 +180,7 @@ void pack(Pool& pool, const Matrix& source, const Matrix& packed) {
       int count = std::min(BLOCK, inputs - first), steps = L::steps(count);
       for (int column = 0; column < columns; column++) {
         int64_t index = (int64_t{panel} * PANEL + column) * inputs + first;
-        scales[column] =
-            pack_column<L>(source.data + index * element, source.format, count, column, weights);
+        scales[column] = pack_column<L>(source, index, count, column, weights);
       }
       if constexpr (L::COMPRESSED)
         for_each_quad<L>(steps, [&](int quad, const int* vectors) {
@@ -188,8 +195,9 @@ void pack(Pool& pool, const Matrix& source, const Matrix& packed) {
 }
 
 // Reads one output's weights back, so that tied embeddings need no second copy.
-template <class L>
-void unpack_column(const Matrix& matrix, int output, float* out) {
+template <Format FORMAT>
+void unpack_column(Layout<FORMAT>, const Matrix& matrix, int output, float* out) {
+  using L = Layout<FORMAT>;
   const char* block = matrix.data + output / PANEL * L::panel_bytes(matrix.inputs);
   int column = output % PANEL;
   alignas(64) char expanded[L::EXPANDED_BYTES];

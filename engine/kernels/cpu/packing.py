@@ -1,0 +1,85 @@
+"""Brings weights into the layouts that the native kernels read."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedraft.engine.kernels.cpu import abi
+from typedraft.engine.kernels.cpu.abi import PANEL, Format
+from typedraft.engine.kernels.interface import Precision
+from typedraft.engine.kernels.stored import Quantized, Stored, dense, stacked, type_name
+from typedraft.engine.memory import Arena
+
+BYTE_PRODUCTS = ("avx512_vnni", "avx_vnni", "neon_dot")
+"""These multiply bytes twice as fast as int16s. Elsewhere 8-bit weights keep 16-bit activations."""
+
+
+class Panels(NamedTuple):
+    format: int
+    outputs: int
+    inputs: int
+    memory: NDArray[np.uint8]
+
+    @property
+    def matrix(self) -> abi.Matrix:
+        return abi.Matrix(self.memory.ctypes.data, self.format, self.outputs, self.inputs)
+
+
+class Packed(NamedTuple):
+    parts: tuple[Panels, ...]
+    """Side by side. There are several where a GGUF file has several types in one layer."""
+    width: int
+    """Columns of the layer's result."""
+
+
+def is_kept(kind: str) -> bool:
+    """Whether the kernels multiply this type of GGUF's as it is."""
+    return kind in Format.__members__
+
+
+class Packer:
+    def __init__(self, instruction_set: str, library: ctypes.CDLL, context: Any) -> None:
+        self._instruction_set, self._library, self._context = instruction_set, library, context
+        self._arena = Arena()
+
+    def pack(self, weights: Sequence[Stored], precision: Precision) -> Packed:
+        is_mixed = len({*map(type_name, weights)}) > 1
+        if not is_mixed or any(part.shape[0] % PANEL for part in weights):
+            weights = [stacked(weights)]
+        parts = tuple(self._panels(part, precision) for part in weights)
+        return Packed(parts, sum(part.outputs for part in parts))
+
+    def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Packed:
+        """Each panel has gates in its first half, and what they gate in its second."""
+        half, width = PANEL // 2, gate.shape[0]
+        rows = np.arange(width + -width % half).clip(max=width - 1).reshape(-1, half)
+        interleaved = stacked([gate, up])[np.hstack([rows, rows + width]).ravel()]
+        return Packed((self._panels(interleaved, precision),), width)
+
+    def _panels(self, weights: Stored, precision: Precision) -> Panels:
+        if isinstance(weights, Quantized) and (precision == "exact" or not is_kept(weights.kind)):
+            weights, precision = dense(weights), "exact" if precision == "exact" else "int8"
+        stored = Format[type_name(weights).upper()]
+        values = np.ascontiguousarray(weights.blocks if isinstance(weights, Quantized) else weights)
+        packed = stored if isinstance(weights, Quantized) else self._format(stored, precision)
+        size = self._library.td_packed_bytes(abi.Matrix(None, packed, *weights.shape))
+        panels = Panels(packed, weights.shape[0], weights.shape[1], self._arena.take(size))
+        source = abi.Matrix(values.ctypes.data, stored, *weights.shape)
+        self._library.td_pack(self._context, source, panels.matrix)
+        return panels
+
+    def _format(self, stored: Format, precision: Precision) -> Format:
+        match precision:
+            case "int4":
+                return Format.Q4_0
+            case "int5":
+                return Format.Q5_0
+            case "int8":
+                return Format.Q8_0 if self._instruction_set in BYTE_PRODUCTS else Format.FIXED8
+            # Only x86 has an int16 dot product here. Without one, floats are faster.
+            case "fast" if stored == Format.BFLOAT16 and self._instruction_set.startswith("avx"):
+                return Format.FIXED12
+        return stored

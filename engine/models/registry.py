@@ -13,6 +13,7 @@ from typedraft.engine.models.config import (
 )
 from typedraft.engine.models.families import (
     Family,
+    granite,
     llama,
     mistral,
     qwen,
@@ -22,6 +23,8 @@ from typedraft.engine.models.spec import LayerSpec, MlpSpec, ModelSpec, Unsuppor
 from typedraft.engine.models.weights.files import ModelFiles
 
 FAMILIES: dict[str, Family] = {
+    "granite": granite.GRANITE,
+    "granitemoehybrid": granite.GRANITE4,
     "llama": llama.LLAMA,
     "ministral3": mistral.MINISTRAL3,
     "mistral": mistral.MISTRAL,

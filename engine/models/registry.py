@@ -16,6 +16,7 @@ from typedraft.engine.models.families import (
     granite,
     llama,
     mistral,
+    phi3,
     qwen,
     smollm3,
 )
@@ -29,6 +30,7 @@ FAMILIES: dict[str, Family] = {
     "ministral3": mistral.MINISTRAL3,
     "mistral": mistral.MISTRAL,
     "mixtral": mistral.MIXTRAL,
+    "phi3": phi3.PHI3,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
     "qwen3_moe": qwen.QWEN3_MOE,

@@ -13,6 +13,7 @@ from typedraft.engine.models.config import (
 )
 from typedraft.engine.models.families import (
     Family,
+    gemma,
     granite,
     llama,
     mistral,
@@ -24,6 +25,8 @@ from typedraft.engine.models.spec import LayerSpec, MlpSpec, ModelSpec, Unsuppor
 from typedraft.engine.models.weights.files import ModelFiles
 
 FAMILIES: dict[str, Family] = {
+    "gemma2": gemma.GEMMA2,
+    "gemma3_text": gemma.GEMMA3,
     "granite": granite.GRANITE,
     "granitemoehybrid": granite.GRANITE4,
     "llama": llama.LLAMA,

@@ -14,6 +14,7 @@ from typedraft.engine.models.config import (
 from typedraft.engine.models.families import (
     Family,
     gemma,
+    gemma4,
     granite,
     llama,
     mistral,
@@ -27,6 +28,7 @@ from typedraft.engine.models.weights.files import ModelFiles
 FAMILIES: dict[str, Family] = {
     "gemma2": gemma.GEMMA2,
     "gemma3_text": gemma.GEMMA3,
+    "gemma4_text": gemma4.GEMMA4,
     "granite": granite.GRANITE,
     "granitemoehybrid": granite.GRANITE4,
     "llama": llama.LLAMA,

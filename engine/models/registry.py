@@ -21,6 +21,7 @@ from typedraft.engine.models.families import (
     mistral,
     phi3,
     qwen,
+    qwen3_5,
     smollm3,
 )
 from typedraft.engine.models.spec import LayerSpec, MlpSpec, ModelSpec, UnsupportedError, refusal
@@ -40,6 +41,8 @@ FAMILIES: dict[str, Family] = {
     "phi3": phi3.PHI3,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
+    "qwen3_5_moe_text": qwen3_5.QWEN3_5_MOE,
+    "qwen3_5_text": qwen3_5.QWEN3_5,
     "qwen3_moe": qwen.QWEN3_MOE,
     "qwen3_vl_text": qwen.QWEN3_VL,
     "smollm3": smollm3.SMOLLM3,

@@ -48,6 +48,7 @@ class Reply:
         )
         self._sent_arguments: defaultdict[int, list[str]] = defaultdict(list)
         self._unsent_logprobs: defaultdict[int, list[TokenLogprob]] = defaultdict(list)
+        self._thought_chars: defaultdict[int, int] = defaultdict(int)
         self._offsets: defaultdict[int, int] = defaultdict(int)
 
     async def whole(self) -> Response:
@@ -56,7 +57,8 @@ class Reply:
                 self._take(event)
         choices = []
         for index, result in sorted(self._results.items()):
-            content = {"message": result.message} if self._chat else {"text": result.text}
+            thought = {"reasoning_content": result.reasoning} if result.reasoning else {}
+            content = {"message": result.message | thought} if self._chat else {"text": result.text}
             choices.append(self._choice(index, content, result.logprobs or (), result))
         return JSONResponse({**self._head, "choices": choices, "usage": self._usage()})
 
@@ -105,7 +107,10 @@ class Reply:
             yield self._choice(index, {"delta": {"role": "assistant", "content": ""}})
         piece = self._readers[index].read(item)
         text, calls = piece.delta if piece else "", [*self._call_deltas(index)]
-        delta = ({"content": text} if text else {}) | ({"tool_calls": calls} if calls else {})
+        delta: Json = ({"content": text} if text else {}) | ({"tool_calls": calls} if calls else {})
+        if piece and (more := (piece.reasoning or "")[self._thought_chars[index] :]):
+            delta["reasoning_content"] = more
+            self._thought_chars[index] += len(more)
         result = item if isinstance(item, Result) else None
         if delta or result:
             content = {"delta": delta} if self._chat else {"text": text}

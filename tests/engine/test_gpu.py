@@ -12,11 +12,15 @@ from pydantic import BaseModel, Field
 
 pytest.importorskip("triton")
 
+from families import FAMILIES
+from oracle import assert_logprobs_match
+
 from typedraft.bench.gpu import measure_gpu
 from typedraft.decoding import bitmask, noise
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
+from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.gpu import GpuExecutor
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cuda import launch as gpu
@@ -28,9 +32,9 @@ from typedraft.engine.loading import ModelSource
 import tiny
 
 ON_GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
+DEVICE = "cuda:0" if ON_GPU else "cpu"
 # The interpreter computes with numpy, which has no bfloat16.
-DTYPES = {torch.float32: 1e-4, torch.float16: 6e-3} | ({torch.bfloat16: 5e-2} if ON_GPU else {})
+DTYPES = {"float32": 1e-4, "float16": 6e-3} | ({"bfloat16": 5e-2} if ON_GPU else {})
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # numpy's, on rows of padding
 
 
@@ -43,12 +47,13 @@ def assert_close(got, wanted, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_norm_and_activation(dtype):
+@pytest.mark.parametrize("activation", ["silu", "gelu"])
+def test_norm_and_activation(dtype, activation):
     x, weight, scale = randn(5, 72), randn(2 * 1100, 72, seed=1) / 20, 1 + randn(72, seed=2) / 9
     kernels = gpu.TritonKernels(DEVICE, dtype)
-    on_device = (kernels.pack(tensor, "fast") for tensor in (x, weight))
-    got = kernels.gated(*on_device, Norm(kernels.vector(scale), 1e-5))
-    assert_close(got, TorchKernels().gated(x, weight, Norm(scale, 1e-5)), dtype)
+    on_device = (kernels.pack([tensor.numpy()], "fast") for tensor in (x, weight))
+    got = kernels.gated(*on_device, Norm(kernels.vector(scale.numpy()), 1e-5), activation)
+    assert_close(got, TorchKernels().gated(x, weight, Norm(scale, 1e-5), activation), dtype)
 
 
 @pytest.mark.slow
@@ -77,9 +82,11 @@ def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_
         cache = cache.to(kernels.device, kernels.dtype)[:, 1]
         named = dict(zip(("query_norm", "key_norm"), norms, strict=False))
         spec = Attention(
-            *heads, **options, **{k: Norm(kernels.vector(v), 1e-6) for k, v in named.items()}
+            *heads,
+            **options,
+            **{k: Norm(kernels.vector(v.numpy()), 1e-6) for k, v in named.items()},
         )
-        packed, waves = kernels.pack(table, "fast"), kernels.vector(frequencies)
+        packed, waves = kernels.pack([table.numpy()], "fast"), kernels.vector(frequencies.numpy())
 
         def model():
             return kernels.attention(kernels.embed(packed), kernels.rotary(waves), cache, spec)
@@ -97,7 +104,7 @@ def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_
     plain, triton, buffers = (
         TorchKernels(),
         gpu.TritonKernels(DEVICE, dtype),
-        StepBuffers(DEVICE, 200, 40),
+        StepBuffers(torch.device(DEVICE), 200, 40),
     )
     wanted = outputs(plain, lambda model, batch: torch.from_numpy(plain.compile(model, 200)(batch)))
     assert_close(outputs(triton, on_triton), wanted, dtype)
@@ -130,7 +137,7 @@ def on_triton(monkeypatch):
 
 def test_padded_graphs_equal_eager_and_write_no_other_slot(model, on_triton):
     on_triton()
-    loaded = ModelSource.open(model).load(DEVICE, "float32", None)
+    loaded = ModelSource.of(EngineConfig(model=model, dtype="float32")).load(DEVICE)
     tokens, mask = list(range(20, 90)), bitmask.from_ids(range(300), loaded.spec.vocab_size)
     # Each step is shorter than the last, so stale inputs would show.
     steps = [[(0, 0, 19), (1, 0, 2)], [(1, 2, 7)], [(0, 19, 21), (1, 7, 8)], [(0, 21, 22)]]
@@ -153,12 +160,23 @@ def test_padded_graphs_equal_eager_and_write_no_other_slot(model, on_triton):
     assert (runs[1][1][[0, 3, 5]] == 7).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_matches_transformers(tmp_path, open_llm, on_triton, family):
+    shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "hidden_size": 32}
+    folder = tiny.save_model(tmp_path, family, **shape | FAMILIES[family], dtype=torch.float32)
+    on_triton()
+    llm = open_llm(folder, max_num_batched_tokens=20, gpu_memory_utilization=0.5, max_num_seqs=4)
+    assert llm.stats().kernels == "triton"
+    assert_logprobs_match(llm, folder, 1e-3, count=3)
+
+
 class Record(BaseModel):
     name: str = Field(max_length=5)
     ok: bool
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+@pytest.mark.parametrize("family", ["qwen3", "gemma"])
 @pytest.mark.slow
 def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_triton, family):
     shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
@@ -190,13 +208,13 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90():
     script = Path(tiny.__file__).with_name("ahead_of_time.py")
     compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
     kernels = ["apply_bitmask", "join_splits", "paged_attention", "rms_norm", "rotate_and_write"]
-    kernels += ["sample_stretch", "silu_times"]
-    assert sorted(set(compiled.splitlines())) == [f"{k} {sm}" for k in kernels for sm in (80, 90)]
+    kernels += ["sample_stretch", "gate_times", "write_rows", "convolve", "delta_scan"]
+    assert set(compiled.splitlines()) == {f"{k} {sm}" for k in kernels for sm in (80, 90)}
 
 
 @pytest.mark.slow
 def test_the_benchmark_runs():
     shape = {**tiny.SHAPE, "vocab_size": 300}
     shape = {key: value for key, value in shape.items() if "token_id" not in key}
-    report = measure_gpu(str(DEVICE), shape, batches=(2,), length=4)
+    report = measure_gpu(DEVICE, shape, batches=(2,), length=4)
     assert report["typedraft_batch_2_tokens_per_second"] > 0

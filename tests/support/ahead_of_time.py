@@ -11,7 +11,7 @@ from typedraft.decoding.spans import Span
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cuda import launch as gpu
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
-from typedraft.engine.kernels.interface import Attention, Norm
+from typedraft.engine.kernels.interface import Attention, DeltaNet, Norm
 
 TYPES = {
     "bfloat16": "bf16",
@@ -45,11 +45,12 @@ def compile_only(kernel, grid, *arguments, **constants):
 
 gpu.launch = compile_only
 cpu, norm = torch.device("cpu"), Norm(torch.ones(128), 1e-6)
-for dtype, spec, angles, gpu.BUSY_PROGRAMS in [
-    (torch.bfloat16, Attention(32, 8, 128, None, norm, norm), torch.ones(1, 128), 256),
-    (torch.float16, Attention(2, 2, 80, 9, softcap=30), None, 1),
+for name, spec, angles, gpu.BUSY_PROGRAMS in [
+    ("bfloat16", Attention(32, 8, 128, None, norm, norm), torch.ones(1, 128), 256),
+    ("float16", Attention(2, 2, 80, 9, softcap=30), None, 1),
+    ("bfloat16", Attention(8, 1, 512, None, norm, norm, value_norm=norm), torch.ones(1, 128), 1),
 ]:
-    kernels = gpu.TritonKernels(cpu, dtype)
+    kernels, dtype = gpu.TritonKernels("cpu", name), getattr(torch, name)
     kernels.inputs = StepBuffers(cpu, 4, 1).load(flatten([Span([0], 0, 1, [0], None)], 16))
     qkv = torch.ones(1, (spec.heads + 2 * spec.kv_heads) * spec.head_dim, dtype=dtype)
     cache = torch.ones(1, spec.kv_heads * 2 * 16 * spec.head_dim, dtype=dtype)
@@ -57,4 +58,8 @@ for dtype, spec, angles, gpu.BUSY_PROGRAMS in [
     x = torch.ones(1, 128, dtype=dtype)
     kernels.gated(x, torch.ones(64, 128, dtype=dtype), norm)
     logits = gpu.apply_bitmask(x, torch.ones(1, 4, dtype=torch.int32))
+kernels.convolve(x, torch.ones(3, 128), x.repeat(1, 16))
+kernels.inputs = kernels.inputs._replace(scans=torch.zeros(1, 6, dtype=torch.int32))
+net = DeltaNet(torch.ones(4, 512), 1, 2, 128, 128, False, torch.ones(2), torch.ones(2), norm)
+kernels.delta_net(x.repeat(1, 4), x[:, :4], x.new_ones(1, 16 * 516), torch.ones(1, 1), net)
 gpu.sample(logits, torch.ones(1, 3, dtype=torch.float64))

@@ -2,12 +2,15 @@
 
 import shutil
 
+import gguf
+import numpy as np
 import pytest
 from oracle import assert_logprobs_match
-from tiny_gguf import convert
+from tiny_gguf import convert, random_blocks
 
 from typedraft import LLM, ModelError
 from typedraft.engine.models.weights import hub
+from typedraft.engine.models.weights.find import find_model
 
 import tiny
 
@@ -64,6 +67,34 @@ def test_a_foreign_file_says_so(folder):
         LLM(folder / "model.safetensors")
     with pytest.raises(ModelError, match="architecture, mamba, is not among"):
         LLM(convert(folder, folder.with_name("m.gguf"), architecture="mamba"))
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda writer: writer.add_uint32("prism.hadamard.version", 1), "Hadamard"),
+        (lambda writer: writer.add_tensor("blk.0.ffn_up.scale", np.ones(1, "f")), "ffn_up.scale"),
+    ],
+)
+def test_weights_that_need_more_than_multiplying_are_refused(folder, edit, message):
+    with pytest.raises(ModelError, match=message):
+        LLM(convert(folder, folder.with_name("m.gguf"), edit=edit))
+
+
+def test_a_delta_nets_stacked_matrices_are_told_apart(folder):
+    blocks = random_blocks("Q4_0", 64 + 24, 96)
+
+    def edit(writer):
+        sizes = {"group_count": 2, "time_step_rank": 4, "state_size": 10, "inner_size": 24}
+        for name, size in (sizes | {"conv_kernel": 4}).items():
+            writer.add_uint32(f"qwen35.ssm.{name}", size)
+        kind = gguf.GGMLQuantizationType.Q4_0
+        writer.add_tensor("blk.0.attn_qkv_gate.weight", blocks.reshape(88, -1), raw_dtype=kind)
+
+    file = find_model(convert(folder, folder.with_name("m.gguf"), architecture="qwen35", edit=edit))
+    for part, rows in (("qkv", blocks[:64]), ("z", blocks[64:])):
+        found = file.tensor(f"model.layers.0.linear_attn.in_proj_{part}.weight", len(rows), 96)
+        assert np.array_equal(found.blocks, rows)
 
 
 def test_a_name_on_the_hub_picks_the_file_of_that_type(folder, open_llm, monkeypatch):

@@ -25,7 +25,7 @@ def _neighbours_paired(weights, heads):
     return weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
 
 
-def convert(folder, path, kind="F32", architecture="llama", **options):
+def convert(folder, path, kind="F32", architecture="llama", edit=None, **options):
     """Writes the Llama in `folder`, and replaces its weights there by those that the file has."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, architecture, **options)
@@ -50,6 +50,8 @@ def convert(folder, path, kind="F32", architecture="llama", **options):
             stored = _neighbours_paired(stored, count)
         writer.add_tensor(names.get_name(name, [".weight"]), stored, raw_dtype=own_kind)
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    if edit:
+        edit(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

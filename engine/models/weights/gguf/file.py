@@ -22,6 +22,7 @@ from typedraft.engine.models.weights.safetensors import TYPES
 PAIRS_NEIGHBOURS = ("llama", "smollm3", "granite", "mistral3")
 """Their queries and keys are reordered, so that RoPE turns neighbouring dimensions together."""
 NORMS_PLUS_ONE = ("gemma2", "gemma3", "qwen35", "qwen35moe")
+ROUTER_SCALES = ("ffn_gate_inp.scale", "ffn_down_exps.scale")
 ROPE_TENSORS = ("rope_freqs", "rope_factors_long", "rope_factors_short")
 
 
@@ -36,12 +37,43 @@ class GgufFile(ModelFiles):
         if self._architecture not in ARCHITECTURES:
             known = ", ".join(ARCHITECTURES)
             raise refusal(name, f"its architecture, {self._architecture}, is not among {known}")
+        self._check_plain(metadata)
         try:
             self.config = self._read_config(metadata)
+            self._unfuse()
         except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
             raise ModelError(f"The metadata of {name!r} is incomplete: {error!r}") from error
         self._quantized_kinds = {place.kind for place in self._tensors.values()} - TYPES.keys()
         self.is_quantized = bool(self._quantized_kinds)
+
+    def _check_plain(self, metadata: dict[str, Any]) -> None:
+        """Such weights would load, and give nonsense."""
+        if any(".hadamard." in key for key in metadata):
+            raise refusal(self.name, "its weights need a Hadamard transform of their inputs")
+        scaled = (name for name in self._tensors if name.endswith(".scale"))
+        own = ROUTER_SCALES if self._architecture == "gemma4" else ()
+        if found := next((name for name in scaled if not name.endswith(own)), None):
+            raise refusal(self.name, f"it has scales for whole tensors, such as {found}")
+
+    def _unfuse(self) -> None:
+        """Newer converters stack the delta nets' matrices that read the same input."""
+        heads = self.config.get("linear_num_value_heads", 0)
+        stacks = {
+            "attn_qkv_gate": (
+                "attn_qkv",
+                "attn_gate",
+                heads * self.config.get("linear_value_head_dim", 0),
+            ),
+            "ssm_beta_alpha": ("ssm_beta", "ssm_alpha", heads),
+        }
+        for name, place in [*self._tensors.items()]:
+            if (stack := name.removesuffix(".weight").rpartition(".")[2]) in stacks:
+                upper, lower, lower_rows = stacks[stack]
+                parts = place.split(place.shape[0] - lower_rows)
+                (
+                    self._tensors[name.replace(stack, upper)],
+                    self._tensors[name.replace(stack, lower)],
+                ) = parts
 
     def _read_config(self, metadata: dict[str, Any]) -> dict[str, Any]:
         fields = {k.removeprefix(f"{self._architecture}."): v for k, v in metadata.items()}

@@ -22,6 +22,14 @@ class Place(NamedTuple):
     block_inputs: int
     block_bytes: int
 
+    def split(self, rows: int) -> "tuple[Place, Place]":
+        """A matrix's first rows, and the rest."""
+        total, inputs = self.shape
+        rest = self.offset + rows * inputs // self.block_inputs * self.block_bytes
+        return self._replace(shape=[rows, inputs]), self._replace(
+            offset=rest, shape=[total - rows, inputs]
+        )
+
 
 class Header(NamedTuple):
     metadata: dict[str, Any]

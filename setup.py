@@ -24,6 +24,7 @@ if platform.machine().lower() in ("x86_64", "amd64"):
     }
 elif platform.machine().lower() in ("aarch64", "arm64"):
     INSTRUCTION_SETS["neon_dot"] = ["-march=armv8.2-a+dotprod"]
+    INSTRUCTION_SETS["neon_i8mm"] = ["-march=armv8.2-a+dotprod+i8mm"]
 
 
 class BuildKernels(build_ext):

@@ -1,7 +1,8 @@
-// Runs the thread pool and every kernel on awkward sizes, for ASan, UBSan and TSan to watch.
+// Runs the thread pool and every kernel on awkward sizes, for the sanitizers and for qemu.
 #include <cstdio>
 #include <deque>
 #include <numeric>
+#include <random>
 
 #include "program.cpp"
 
@@ -11,10 +12,11 @@ constexpr int SLACK = 64;  // floats that a vector load may read past the cache'
 
 // Every array is an allocation of its own, so that the sanitizer sees its edges.
 std::deque<std::vector<float>> arrays;
+std::minstd_rand chance;
 
 float* floats(size_t count) {
   auto& array = arrays.emplace_back(count);
-  for (size_t i = 0; i < count; i++) array[i] = float(i * 37 % 101) / 256 - 0.2f;
+  for (size_t i = 0; i < count; i++) array[i] = float(chance() % 9973) / 25000 - 0.2f;
   return array.data();
 }
 
@@ -30,7 +32,7 @@ Matrix packed(Context* context, int64_t format, int outputs, int inputs) {
   Matrix source{reinterpret_cast<char*>(floats(outputs * inputs)), FLOAT32, outputs, inputs};
   if (!rounded) {
     source.format = format;
-    for (int i = 0; i < outputs * inputs; i++) source.data[i] = i % 7;
+    for (int i = 0; i < outputs * inputs; i++) source.data[i] = chance() % 7;
   }
   Matrix matrix{nullptr, format, outputs, inputs};
   matrix.data = reinterpret_cast<char*>(floats(td_packed_bytes(&matrix) / sizeof(float)));
@@ -44,6 +46,7 @@ Cache cache(int64_t format, int width) {
 }
 
 std::vector<float> logits(int threads, int64_t format) {
+  chance.seed(1);
   Context* context = td_open(threads);
   std::deque<Op> ops;
   auto add = [&](Kind kind, Rows input, int width, int outputs = 0, int inputs = HIDDEN) -> Op& {
@@ -117,9 +120,14 @@ bool pool_runs_each_item_once() {
   return true;
 }
 
+// Prints each format's logits, and fails if they depend on the threads.
 int main() {
   bool right = pool_runs_each_item_once();
-  for (int64_t format = FLOAT32; format <= IQ4_XS; format = std::max<int64_t>(format + 1, FIXED12))
-    right &= logits(1, format) == logits(3, format);
-  std::puts(right ? "right" : "wrong");
+  for (int64_t format = FLOAT32; format <= IQ4_XS; format = std::max<int64_t>(format + 1, FIXED12)) {
+    std::vector<float> found = logits(1, format);
+    right &= found == logits(3, format);
+    for (float logit : found) std::printf("%g ", logit);
+    std::puts("");
+  }
+  return !right;
 }

@@ -11,7 +11,15 @@ from typing import Any
 
 from typedraft.decoding.errors import ModelError
 
-INSTRUCTION_SETS = ("avx512_vnni", "avx512", "avx_vnni", "avx2", "neon_dot", "portable")
+INSTRUCTION_SETS = (
+    "avx512_vnni",
+    "avx512",
+    "avx_vnni",
+    "avx2",
+    "neon_i8mm",
+    "neon_dot",
+    "portable",
+)
 """Fastest first."""
 PANEL = 32
 MAX_HEAD_DIM = 512

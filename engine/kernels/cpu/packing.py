@@ -13,7 +13,7 @@ from typedraft.engine.kernels.interface import Precision
 from typedraft.engine.kernels.stored import Quantized, Stored, dense, stacked, type_name
 from typedraft.engine.memory import Arena
 
-BYTE_PRODUCTS = ("avx512_vnni", "avx_vnni", "neon_dot")
+BYTE_PRODUCTS = ("avx512_vnni", "avx_vnni", "neon_i8mm", "neon_dot")
 """These multiply bytes twice as fast as int16s. Elsewhere 8-bit weights keep 16-bit activations."""
 
 

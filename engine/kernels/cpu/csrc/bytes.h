@@ -82,6 +82,26 @@ INLINE Ints add_products(Ints weights, Ints x, Ints sum) {
 
 #endif
 
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+
+// The sums of two rows and four columns. Each i8mm instruction takes two of each, and eight inputs.
+struct Square {
+  int32x4_t left, right;
+
+  INLINE void add(Ints step, Ints next_step, const int8_t* upper, const int8_t* lower) {
+    int8x16_t x = vcombine_s8(vld1_s8(upper), vld1_s8(lower));
+    left = vmmlaq_s32(left, x, (int8x16_t)vzip1q_s32((int32x4_t)step, (int32x4_t)next_step));
+    right = vmmlaq_s32(right, x, (int8x16_t)vzip2q_s32((int32x4_t)step, (int32x4_t)next_step));
+  }
+
+  INLINE Ints row(int index) const {
+    int64x2_t a = (int64x2_t)left, b = (int64x2_t)right;
+    return (Ints)(index ? vzip2q_s64(a, b) : vzip1q_s64(a, b));
+  }
+};
+
+#endif
+
 // Adds up each lane's two int16 values.
 INLINE Ints add_pairs(Ints x) {
 #if defined(__AVX512F__)

@@ -8,6 +8,8 @@
 #include <cpuid.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -68,8 +70,13 @@ EXPORT int td_supports(const char* name) {
   if (is("avx512_vnni")) return avx512 && __builtin_cpu_supports("avx512vnni");
 #elif defined(__aarch64__) && defined(__linux__)
   if (is("neon_dot")) return getauxval(AT_HWCAP) >> 20 & 1;
+  if (is("neon_i8mm")) return td_supports("neon_dot") && getauxval(AT_HWCAP2) >> 13 & 1;
 #elif defined(__aarch64__) && defined(__APPLE__)
+  int has_i8mm = 0;
+  size_t size = sizeof has_i8mm;
+  sysctlbyname("hw.optional.arm.FEAT_I8MM", &has_i8mm, &size, nullptr, 0);
   if (is("neon_dot")) return true;
+  if (is("neon_i8mm")) return has_i8mm;
 #endif
   return is("portable");
 }

@@ -11,7 +11,8 @@ SOURCES = Path("engine/kernels/cpu/csrc")
 # Contraction is off because the compiler could fuse a multiply-add in one tile shape and not in
 # another, and a row's bits would then depend on its batch.
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
-FLAGS += ["-Wall", "-Wextra"]
+# Python's own flags make ints wrap, which keeps the compiler from folding a tile's offsets.
+FLAGS += ["-fno-wrapv", "-Wall", "-Wextra"]
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}

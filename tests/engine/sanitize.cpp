@@ -42,7 +42,8 @@ Matrix packed(Context* context, int64_t format, int outputs, int inputs) {
 
 Cache cache(int64_t format, int width) {
   int stride = BLOCK_SIZE * width;
-  return {floats(BLOCKS * stride / (format == FLOAT32 ? 1 : 2) + SLACK), format, stride, BLOCK_SIZE};
+  return {floats(BLOCKS * stride / (format == FLOAT32 ? 1 : 2) + SLACK), format, stride,
+          BLOCK_SIZE};
 }
 
 std::vector<float> logits(int threads, int64_t format) {
@@ -115,7 +116,8 @@ bool pool_runs_each_item_once() {
     std::vector<int> runs(round % 23);
     pool.for_each(runs.size(), [&](int item) { runs[item]++; });
     if (std::count(runs.begin(), runs.end(), 1) != int(runs.size())) return false;
-    if (round % 500 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(10));  // workers sleep
+    if (round % 500 == 0)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));  // workers sleep
   }
   return true;
 }
@@ -123,7 +125,8 @@ bool pool_runs_each_item_once() {
 // Prints each format's logits, and fails if they depend on the threads.
 int main() {
   bool right = pool_runs_each_item_once();
-  for (int64_t format = FLOAT32; format <= IQ4_XS; format = std::max<int64_t>(format + 1, FIXED12)) {
+  for (int64_t format = FLOAT32; format <= IQ4_XS;
+       format = std::max<int64_t>(format + 1, FIXED12)) {
     std::vector<float> found = logits(1, format);
     right &= found == logits(3, format);
     for (float logit : found) std::printf("%g ", logit);

@@ -30,8 +30,8 @@ struct Cache {
   int64_t format, block_stride, block_size;
 };
 
-// For each block and KV head, the cache holds the keys as [head_dim][block_size], so that one vector
-// scores many of them, then the values as [block_size][head_dim].
+// For each block and KV head, the cache holds the keys as [head_dim][block_size], so that one
+// vector scores many of them, then the values as [block_size][head_dim].
 struct Attention {
   int64_t heads, kv_heads, head_dim, window;
   int64_t shares_keys;    // the input has only queries, and another layer fills the cache

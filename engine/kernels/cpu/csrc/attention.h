@@ -1,7 +1,7 @@
 // Causal grouped-query attention, read in place from the paged cache.
 //
 // A score is summed in dimension order and an output in position order, and a position that a
-// query cannot see has a weight of exactly 0. So a query's result is the same in any chunk or batch.
+// query cannot see has a weight of exactly 0. So its result is the same in any chunk or batch.
 #pragma once
 
 #include "cache.h"
@@ -65,8 +65,8 @@ struct Strip {
 };
 
 template <class C, int QUERIES>
-void score_tile(const float* queries, const Strip<C>* strips, int dim, int block_size, float* scores,
-                int stride) {
+void score_tile(const float* queries, const Strip<C>* strips, int dim, int block_size,
+                float* scores, int stride) {
   Floats sums[QUERIES][TILE_VECTORS];
   UNROLL for (int q = 0; q < QUERIES; q++)
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[q][v] = Floats{};
@@ -134,7 +134,9 @@ void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_head) {
   const Attention& a = op.attention;
   const int dim = a.head_dim, size = op.cache.block_size, group = a.heads / a.kv_heads;
   const int32_t* table = batch.block_tables + item.span * batch.table_width;
-  auto token = [&](int q) { return batch.query_starts[item.span] + (item.first_query + q) / group; };
+  auto token = [&](int q) {
+    return batch.query_starts[item.span] + (item.first_query + q) / group;
+  };
   auto column = [&](int q) { return (kv_head * group + (item.first_query + q) % group) * dim; };
   auto visible_end = [&](int q) { return batch.positions[token(q)] + 1; };
   auto visible = [&](int q) { return a.window ? std::max<int>(0, visible_end(q) - a.window) : 0; };
@@ -215,5 +217,6 @@ void attention(C, Pool& pool, const Op& op, const Batch& batch) {
       items.push_back({span, first, std::min(ITEM_QUERIES, queries - first)});
   }
   int count = items.size();
-  pool.for_each(kv_heads * count, [&](int i) { attend<C>(op, batch, items[i % count], i / count); });
+  pool.for_each(kv_heads * count,
+                [&](int i) { attend<C>(op, batch, items[i % count], i / count); });
 }

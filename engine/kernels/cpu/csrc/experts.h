@@ -29,8 +29,8 @@ inline void choose_experts(const Experts& e, const float* logits, Route* routes)
     route->weight *= (e.scales ? e.scales[route->expert] : 1) / (e.renormalise ? chosen : all);
 }
 
-inline void experts(Pool& pool, Scratch& staging, Scratch& results, const Op& op, const Batch& batch,
-                    int rows) {
+inline void experts(Pool& pool, Scratch& staging, Scratch& results, const Op& op,
+                    const Batch& batch, int rows) {
   const Experts& e = op.experts;
   std::vector<Route> routes(rows * e.chosen);
   pool.for_each(rows, [&](int row) { choose_experts(e, op.extra[row], &routes[row * e.chosen]); });

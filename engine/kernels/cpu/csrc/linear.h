@@ -50,7 +50,8 @@ void masked_panel(const Op& op, const Batch& batch, int panel, const Staged<L>& 
     const float* logits = row < run_end ? sums + (row - run_start) * PANEL : sums;
     for (int i = 0; i < PANEL; i += LANES) {
       Ints allowed = splat(int32_t(word(row) >> i)) & lane_bits;
-      Floats values = op.scale && word(row) ? soft_cap(load(logits + i), op.scale) : load(logits + i);
+      Floats values =
+          op.scale && word(row) ? soft_cap(load(logits + i), op.scale) : load(logits + i);
       store(op.output[row] + panel * PANEL + i, allowed != 0 ? values : splat(-INFINITY));
     }
   }
@@ -66,7 +67,8 @@ inline void linear(Pool& pool, Scratch& scratch, const Op& op, const Batch& batc
     Staged<decltype(layout)> x(scratch, rows, shape.inputs);
     pool.for_each(ceil_div(rows, STAGE_ROWS), [&](int item) {
       for (int row = item * STAGE_ROWS; row < std::min(rows, (item + 1) * STAGE_ROWS); row++)
-        x.fill(NormedRow(op.input[sources ? sources[row] : row], shape.inputs, op.norm, op.epsilon), row);
+        x.fill(NormedRow(op.input[sources ? sources[row] : row], shape.inputs, op.norm, op.epsilon),
+               row);
     });
     pool.for_each(runs.size() * panels, [&](int item) {
       auto [matrix, first, end] = runs[item / panels];

@@ -24,17 +24,21 @@ struct Staged<Quant<FORMAT>> {
   int rows;
 
   Staged(Scratch& scratch, int rows, int inputs)
-      : groups(scratch.get<StagedGroup>(size_t(rows) * ceil_div(inputs, QUANT_BLOCK) * BLOCK_GROUPS)),
+      : groups(
+            scratch.get<StagedGroup>(size_t(rows) * ceil_div(inputs, QUANT_BLOCK) * BLOCK_GROUPS)),
         rows(rows) {}
 
-  StagedGroup* at(int block, int row) const { return groups + (int64_t{block} * rows + row) * BLOCK_GROUPS; }
+  StagedGroup* at(int block, int row) const {
+    return groups + (int64_t{block} * rows + row) * BLOCK_GROUPS;
+  }
 
   void fill(const NormedRow& x, int row) const {
     for (int first = 0; first < x.width(); first += GROUP) {
       alignas(64) float room[GROUP];
       const float* values = x.piece(first, room);
       Floats peaks{};
-      for (int i = 0; i < GROUP; i += LANES) peaks = max(peaks, max(load(values + i), -load(values + i)));
+      for (int i = 0; i < GROUP; i += LANES)
+        peaks = max(peaks, max(load(values + i), -load(values + i)));
       StagedGroup& group = at(first / QUANT_BLOCK, row)[first % QUANT_BLOCK / GROUP];
       group.scale = nonzero(lane_max(peaks) / 127);
       float inverse = 1 / group.scale;
@@ -63,7 +67,9 @@ template <class W, int ROWS>
 INLINE void part_products(const StagedGroup* x, const char* block, int group, int part, int column,
                           Ints (&products)[ROWS][2]) {
   constexpr int STEPS = GROUP_STEPS / W::PARTS;
-  auto codes = [&](int step, int half) { return W::codes(block, group, step, column + half * LANES); };
+  auto codes = [&](int step, int half) {
+    return W::codes(block, group, step, column + half * LANES);
+  };
   auto values = [&](int row, int step) { return x[row * BLOCK_GROUPS].values + 4 * step; };
 #if defined(__ARM_FEATURE_MATMUL_INT8)
   if constexpr (ROWS > 1) {
@@ -73,7 +79,8 @@ INLINE void part_products(const StagedGroup* x, const char* block, int group, in
         UNROLL for (int row = 0; row < ROWS; row += 2)
           squares[row / 2].add(codes(step, half), codes(step + 1, half), values(row, step),
                                values(std::min(row + 1, ROWS - 1), step));
-      UNROLL for (int row = 0; row < ROWS; row++) products[row][half] += squares[row / 2].row(row % 2);
+      UNROLL for (int row = 0; row < ROWS; row++)
+        products[row][half] += squares[row / 2].row(row % 2);
     }
     return;
   }
@@ -93,17 +100,24 @@ template <class W, int ROWS>
 __attribute__((noinline)) void quant_tile(const StagedGroup* x, const char* block, int groups,
                                           int column, Ahead ahead, float* sums) {
   constexpr bool SHORT = SHORT_SUMS<W::CODES>;
+  sums += column;
+  Floats totals[ROWS][2];
+  UNROLL for (int row = 0; row < ROWS; row++)
+    UNROLL for (int half = 0; half < 2; half++)
+      totals[row][half] = load(sums + row * PANEL + half * LANES);
   for (int group = 0; group < groups; group++, x++, ahead.next += ahead.bytes) {
     for (int line = 0; line < ahead.bytes; line += 64) __builtin_prefetch(ahead.next + line);
     UNROLL for (int part = 0; part < W::PARTS; part++) {
       Ints products[ROWS][2];
       UNROLL for (int row = 0; row < ROWS; row++)
-        products[row][0] = products[row][1] = splat(SHORT ? 0 : x[row * BLOCK_GROUPS].offsets[part]);
+        products[row][0] = products[row][1] =
+            splat(SHORT ? 0 : x[row * BLOCK_GROUPS].offsets[part]);
       part_products<W>(x, block, group, part, column, products);
       Floats scales[2], minima[2];
       UNROLL for (int half = 0; half < 2; half++) {
         scales[half] = W::scale(block, group, part, column + half * LANES);
-        if constexpr (W::MINIMA) minima[half] = W::scale(block, group, W::PARTS, column + half * LANES);
+        if constexpr (W::MINIMA)
+          minima[half] = W::scale(block, group, W::PARTS, column + half * LANES);
       }
       UNROLL for (int row = 0; row < ROWS; row++) {
         const StagedGroup& own = x[row * BLOCK_GROUPS];
@@ -112,14 +126,16 @@ __attribute__((noinline)) void quant_tile(const StagedGroup* x, const char* bloc
         UNROLL for (int half = 0; half < 2; half++) {
           Ints exact = products[row][half];
           if constexpr (SHORT) exact = W::MINIMA ? add_pairs(exact) : add_pairs(exact) + offset;
-          float* at = sums + row * PANEL + column + half * LANES;
-          Floats sum = multiply_add(to_floats(exact), scales[half] * own_scale, load(at));
+          Floats& sum = totals[row][half];
+          sum = multiply_add(to_floats(exact), scales[half] * own_scale, sum);
           if constexpr (W::MINIMA) sum = multiply_add(minima[half], splat(own.minus_sum), sum);
-          store(at, sum);
         }
       }
     }
   }
+  UNROLL for (int row = 0; row < ROWS; row++)
+    UNROLL for (int half = 0; half < 2; half++)
+      store(sums + row * PANEL + half * LANES, totals[row][half]);
 }
 
 template <class Q>
@@ -130,11 +146,12 @@ void expand_block(const char* block, int groups, char* to) {
       UNROLL for (int step = 0; step < GROUP_STEPS; step++)
         store(to + Plain::offset(group, step, column), Q::codes(block, group, step, column));
       UNROLL for (int part = 0; part < Q::PARTS + Q::MINIMA; part++)
-        store(to + Plain::offset(group, GROUP_STEPS + part, column), Q::scale(block, group, part, column));
+        store(to + Plain::offset(group, GROUP_STEPS + part, column),
+              Q::scale(block, group, part, column));
     }
 }
 
-// One tile reads the weights as they are stored. For more, they are unpacked once.
+// One or two tiles read the weights as they are stored. For more, they are unpacked once.
 template <Format FORMAT>
 void multiply_panel(const Matrix& matrix, int panel, const Staged<Quant<FORMAT>>& x, int first_row,
                     int rows, float* sums) {
@@ -142,19 +159,21 @@ void multiply_panel(const Matrix& matrix, int panel, const Staged<Quant<FORMAT>>
   using Plain = typename Q::Plain;
   std::fill_n(sums, rows * PANEL, 0.f);
   const char* block = matrix.data + panel * Q::panel_bytes(matrix.inputs);
-  int tiles = ceil_div(rows, QUANT_TILE_ROWS), short_height = rows / tiles, tall_tiles = rows % tiles;
+  int tiles = ceil_div(rows, QUANT_TILE_ROWS), short_height = rows / tiles;
+  int tall_tiles = rows % tiles;
   int share = ceil_div(Q::BLOCK_BYTES, BLOCK_GROUPS * tiles * (PANEL / TILE_COLUMNS));
+  bool expands = tiles > 2;
   alignas(64) char expanded[BLOCK_GROUPS * Plain::GROUP_BYTES];
   for (int index = 0; index * QUANT_BLOCK < matrix.inputs; index++, block += Q::BLOCK_BYTES) {
     int groups = std::min(BLOCK_GROUPS, ceil_div(matrix.inputs - index * QUANT_BLOCK, GROUP));
     Ahead ahead{block + PREFETCH_BYTES, share};
-    if (tiles > 1) expand_block<Q>(block, groups, expanded);
+    if (expands) expand_block<Q>(block, groups, expanded);
     for (int t = 0, row = 0; t < tiles; t++) {
       int height = short_height + (t >= tiles - tall_tiles);
       for (int column = 0; column < PANEL; column += TILE_COLUMNS, ahead.next += groups * share)
         with_constant<QUANT_TILE_ROWS>(height, [&](auto constant) {
-          auto tile = tiles > 1 ? quant_tile<Plain, constant()> : quant_tile<Q, constant()>;
-          tile(x.at(index, first_row + row), tiles > 1 ? expanded : block, groups, column, ahead,
+          auto tile = expands ? quant_tile<Plain, constant()> : quant_tile<Q, constant()>;
+          tile(x.at(index, first_row + row), expands ? expanded : block, groups, column, ahead,
                sums + row * PANEL);
         });
       row += height;

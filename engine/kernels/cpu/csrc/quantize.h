@@ -138,7 +138,8 @@ void pack(Quant<FORMAT>, Pool& pool, const Matrix& source, const Matrix& packed)
     for (int first = 0; first < source.inputs; first += GROUP) {
       char* block = start + first / QUANT_BLOCK * Q::BLOCK_BYTES;
       if (source.format == FORMAT) copy_group<FORMAT>(source, panel, first, block);
-      else if constexpr (!Q::HAS_HEADER && !Q::LOOKUP) round_group<FORMAT>(source, panel, first, block);
+      else if constexpr (!Q::HAS_HEADER && !Q::LOOKUP)
+        round_group<FORMAT>(source, panel, first, block);
     }
   });
 }

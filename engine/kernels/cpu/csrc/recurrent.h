@@ -65,7 +65,8 @@ inline void delta_rule(float* state, int key_dim, int stride, const float* query
     Floats change[STRIP_VECTORS] = {}, out[STRIP_VECTORS] = {};
     for (int k = 0; k < key_dim; k++)
       UNROLL for (int v = 0; v < STRIP_VECTORS; v++)
-        change[v] = multiply_add(load(state + k * stride + first + v * LANES), splat(key[k]), change[v]);
+        change[v] =
+            multiply_add(load(state + k * stride + first + v * LANES), splat(key[k]), change[v]);
     UNROLL for (int v = 0; v < STRIP_VECTORS; v++)
       change[v] = (load(value + first + v * LANES) - change[v] * decay) * beta;
     for (int k = 0; k < key_dim; k++)
@@ -85,7 +86,8 @@ void scan_head(const Op& op, const Batch& batch, int span, int head) {
   const Recurrence& r = op.recurrence;
   const int key_dim = r.key_dim, value_dim = r.value_dim, stride = round_up(value_dim, STRIP);
   const int key_head = r.tiled ? head % r.key_heads : head / (r.value_heads / r.key_heads);
-  const int slot = batch.scans[3 * span], folded = batch.scans[3 * span + 1], kept = batch.scans[3 * span + 2];
+  const int slot = batch.scans[3 * span], folded = batch.scans[3 * span + 1],
+            kept = batch.scans[3 * span + 2];
   const int first_token = batch.query_starts[span], start = batch.positions[first_token];
   const int end = start + batch.query_starts[span + 1] - first_token;
   History<C> history{op, batch.block_tables + span * batch.table_width};
@@ -96,7 +98,8 @@ void scan_head(const Op& op, const Batch& batch, int span, int head) {
   float *query = value + stride, *key = query + key_room;
   std::fill_n(state, floats, 0.f);
   float* saved = slot < 0 ? nullptr : r.states + slot * r.state_stride + head * key_dim * value_dim;
-  for (int k = 0; folded && k < key_dim; k++) std::copy_n(saved + k * value_dim, value_dim, state + k * stride);
+  for (int k = 0; folded && k < key_dim; k++)
+    std::copy_n(saved + k * value_dim, value_dim, state + k * stride);
 
   for (int position = folded; position < end; position++) {
     history.convolve(position, key_head * key_dim, key_dim, query);
@@ -111,7 +114,8 @@ void scan_head(const Op& op, const Batch& batch, int span, int head) {
     float beta = 1 / (1 + std::exp(-C::read(gates)[0]));
     float time = C::read(gates + r.value_heads)[0] + r.time_bias[head];
     time = std::max(time, 0.f) + std::log1p(std::exp(-std::fabs(time)));  // softplus
-    delta_rule(state, key_dim, stride, query, key, value, std::exp(-r.decay_rates[head] * time), beta);
+    delta_rule(state, key_dim, stride, query, key, value, std::exp(-r.decay_rates[head] * time),
+               beta);
 
     for (int k = 0; saved && position + 1 == kept && k < key_dim; k++)
       std::copy_n(state + k * stride, value_dim, saved + k * value_dim);

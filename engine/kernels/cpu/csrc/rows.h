@@ -61,7 +61,8 @@ inline void add(const Op& op, int row) {
   int width = op.input.width;
   float factor = op.scale * (op.norm ? rms_factor(x, width, op.epsilon) : 1);
   for (int i = 0; i < width; i++)
-    op.output[row][i] = x[i] * factor * (op.norm ? op.norm[i] : 1) + (op.extra.data ? op.extra[row][i] : 0);
+    op.output[row][i] =
+        x[i] * factor * (op.norm ? op.norm[i] : 1) + (op.extra.data ? op.extra[row][i] : 0);
 }
 
 // A gate of one column holds for the whole row.

@@ -137,7 +137,8 @@ INLINE void read_floats(const Matrix& source, int64_t index, int count, float* v
         std::memset(padded, 0, sizeof padded);
         at = static_cast<char*>(std::memcpy(padded, at, count * From::WEIGHT_BYTES));
       }
-      for (int i = 0; i < SIZE; i += LANES) store(values + i, From::widen(at + i * From::WEIGHT_BYTES));
+      for (int i = 0; i < SIZE; i += LANES)
+        store(values + i, From::widen(at + i * From::WEIGHT_BYTES));
     }
   });
 }

@@ -33,6 +33,8 @@ from typedraft.engine.models.spec import (
 
 EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
 TIE_CHECK_ROWS = 64
+OUTER_SHARE = 1 / 8
+"""Of the layers, at each end. Their MLPs write the largest values."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,8 @@ class DecoderLoader:
         self._spec, self._hidden = spec, spec.hidden_size
         self._packer, self._kernels = packer, packer.kernels
         self._rotaries: dict[Rope, Rotary] = {}
-        # Errors in these few weights cost the most.
-        self._table_precision: Precision = (
-            "int5" if packer.precision == "int4" else packer.precision
-        )
+        self._fine_precision: Precision = "int5" if packer.precision == "int4" else packer.precision
+        """For the few weights whose errors cost the most perplexity."""
         self._gate_precision: Precision = "exact" if packer.precision == "exact" else "fast"
 
     def load(self) -> Decoder:
@@ -131,9 +131,10 @@ class DecoderLoader:
             shares_keys=shares,
             growth=spec.growth,
         )
+        is_grouped = spec.kv_heads < spec.heads  # then the matrix is small, and errors are shared
         inner = layers.SelfAttention(
             norm,
-            self._packer.linear(widths, self._hidden),
+            self._packer.linear(widths, self._hidden, self._fine_precision if is_grouped else None),
             attention,
             self._rotary(spec.rope) if spec.rope else None,
             layer.index if spec.keys_from is None else spec.keys_from,
@@ -185,7 +186,10 @@ class DecoderLoader:
             return self._experts(layer, spec.experts, norm), layers.unprojected
         gate_up = self._packer.gated(name, spec.width, self._hidden)
         dense_mlp = layers.GatedMlp(norm, gate_up, spec.activation)
-        down = self._projection(f"{name}.down_proj", spec.width)
+        last = self._spec.last_layer
+        is_outer = min(layer.index, last - layer.index) < OUTER_SHARE * last
+        precision = self._fine_precision if is_outer else None
+        down = self._projection(f"{name}.down_proj", spec.width, precision)
         if spec.experts is None:
             return dense_mlp, down
         fields: dict[str, Any] = {}
@@ -215,12 +219,8 @@ class DecoderLoader:
 
     def _layer_input(self, layer: LayerSpec) -> Residual:
         """Two weights of the whole model hold a share for each layer."""
-        spec, packer, name, width = (
-            self._spec,
-            self._packer,
-            layer.name,
-            self._spec.layer_input_width,
-        )
+        spec, packer, name = self._spec, self._packer, layer.name
+        width = spec.layer_input_width
         first, total = layer.index * width, (spec.last_layer + 1) * width
 
         def table() -> list[Stored]:
@@ -234,7 +234,7 @@ class DecoderLoader:
         # The projection is to be divided by sqrt(hidden_size), which only the norm's epsilon feels.
         weight = packer.vector("model.per_layer_projection_norm.weight", width)
         inner = layers.LayerInput(
-            packer.pack(f"{name}.embed_tokens", table, self._table_precision),
+            packer.pack(f"{name}.embed_tokens", table, self._fine_precision),
             width**0.5,
             Linear(packer.pack(f"{name}.embedding_projection", projection, self._gate_precision)),
             Norm(weight, spec.epsilon * self._hidden),
@@ -253,13 +253,13 @@ class DecoderLoader:
         return self._rotaries[rope]
 
     def _table(self, name: str) -> Any:
-        return self._input(name, self._spec.vocab_size, self._table_precision).matrix
+        return self._input(name, self._spec.vocab_size, self._fine_precision).matrix
 
     def _input(self, name: str, outputs: int, precision: Precision | None = None) -> Linear[Any]:
         return self._packer.linear({name: outputs}, self._hidden, precision)
 
-    def _projection(self, name: str, inputs: int) -> Projection:
-        return Projection(self._packer.linear({name: self._hidden}, inputs))
+    def _projection(self, name: str, inputs: int, precision: Precision | None = None) -> Projection:
+        return Projection(self._packer.linear({name: self._hidden}, inputs, precision))
 
     def _taps(self, name: str, channels: int, taps: int) -> Vector:
         return self._kernels.vector(self._packer.values(f"{name}.weight", channels, taps).T)

@@ -24,6 +24,8 @@ from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192
 """Cached prefixes that a pool of the default size keeps even if that touches new main memory."""
+QUANTIZED_IDLE_BYTES = 384 << 20
+"""A further bound on those, for a model that was chosen to be small."""
 STUCK_SECONDS, SLOWEST_FLOPS = 10.0, 20e9
 """A step is stuck once it has taken this much longer than a full one would on a slow machine."""
 
@@ -52,8 +54,11 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
 
     def pool() -> BlockPool:
         keeps_all = config.kv_cache_memory_bytes or kernels == "triton"
-        idle = None if keeps_all else IDLE_CACHE_TOKENS // size
-        return BlockPool(blocks, size, caching=config.enable_prefix_caching, idle_limit=idle)
+        idle = IDLE_CACHE_TOKENS // size
+        if target.is_quantized:
+            idle = min(idle, QUANTIZED_IDLE_BYTES // bytes_per_block)
+        caching = config.enable_prefix_caching
+        return BlockPool(blocks, size, caching=caching, idle_limit=None if keeps_all else idle)
 
     with contextlib.ExitStack() as on_failure:
         executor: Executor

@@ -37,7 +37,8 @@ class EngineConfig:
     kv_cache_memory_bytes: int | None = option(
         None,
         "The size of the KV cache, which is touched only as it is used. By default it is half of "
-        "the free memory, and idle prefixes are kept up to 8,192 tokens.",
+        "the free memory, and idle prefixes are kept up to 8,192 tokens, and for a quantized "
+        "model 384 MiB.",
     )
     gpu_memory_utilization: float = option(0.9, "The share of a GPU's memory to use.")
     enable_prefix_caching: bool = option(True, "Computes a common start of prompts only once.")

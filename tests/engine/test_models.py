@@ -15,7 +15,7 @@ from huggingface_hub import errors as hub_errors
 from oracle import assert_logprobs_match
 
 from typedraft import LLM, ConfigError, ModelError, Regex
-from typedraft.engine import limits, loading
+from typedraft.engine import build, limits, loading
 from typedraft.engine.kernels import choose
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.models.weights import hub
@@ -258,3 +258,13 @@ def test_container_limits(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert (limits.free_memory(tmp_path), limits.usable_cores(tmp_path)) == (5000, 1)
+
+
+def test_a_quantized_model_keeps_few_idle_prefixes(open_llm, monkeypatch):
+    monkeypatch.setattr(build, "QUANTIZED_IDLE_BYTES", 30_000)
+    touched = []
+    for llm in (open_llm(quantization="int4"), open_llm(kv_cache_dtype="float16")):
+        for index in range(20):
+            llm.generate(f"{index} " * 20, max_tokens=1)
+        touched.append(llm.stats().kv_cache_bytes)
+    assert touched[0] < 60_000 < touched[1]

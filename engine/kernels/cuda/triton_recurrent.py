@@ -1,6 +1,7 @@
 """The Triton kernels of short convolutions and gated delta nets, as in csrc/recurrent.h.
 
 A layer's cache is [blocks, block_size, width], with `block_stride` between blocks.
+Scalar conditions are branches: Triton 3.9's interpreter cannot broadcast one into a mask.
 """
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
@@ -14,8 +15,9 @@ def write_rows(x, slots, cache, block_stride, width, BLOCK_SIZE: tl.constexpr, B
     token, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     slot = tl.load(slots + token).to(tl.int64)
     to = cache + slot // BLOCK_SIZE * block_stride + slot % BLOCK_SIZE * width + columns
-    used = (columns < width) & (slot >= 0)
-    tl.store(to, tl.load(x + token * width + columns, used), used)
+    used = columns < width
+    if slot >= 0:
+        tl.store(to, tl.load(x + token * width + columns, used), used)
 
 
 @triton.jit
@@ -41,9 +43,10 @@ def _convolved(
     total = tl.zeros(columns.shape, tl.float32)
     for tap in tl.static_range(TAPS):
         seen = position - (TAPS - 1 - tap)
-        row = _row_at(tl.maximum(seen, 0), table, block_stride, width, BLOCK_SIZE)
-        x = tl.load(cache + row + columns, used & (seen >= 0), other=0).to(tl.float32)
-        total += x * tl.load(taps + tap * channels + columns, used, other=0)
+        if seen >= 0:
+            row = _row_at(seen, table, block_stride, width, BLOCK_SIZE)
+            x = tl.load(cache + row + columns, used, other=0).to(tl.float32)
+            total += x * tl.load(taps + tap * channels + columns, used, other=0)
     return total
 
 
@@ -118,7 +121,9 @@ def delta_scan(
     in_key, in_value = rows < KEY_DIM, lanes < DIM
     in_state = in_key[:, None] & in_value[None, :]
     saved = states + slot * state_stride + (head * KEY_DIM + rows[:, None]) * DIM + lanes[None, :]
-    state = tl.load(saved, in_state & (folded > 0), other=0)
+    state = tl.zeros((KEY_BLOCK, DIM_BLOCK), tl.float32)
+    if folded > 0:
+        state = tl.load(saved, in_state, other=0)
     start = tl.load(positions + first)
     for position in range(folded, start + count):
         query = _convolved(
@@ -146,8 +151,12 @@ def delta_scan(
             tl.load(gates).to(tl.float32)
         )
         state += key[:, None] * change[None, :]
-        tl.store(saved, state, in_state & (slot >= 0) & (position + 1 == kept))
-        read = tl.sum(state * query[:, None], 0)
-        read *= tl.load(norm + lanes, in_value) / tl.sqrt(tl.sum(read * read, 0) / DIM + epsilon)
-        row = (first + position - start) * HEADS + head
-        tl.store(out + row * DIM + lanes, read, in_value & (position >= start))
+        if (slot >= 0) & (position + 1 == kept):
+            tl.store(saved, state, in_state)
+        if position >= start:
+            read = tl.sum(state * query[:, None], 0)
+            scale = tl.load(norm + lanes, in_value, other=0)
+            read *= scale / tl.sqrt(tl.sum(read * read, 0) / DIM + epsilon)
+            tl.store(
+                out + ((first + position - start) * HEADS + head) * DIM + lanes, read, in_value
+            )

@@ -5,6 +5,7 @@ import http.server
 import json
 import random
 import threading
+from collections import Counter
 from fractions import Fraction
 from itertools import permutations, product
 
@@ -86,27 +87,31 @@ def excused(error, checked_after):
 )
 @pytest.mark.usefixtures("impatient")
 def test_random_schemas_are_exact_but_for_what_they_list(compile_schema, backend, count):
-    tally = {True: 0, False: 0}
+    tally, timed_out = Counter(), 0
     for seed in range(count):
         chance = random.Random(seed)
         schema = random_schema(chance)
         oracle = jsonschema.Draft202012Validator(schema)
         values = [random_value(chance, 1 if backend == "outlines" else 2) for _ in range(60)]
+        tally.update(map(oracle.is_valid, values))
         try:
             compiled = compile_schema(schema, backend)
+            if compiled.with_any_keys:  # what `accepts` uses, which may be too large as well
+                compiled.with_any_keys()
         except SchemaError as error:
             too_large = backend == "outlines" and "too long" in str(error)
             assert too_large or not any(map(oracle.is_valid, values)), schema
+            timed_out += too_large
             continue
         for value in values:
             errors = list(oracle.iter_errors(value))
-            tally[not errors] += 1
             assert passes(compiled, dumps(value)) == (not errors), (schema, value)
             if not errors:
                 assert any(compiled.accepts(dumps(v)) for v in key_orders(value)), (schema, value)
             elif compiled.accepts(dumps(value)):
                 assert any(excused(e, compiled.checked_after) for e in errors), (schema, value)
-    assert min(tally.values()) > 3 * count
+    assert min(tally[True], tally[False]) > 5 * count
+    assert timed_out < count / 3
 
 
 @pytest.mark.parametrize(

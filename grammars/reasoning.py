@@ -22,6 +22,13 @@ class ThoughtTags(NamedTuple):
         head, end, _ = self.opening.partition(">")
         return head + end
 
+    @property
+    def start(self) -> str:
+        """Ends in one line break, if the tags have lines of their own. Left to choose, a model
+        that sees a schema writes two, as in the empty thoughts of its training, and skips this one.
+        """
+        return self.opening + self.gap[:1]
+
     def is_open_in(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.opening.rstrip())
 
@@ -90,7 +97,8 @@ class ReasoningMatcher(Matcher):
         """While the output may yet open a thought: the value's start, and the output."""
         if thinking.is_certain:
             self._begun = b""
-            self._script = [] if thinking.already_open else self.vocabulary.encode(self._opening)
+            if not thinking.already_open:
+                self._script = self.vocabulary.encode(thinking.tags.start.encode())
         else:
             self._start = value.fork(), b""
 

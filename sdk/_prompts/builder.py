@@ -106,7 +106,7 @@ class PromptBuilder:
         tags, thinking, is_open = self._abilities.thought, self.thinking, self.opens_thought(prompt)
         if thinking and thinking.is_certain:
             is_forced = thinking.budget or not self._abilities.prompt_opens_thought
-            return "" if is_open or is_forced else tags.opening
+            return "" if is_open or is_forced else tags.start
         closing = f"\n{tags.closing}{tags.gap}" if is_open else ""
         if may_call or not self.lead:
             return closing

@@ -137,10 +137,10 @@ def test_instructions_and_turns_out_of_order_are_never_dropped(family):
 def test_a_thought_is_not_in_the_value(family, schema):
     wanted = family.rendered([USER], enable_thinking=True, thinking=True)
     gap = family.llm._engine.tokenizer.abilities.thought.gap
-    thought = THOUGHTS.get(family.name, f"<think>Hm.</think>{gap}")
+    thought = THOUGHTS.get(family.name, f"<think>\nHm.</think>{gap}")
     assert gap == "\n\n" or not re.fullmatch(r"qwen3(\.5)?|r1.*", family.name)
     family.will_say(
-        thought.removeprefix("<think>" * wanted.endswith("<think>\n")) + '{"cold": true}'
+        thought.removeprefix("<think>\n" * wanted.endswith("<think>\n")) + '{"cold": true}'
     )
     pieces = [*family.llm.stream([USER], schema=schema, describe_schema=False, reasoning_tokens=30)]
     result = pieces[-1].result

@@ -335,13 +335,13 @@ def test_a_choice_has_the_probability_of_each_option(scripted):
 
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
 def test_reasoning_comes_first_within_its_budget(scripted, backend):
-    llm = scripted(says(f"<think>Hm, 6 < 7.</think>\n{ADA}"), grammar_backend=backend)
+    llm = scripted(says(f"<think>\nHm, 6 < 7.</think>\n{ADA}"), grammar_backend=backend)
     result = llm.complete("hi", schema=Person, reasoning_tokens=50)
     assert (result.reasoning, result.value.age) == ("Hm, 6 < 7.", 36)
     assert result.confidence.keys() == {"/name", "/age"}
     rambler = scripted(prefers({b"z": 9, b"true": 5, b"t": 5}), grammar_backend=backend)
     result = rambler.complete("hi", schema=bool, reasoning_tokens=4)
-    assert (result.text, result.value) == ("<think>zzzz\n</think>\ntrue", True)
+    assert (result.text, result.value) == ("<think>\nzzzz\n</think>\ntrue", True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

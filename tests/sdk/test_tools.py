@@ -215,7 +215,7 @@ def test_a_turn_cut_anywhere_is_a_prefix_of_the_whole(name, answer):
 @pytest.mark.parametrize("thinks", [False, True])
 def test_closing_tags_survive_inside_an_argument(scripted, thinks):
     city = "a</tool_call>b</think>c"
-    text = "<think>hm</think>\n" * thinks + LIST.write([("weather", json.dumps({"city": city}))])
+    text = "<think>\nhm</think>\n" * thinks + LIST.write([("weather", json.dumps({"city": city}))])
     result = scripted(says(text)).complete("", tools=[weather], reasoning_tokens=9 * thinks or None)
     assert result.tool_calls == [ToolCall("weather", {"city": city})]
 

@@ -23,6 +23,8 @@ MAX_SIZE = 500_000
 MAX_MASKED_PRODUCT = 4096
 """Of the least counts of nested repeats."""
 MATCH_SECONDS = 1.0
+# Not [^\s\S], which many releases of the `regex` module take for any character.
+NO_CHARACTER = r"[^\x00-\U0010ffff]"
 
 DIGIT = e.chars([(48, 57)])
 WORD = e.chars([(48, 57), (65, 90), (95, 95), (97, 122)])
@@ -108,13 +110,13 @@ def to_regex(expr: Expr, other: Callable[[Expr], str] | None = None) -> str:
             if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
                 return _escape(ranges[0][0])
             if not ranges:
-                return r"[^\s\S]"
+                return NO_CHARACTER
             return f"[{''.join(f'{_escape(low)}-{_escape(high)}' for low, high in ranges)}]"
         case Seq(items):
             return "".join([to_regex(item, other) for item in items])
         case Alt(items):
             options = [to_regex(item, other) for item in items]
-            return f"(?:{'|'.join(options)})" if items else r"[^\s\S]"
+            return f"(?:{'|'.join(options)})" if items else NO_CHARACTER
         case Repeat(item, low, high):
             return f"(?:{to_regex(item, other)}){{{low},{'' if high is None else high}}}"
         case e.Lexeme(item):

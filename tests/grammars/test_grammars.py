@@ -111,6 +111,7 @@ def test_a_regex_matches_what_pythons_does(compile_with, backend, pattern):
         (r"^(?<x>[ab])\k<x>\1$", "aaa", "aab"),
         (r"\bcat\b", "écat", "scat"),
         (r"^[\w-.]{x}$", "-{x}", ",{x}"),
+        (r"^(?:a|[]|[^\s\S])$", "a", "b"),
     ],
 )
 def test_patterns_follow_ecma_262(pattern, good, bad):

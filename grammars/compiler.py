@@ -40,9 +40,12 @@ from typedraft.grammars.tags import read_tags, tags_grammar
 from typedraft.grammars.tools.formats import FORMATS, Syntax
 from typedraft.grammars.tools.syntaxes import renderer
 from typedraft.grammars.tools.turns import parse_turn, turn_grammar
+from typedraft.grammars.verbatim import VERBATIM, Passage
 
 BACKENDS = {"llguidance": "LLGuidance", "xgrammar": "XGrammar", "outlines": "Outlines"}
 CACHE_SIZE, CACHE_CHARS = 128, 4_000_000
+PASSAGE_CACHE_SIZE = 8
+"""Grammars that hold a request's text are kept apart, so that they push out no others."""
 COMPILE_SECONDS = 20.0
 
 
@@ -84,6 +87,7 @@ class Compiler:
         self._backends: Cache[Backend] = Cache(len(BACKENDS))
         self._compiled: Cache[Compiled] = Cache(CACHE_SIZE, CACHE_CHARS)
         self._loaded: Cache[MatcherFactory] = Cache(CACHE_SIZE, CACHE_CHARS)
+        self._with_passages: Cache[MatcherFactory] = Cache(PASSAGE_CACHE_SIZE, CACHE_CHARS)
 
     def compile(
         self,
@@ -104,11 +108,22 @@ class Compiler:
             with _within_limits():
                 return backend.load(source)
 
-        return self._loaded.get(source, load)
+        return (self._with_passages if source.has_verbatim else self._loaded).get(source, load)
+
+    @staticmethod
+    def for_passage(source: GrammarSource, passage: Passage) -> GrammarSource:
+        """With its verbatim strings held to `passage`."""
+        if not source.has_verbatim:
+            return source
+        from typedraft.grammars.backends.llguidance import LLGuidance
+
+        return LLGuidance.with_text(source, passage.atoms)
 
     def _compile(self, spec: Spec, layout: Layout, any_keys: bool, after_space: bool) -> Compiled:
         with _within_limits():
             name = _preferred_backend(spec) if self._choice == "auto" else self._choice
+            has_verbatim = _has_verbatim(spec)
+        name = "llguidance" if has_verbatim else name
         backend = _backend_class(name)
         writer = _Writer(layout, backend.abilities, any_keys)
         with _within_limits():
@@ -129,6 +144,7 @@ class Compiler:
             masks_only=isinstance(spec, Choice | Grammar),
             may_be_ambiguous=isinstance(spec, Grammar),
             repeats=writer.repeats,
+            has_verbatim=has_verbatim,
         )
         return Compiled(
             source,
@@ -253,6 +269,17 @@ def _preferred_backend(spec: Spec) -> str:
         case StructuralTags():
             return "xgrammar"
     return "llguidance"
+
+
+def _has_verbatim(spec: Spec | None) -> bool:
+    match spec:
+        case JsonSchema(text):
+            return f'"{VERBATIM}"' in text and Document(text).has_verbatim
+        case StructuralTags(tags):
+            return any(_has_verbatim(tag.schema) for tag in tags)
+        case ToolTurn(tools=tools, answer=answer):
+            return _has_verbatim(answer) or any(_has_verbatim(schema) for _, schema in tools)
+    return False
 
 
 def _is_small(tree: Expr) -> bool:

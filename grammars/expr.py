@@ -91,6 +91,14 @@ class NativeNumber:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """A run of whole words out of the request's text. Only llguidance can follow one."""
+
+    escaped: bool = False
+    """Whether it is spelled as inside a JSON string."""
+
+
+@dataclass(frozen=True)
 class Assertion:
     """An anchor, look-around or back-reference. These occur only in a freshly parsed pattern."""
 
@@ -98,7 +106,18 @@ class Assertion:
 
 
 Expr: TypeAlias = (
-    Chars | Lit | Seq | Alt | Repeat | Ref | Lexeme | Both | Distinct | NativeNumber | Assertion
+    Chars
+    | Lit
+    | Seq
+    | Alt
+    | Repeat
+    | Ref
+    | Lexeme
+    | Both
+    | Distinct
+    | NativeNumber
+    | Stretch
+    | Assertion
 )
 Rules: TypeAlias = dict[str, Expr]
 START = "start"

@@ -4,12 +4,22 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"?|[\[\]{}:,]|[^ \t\r\n"\[\]{}:,]+', re.DOTALL)
 
 
 def pointer_step(key: object) -> str:
     return "/" + str(key).replace("~", "~0").replace("/", "~1")
+
+
+def leaves(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
+    """The JSON pointer and value of all that is no container, in the order of the text."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, pointer + pointer_step(key))
+    else:
+        yield pointer, value
 
 
 def json_tokens(text: str, start: int = 0) -> Iterator[re.Match[str]]:

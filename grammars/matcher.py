@@ -35,6 +35,8 @@ class GrammarSource:
     """Whether a space that is no part of the output may come first."""
     repeats: int = 0
     """How often an output may have to repeat itself to meet a bound in the constraint."""
+    has_verbatim: bool = False
+    """Whether a request has to add its own text: see `Compiler.for_passage`."""
 
 
 class Matcher(ABC):

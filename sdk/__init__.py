@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from typedraft._default import generate
     from typedraft._llm import LLM
     from typedraft._remote.connect import connect
-    from typedraft._requests.result import Partial, Result
+    from typedraft._requests.result import Partial, Result, Source
     from typedraft._schemas.constraint import Constraint
+    from typedraft._schemas.verbatim import Verbatim
     from typedraft._tools.call import ToolCall
     from typedraft._tools.tool import Tool
     from typedraft.decoding.errors import (
@@ -52,6 +53,7 @@ __all__ = [
     "Result",
     "SamplingParams",
     "SchemaError",
+    "Source",
     "SpeculativeConfig",
     "Stats",
     "StructuralTags",
@@ -64,6 +66,7 @@ __all__ = [
     "TruncatedError",
     "TypedraftError",
     "Usage",
+    "Verbatim",
     "connect",
     "generate",
 ]
@@ -78,7 +81,8 @@ _HOMES = {
     "_schemas.constraint": ["Constraint"],
     "_default": ["generate"],
     "_llm": ["LLM"],
-    "_requests.result": ["Partial", "Result"],
+    "_requests.result": ["Partial", "Result", "Source"],
+    "_schemas.verbatim": ["Verbatim"],
     "_tools.call": ["ToolCall"],
     "_tools.tool": ["Tool"],
     "decoding.sampler": ["TokenLogprob"],

@@ -1,7 +1,9 @@
 """llguidance: an Earley parser over a lazily built lexer. It compiles in milliseconds."""
 
 import json
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -32,6 +34,9 @@ LIMITS: dict[str, Any] = {
 }
 """On the work of a compile and of a mask, neither of which can be cancelled."""
 NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
+STRETCHES = {e.Stretch(): "STRETCH", e.Stretch(escaped=True): "ESCAPED_STRETCH"}
+"""Their terminals match any text, until a request's own is put in."""
+ANY_TEXT = "/(?s:.*)/"
 TRIAL = """
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 def work(grammar, limits):
@@ -113,6 +118,17 @@ class LLGuidance(Backend):
     def print(cls, rules: Rules) -> GrammarSource:
         return GrammarSource(cls.name, "lark", _LarkPrinter().grammar(rules))
 
+    @staticmethod
+    def with_text(source: GrammarSource, atoms: Sequence[str]) -> GrammarSource:
+        def definition(found: re.Match[str]) -> str:
+            chunks = atoms
+            if found[1] == STRETCHES[e.Stretch(escaped=True)]:
+                chunks = [json.dumps(atom, ensure_ascii=False)[1:-1] for atom in atoms]
+            return f"{found[1]}: %regex {json.dumps({'substring_chunks': chunks})}"
+
+        lines = f"^({'|'.join(STRETCHES.values())}): {re.escape(ANY_TEXT)}$"
+        return replace(source, text=re.sub(lines, definition, source.text, flags=re.MULTILINE))
+
     def load(self, source: GrammarSource) -> MatcherFactory:
         grammar = LLMatcher.grammar_from_lark(source.text + NO_FORCING * source.is_foreign)
         try_first(source, TRIAL, grammar, LIMITS)
@@ -154,7 +170,7 @@ class _LarkPrinter:
             case e.Repeat(item, low, high):
                 return f"({self.expr(item)}){{{low},{'' if high is None else high}}}"
             case e.Lexeme(e.Both(items, but_not)):
-                terms = [f"/{to_regex(item)}/" for item in items]
+                terms = [*map(self.term, items)]
                 terms += [f"~/{to_regex(item)}/" for item in but_not]
                 return self.named("T", " & ".join(terms))
             case e.NativeNumber(schema):
@@ -164,6 +180,19 @@ class _LarkPrinter:
             case e.Lexeme(e.Lit(text)) | e.Lit(text):
                 return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
         return self.named("T", f"/{to_regex(expr) or '(?:)'}/")
+
+    def term(self, expr: Expr) -> str:
+        """Of an intersection. A stretch stands there alone, or between its quotes."""
+        items = expr.items if isinstance(expr, e.Seq) else (expr,)
+        if not any(isinstance(item, e.Stretch) for item in items):
+            return f"/{to_regex(expr)}/"
+        parts = (self.stretch(x) if isinstance(x, e.Stretch) else self.term(x) for x in items)
+        return f"({' '.join(parts)})"
+
+    def stretch(self, stretch: e.Stretch) -> str:
+        if (definition := f"{STRETCHES[stretch]}: {ANY_TEXT}") not in self.lines:
+            self.lines.append(definition)
+        return STRETCHES[stretch]
 
     def distinct(self, distinct: e.Distinct) -> str:
         """A parametric rule, whose parameter has a bit for each item used so far."""

@@ -20,6 +20,7 @@ from typedraft.grammars.pattern import PatternError, parse_pattern
 from typedraft.grammars.schema.dialects import modernise
 from typedraft.grammars.schema.keywords import COUNTS, malformed, subschemas
 from typedraft.grammars.schema.validation import DECODER, strict_validator
+from typedraft.grammars.verbatim import VERBATIM, note_parsed
 
 MAX_BYTES = 2_000_000
 MAX_NESTING, MAX_PLACE_CHARS = 100, 4000
@@ -67,8 +68,10 @@ class Document:
             raise SchemaError(f"#: {schema!r:.100} is no object, so this is not a JSON Schema.")
         containers = [*_containers(schema)]
         self._places = {id(value): place for value, place in containers}
+        objects = [value for value, _ in containers if isinstance(value, dict)]
+        self.has_verbatim = any(each.get("format") == VERBATIM for each in objects)
         declared = _declared_draft(schema)
-        draft = declared or _draft_for_addresses([v for v, _ in containers if isinstance(v, dict)])
+        draft = declared or _draft_for_addresses(objects)
         self._old_refs = bool(declared) and "dependentRequired" not in draft.VALIDATORS
         self._specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
         self._checked: set[int] = set()
@@ -129,6 +132,8 @@ class Document:
         except (ValueError, RecursionError) as error:
             raise OutputValidationError(f"The output is not usable JSON: {error}.") from error
         self.validate(value)
+        if self.has_verbatim:
+            note_parsed(value)
         return value
 
     def validate(self, value: Any) -> None:

@@ -65,6 +65,8 @@ def _spell(language: Expr) -> Expr:
             return e.alt(*map(_spell, items))
         case e.Repeat(item, low, high):
             return e.repeat(_spell(item), low, high)
+        case e.Stretch():
+            return e.Stretch(escaped=True)
     raise AssertionError(language)
 
 

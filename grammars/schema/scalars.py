@@ -13,6 +13,7 @@ from typedraft.grammars.schema.document import Part
 from typedraft.grammars.schema.formats import FORMATS, LOOSE_FORMATS
 from typedraft.grammars.schema.shapes import Bound, Number, Text
 from typedraft.grammars.schema.validation import exact
+from typedraft.grammars.verbatim import TRIMMED, VERBATIM
 
 MAX_DIGITS = 30
 """Bounds with more digits on either side of the point are checked after generation."""
@@ -94,6 +95,8 @@ class Scalars:
         if low > shortest or (high is not None and high < longest):
             places = [p.at(k) for k in ("minLength", "maxLength") for p, _ in having(parts, k)]
             rules.append(_Rule(e.repeat(e.ANY_CHAR, low, high), tuple(places)))
+        if places := [p.at("format") for p, name in having(parts, "format") if name == VERBATIM]:
+            rules += [_Rule(language, tuple(places)) for language in (TRIMMED, e.Stretch())]
         for part, negated in having(parts, "not"):
             if "pattern" in negated:
                 rules += self._pattern(negated["pattern"], part.place, negated=True)

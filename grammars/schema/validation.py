@@ -19,6 +19,7 @@ from typedraft.grammars import budget
 from typedraft.grammars.pattern import parse_pattern
 from typedraft.grammars.schema.format_checks import fits_format
 from typedraft.grammars.schema.keywords import CHECKED_AFTER
+from typedraft.grammars.verbatim import VERBATIM, is_verbatim
 
 Errors = Iterator[ValidationError]
 
@@ -43,7 +44,9 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Errors:
 
 
 def _format(validator: Any, name: str, value: Any, schema: Any) -> Errors:
-    if isinstance(value, str) and not fits_format(name, value):
+    if isinstance(value, str) and name == VERBATIM and not is_verbatim(value):
+        yield ValidationError(f"{value!r} does not stand in the text, as whole words")
+    elif isinstance(value, str) and not fits_format(name, value):
         yield ValidationError(f"{value!r} is not a valid {name}")
 
 

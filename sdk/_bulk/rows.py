@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
 from numbers import Integral
 from typing import Any
 
@@ -102,11 +102,14 @@ def as_row(plan: Plan, key: Key, result: Result[Any]) -> Row:
     if result.error:
         return {"key": key, "error": f"{type(result.error).__name__}: {result.error}"}
     content = content_of(result)
-    return {
+    row = {
         "key": key,
         "value": json.loads(content) if plan.answer and plan.answer.is_json else content,
         "confidence": {field: round(chance, 4) for field, chance in result.confidence.items()},
     }
+    if plan.answer and plan.answer.has_verbatim:
+        row["sources"] = {pointer: asdict(source) for pointer, source in result.sources.items()}
+    return row
 
 
 def _pair(pair: object) -> tuple[Any, Any]:

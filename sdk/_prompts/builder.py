@@ -6,7 +6,14 @@ from typing import Any
 
 from typedraft._prompts.describe import Description, describe
 from typedraft._prompts.examples import example_messages
-from typedraft._prompts.messages import Message, TokenIds, as_messages, message_of
+from typedraft._prompts.messages import (
+    Framed,
+    Message,
+    TokenIds,
+    as_messages,
+    last_question,
+    message_of,
+)
 from typedraft._prompts.tools import (
     demand_answer,
     describe_tools,
@@ -130,6 +137,12 @@ class PromptBuilder:
         engine.check_ids("The prompt", tokens)  # a tokenizer may know more than the model
         return tokens
 
+    def text_of(self, prompt: object) -> str:
+        """What verbatim values are held to, for a prompt that `encode` has taken."""
+        if isinstance(prompt, TokenIds):
+            return self._engine.tokenizer.vocabulary.decode(prompt).decode(errors="replace")
+        return prompt.text if isinstance(prompt, Framed) else last_question(as_messages(prompt))
+
     def _encode_raw(self, prompt: object) -> list[int]:
         if isinstance(prompt, TokenIds):
             return list(prompt)
@@ -139,7 +152,7 @@ class PromptBuilder:
 
     def _messages(self, prompt: object, may_call: bool) -> list[Message]:
         messages = as_messages(prompt)
-        question = next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
+        question = last_question(messages)
         if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
             messages = for_template(messages, self._abilities)
         if self._final_instruction is not None and not may_call:

@@ -15,6 +15,18 @@ class TokenIds(tuple[int, ...]):
     """A raw prompt that needs no tokenizing."""
 
 
+class Framed(list[Message]):
+    """Messages that were built around a text, to which verbatim values are held."""
+
+    def __init__(self, messages: Iterable[Message], text: str) -> None:
+        super().__init__(messages)
+        self.text = text
+
+
+def last_question(messages: Sequence[Message]) -> str:
+    return next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
+
+
 def as_messages(prompt: object) -> list[Message]:
     if isinstance(prompt, str):
         return [message_of("user", prompt)]

@@ -19,6 +19,7 @@ from typedraft.decoding.errors import OutputValidationError, TypedraftError
 from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars.json_text import without_blanks
+from typedraft.grammars.verbatim import Passage
 
 Sample: TypeAlias = Generator[Request, Output, Result[Any]]
 
@@ -28,7 +29,8 @@ def run_samples(plan: Plan, prompt: Any) -> Iterator[Sample]:
     params = plan.settings.params
     seed = secrets.randbits(63) if params.seed is None else params.seed
     encoded = _encode(plan, prompt, [])
-    return (_run_sample(plan, prompt, encoded, seed, number) for number in range(params.n))
+    passage = Passage(plan.prompts.text_of(prompt) if isinstance(encoded, list) else "")
+    return (_run_sample(plan, prompt, passage, encoded, seed, number) for number in range(params.n))
 
 
 def _encode(plan: Plan, prompt: Any, added: list[Message]) -> list[int] | TypedraftError:
@@ -39,7 +41,12 @@ def _encode(plan: Plan, prompt: Any, added: list[Message]) -> list[int] | Typedr
 
 
 def _run_sample(
-    plan: Plan, prompt: Any, tokens: list[int] | TypedraftError, seed: int, number: int
+    plan: Plan,
+    prompt: Any,
+    passage: Passage,
+    tokens: list[int] | TypedraftError,
+    seed: int,
+    number: int,
 ) -> Sample:
     params = plan.settings.params
     deadline = None if params.timeout is None else time.monotonic() + params.timeout
@@ -47,9 +54,10 @@ def _run_sample(
     result: Result[Any] = Result()
     added: list[Message] = []
     while not isinstance(tokens, TypedraftError):
-        request = _request(plan, tokens, noise_key(seed, number, result.attempts), deadline)
+        key = noise_key(seed, number, result.attempts)
+        request = _request(plan, tokens, passage, key, deadline)
         output = yield request
-        reading = read_output(plan, request, output)
+        reading = read_output(plan, request, output, passage)
         result = _result(reading, request, output, earlier=result)
         if plan.choices and not result.error:
             result.probabilities = yield from choice_probabilities(plan, request, output)
@@ -74,13 +82,15 @@ def _may_be_mended(error: TypedraftError) -> bool:
     return isinstance(error, OutputValidationError) and not validator_crashed
 
 
-def _request(plan: Plan, tokens: list[int], key: bytes, deadline: float | None) -> Request:
+def _request(
+    plan: Plan, tokens: list[int], passage: Passage, key: bytes, deadline: float | None
+) -> Request:
     return Request(
         next(request_ids),
         tokens,
         plan.settings.params,
         key,
-        plan.recipe(tokens),
+        plan.recipe(tokens, passage),
         _top_logprobs(plan),
         None if deadline is None else deadline - time.monotonic(),
         plan.stream,
@@ -111,6 +121,7 @@ def _result(
         reasoning=reading.reasoning,
         logprobs=logprobs,
         confidence=reading.confidence,
+        sources=reading.sources,
         tool_calls=list(reading.calls),
         _value=reading.value,
         _content=reading.content,

@@ -12,6 +12,7 @@ from typedraft._tools.turn import compile_turn
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
+from typedraft.grammars.verbatim import Passage
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Plan:
         opens_turn = is_first and not self.settings.prompting.raw
         return opens_turn and self.engine.tokenizer.abilities.opens_with_space
 
-    def recipe(self, prompt: list[int]) -> Recipe | None:
+    def recipe(self, prompt: list[int], passage: Passage) -> Recipe | None:
         thinking, constraint, source = self.prompts.thinking, self.constraint, None
         if constraint is None and not (thinking and thinking.budget):
             return None
@@ -59,7 +60,8 @@ class Plan:
         elif constraint:
             source = constraint.grammar.source
         return Recipe(
-            source, thinking and thinking._replace(already_open=self.prompts.opens_thought(prompt))
+            source and self.engine.compiler.for_passage(source, passage),
+            thinking and thinking._replace(already_open=self.prompts.opens_thought(prompt)),
         )
 
     def split(self, text: str, *, final: bool = True) -> tuple[str | None, str]:

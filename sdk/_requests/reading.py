@@ -7,13 +7,16 @@ from typing import Any
 from typedraft._requests.closing import close_value
 from typedraft._requests.confidence import field_confidence
 from typedraft._requests.plan import Plan
+from typedraft._requests.result import Source
+from typedraft._requests.sources import locate
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._tools.call import ToolCall
 from typedraft._tools.turn import parse_output
-from typedraft.decoding.errors import OutputValidationError, TypedraftError
+from typedraft.decoding.errors import OutputValidationError, SchemaError, TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Output, Request
 from typedraft.grammars.tools.turns import before_loop, read_turn
+from typedraft.grammars.verbatim import Passage, held_to
 
 
 @dataclass
@@ -29,13 +32,22 @@ class Reading:
     declined: bool = False
     """Whether the model said only that it needs no tool."""
     confidence: dict[str, float] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
 
 
-def read_output(plan: Plan, request: Request, output: Output) -> Reading:
+def read_output(plan: Plan, request: Request, output: Output, passage: Passage) -> Reading:
     reading, constraint = Reading(output.text, output.finish_reason, output.error), plan.constraint
+    if constraint and constraint.has_verbatim and isinstance(output.error, SchemaError):
+        reading.error = SchemaError(
+            "The text may hold nothing that fits a required verbatim field, which could be made "
+            f"optional. {output.error}"
+        )
     if constraint and not output.error:
         try:
-            _read_value(reading, plan, constraint, request, output)
+            with held_to(passage) as copies:
+                _read_value(reading, plan, constraint, request, output)
+            if plan.answer and plan.answer.is_json and not reading.calls:
+                reading.sources = locate(passage, copies.by_pointer)
         except TypedraftError as error:
             reading.error = error
         except Exception as error:  # a validator's own fault, which must not sink a whole batch

@@ -11,6 +11,14 @@ from typedraft.engine.request import FinishReason, Usage
 T = TypeVar("T")
 
 
+@dataclass(frozen=True, order=True)
+class Source:
+    """Where a verbatim value stands: it is `text[start:end]`."""
+
+    start: int
+    end: int
+
+
 @dataclass(kw_only=True)
 class Result(Generic[T]):
     """One output: a value or an error, and how it came about."""
@@ -28,6 +36,8 @@ class Result(Generic[T]):
     logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
     confidence: dict[str, float] = field(default_factory=dict)
     """By JSON pointer, the product of the probabilities of each field's tokens."""
+    sources: dict[str, Source] = field(default_factory=dict)
+    """By JSON pointer, where each verbatim value stands in the text."""
     probabilities: dict[Any, float] | None = None
     """For a choice, the probability of each option."""
     tool_calls: list[ToolCall] = field(default_factory=list)

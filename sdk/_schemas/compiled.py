@@ -34,6 +34,10 @@ class CompiledSchema:
         return isinstance(self.spec, JsonSchema)
 
     @property
+    def has_verbatim(self) -> bool:
+        return self.grammar.source.has_verbatim
+
+    @property
     def turn(self) -> ToolTurn | None:
         return self.spec if isinstance(self.spec, ToolTurn) else None
 

@@ -13,6 +13,7 @@ from typedraft._schemas.released import DECIMAL, ReleasedGenerator
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.schema.formats import FORMATS
 from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS, malformed, subschemas
+from typedraft.grammars.verbatim import VERBATIM
 
 BOUNDS = {
     "ge": "minimum",
@@ -29,7 +30,7 @@ FLAG_LETTERS = {
     re.ASCII: "a",
 }
 DIFFERS_FROM_ECMA = re.compile(r"\\[wWdDsSbB]|(?<!\\)\.|\[\^?\]|\[:")
-HARMLESS_FORMATS = {*FORMATS, "password", "path", "binary"}
+HARMLESS_FORMATS = {*FORMATS, VERBATIM, "password", "path", "binary"}
 UNMASKED_RULES = {
     **dict.fromkeys(("date", "time", "datetime", "timedelta"), (*BOUNDS, "now_op")),
     "url": ("allowed_schemes", "host_required"),

@@ -1,6 +1,7 @@
 """`typedraft serve`."""
 
 import argparse
+import json
 import logging
 import os
 from typing import Any
@@ -17,6 +18,13 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--api-key", help="by default TYPEDRAFT_API_KEY, if that is set")
     parser.add_argument("--served-model-name", metavar="NAME")
     parser.add_argument("--describe-schema", action="store_true", help="add it to the prompt")
+    parser.add_argument(
+        "--allowed-origins",
+        type=_origins,
+        default=(),
+        metavar="URLS",
+        help="web pages that may call the server: with commas between, or a JSON list",
+    )
     parser.add_argument("--max-body-bytes", type=positive, default=8_000_000, metavar="N")
     parser.add_argument("--max-requests", type=positive, default=512, metavar="N", help="at once")
     parser.add_argument("--drain-seconds", type=positive, default=60, metavar="N")
@@ -25,7 +33,7 @@ def add_command(commands: Any) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    """Serve a model over OpenAI's API."""
+    """Serve a model over OpenAI's and Anthropic's APIs."""
     model, options = engine_arguments(arguments)
     config = engine_config(model, options)
     if (api_key := arguments.api_key) is None:
@@ -43,7 +51,13 @@ def _serve(arguments: argparse.Namespace) -> None:
         describe_schema=arguments.describe_schema,
         max_body_bytes=arguments.max_body_bytes,
         max_requests=arguments.max_requests,
+        allowed_origins=arguments.allowed_origins,
     )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("typedraft").setLevel(arguments.log_level.upper())
     serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)
+
+
+def _origins(text: str) -> tuple[str, ...]:
+    listed = json.loads(text) if text.startswith("[") else text.split(",")
+    return tuple(str(origin).strip().rstrip("/") for origin in listed)

@@ -1,4 +1,4 @@
-"""The routes of the server."""
+"""The server: its routes, behind the gate."""
 
 import time
 from dataclasses import dataclass, replace
@@ -8,18 +8,16 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
-from typedraft._requests.options import read_options
-from typedraft._requests.plan import make_plan
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.engine.handle import Engine
-from typedraft.grammars.budget import in_thread
 from typedraft.server.errors import failure
 from typedraft.server.gate import Gate
 from typedraft.server.metrics import MeteredLoop
-from typedraft.server.protocol import ChatRequest, CompletionRequest
-from typedraft.server.replies import Reply
+from typedraft.server.model_routes import model_routes
 from typedraft.server.sdk_routes import sdk_routes
+from typedraft.server.token_routes import token_routes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +27,7 @@ class ServerOptions:
     describe_schema: bool = False
     max_body_bytes: int = 8_000_000
     max_requests: int = 512
+    allowed_origins: tuple[str, ...] = ()
 
 
 def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
@@ -40,6 +39,13 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
         max_body_bytes=options.max_body_bytes,
         max_requests=options.max_requests,
     )
+    if options.allowed_origins:  # outside the gate, since a browser asks first without the key
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=options.allowed_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+        )
     app.include_router(sdk_routes(engine))
     for kind in (TypedraftError, ValidationError, HTTPException):
         app.add_exception_handler(kind, _as_failure)
@@ -57,28 +63,10 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
                 404, f"This server has the model {options.model_name!r}, not {name!r}."
             )
 
-    def prepare(kind: type[ChatRequest | CompletionRequest], data: bytes) -> tuple[Reply, Any]:
-        body = kind.model_validate_json(data)
-        check_name(body.model)
-        settings = read_options(None, body.options() | {"describe_schema": options.describe_schema})
-        plan = make_plan(
-            engine, settings, body.constraint(), stream=body.stream, with_confidence=False
-        )
-        return Reply(plan, body.prompts(), options.model_name, chat=kind is ChatRequest), body
-
-    async def answer(kind: type[ChatRequest | CompletionRequest], request: Request) -> Response:
-        reply, body = await in_thread(prepare, kind, await request.body())
-        if body.stream:
-            return await reply.streamed(with_usage=bool(body.stream_options.include_usage))
-        return await reply.whole()
-
-    @app.post("/v1/chat/completions")
-    async def chat(request: Request) -> Response:
-        return await answer(ChatRequest, request)
-
-    @app.post("/v1/completions")
-    async def complete(request: Request) -> Response:
-        return await answer(CompletionRequest, request)
+    app.include_router(
+        model_routes(engine, options.model_name, check_name, options.describe_schema)
+    )
+    app.include_router(token_routes(engine, check_name))
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
@@ -106,12 +94,12 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
 async def _as_failure(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = "not_found" if error.status_code == 404 else "invalid_request"
-        return failure(ConfigError(error.detail), error.status_code, code)
+        return failure(request.scope, ConfigError(error.detail), error.status_code, code)
     if isinstance(error, ValidationError):
         found = error.errors()[0]
         place = ".".join(map(str, found["loc"])) or "The body"
         problem = (
             "this field is not supported" if found["type"] == "extra_forbidden" else found["msg"]
         )
-        return failure(ConfigError(f"{place}: {problem}."))
-    return failure(error)
+        return failure(request.scope, ConfigError(f"{place}: {problem}."))
+    return failure(request.scope, error)

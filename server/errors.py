@@ -1,9 +1,10 @@
-"""Errors in OpenAI's shape."""
+"""Errors in OpenAI's shape, and on its own routes in Anthropic's."""
 
 import logging
 from typing import Any
 
 from starlette.responses import JSONResponse
+from starlette.types import Scope
 
 from typedraft.decoding import errors
 
@@ -14,6 +15,15 @@ STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.OutputValidationError: (422, "invalid_output"),
     errors.RequestTimeoutError: (408, "timeout"),
     errors.EngineClosedError: (503, "engine_stopped"),
+}
+ANTHROPIC_PATH = "/v1/messages"
+ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    429: "rate_limit_error",
+    500: "api_error",
+    503: "overloaded_error",
 }
 
 _log = logging.getLogger(__name__)
@@ -42,7 +52,16 @@ def failure_body(
     return status, {"error": details}
 
 
-def failure(error: Exception, status: int | None = None, code: str | None = None) -> JSONResponse:
+def anthropic_body(status: int, body: dict[str, Any]) -> dict[str, Any]:
+    kind = ANTHROPIC_TYPES.get(status, "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": body["error"]["message"]}}
+
+
+def failure(
+    scope: Scope, error: Exception, status: int | None = None, code: str | None = None
+) -> JSONResponse:
     status, body = failure_body(error, status, code)
+    if scope["path"].startswith(ANTHROPIC_PATH):
+        body = anthropic_body(status, body)
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
     return JSONResponse(body, status, headers.get(status))

@@ -38,15 +38,13 @@ class Gate:
                 self._inside -= 1
 
     def _refusal(self, scope: Scope) -> Response | None:
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        if self.api_key and not (
-            scheme.lower() == "bearer"
-            and secrets.compare_digest(key.encode("latin-1"), self.api_key.encode())
-        ):
-            return failure(ConfigError("The API key is missing or wrong."), 401, "invalid_api_key")
+        if self.api_key and not _has_key(Headers(scope=scope), self.api_key):
+            return failure(
+                scope, ConfigError("The API key is missing or wrong."), 401, "invalid_api_key"
+            )
         if self._inside >= self.max_requests and scope["method"] == "POST":
             full = EngineClosedError(f"The server has {self._inside} requests already. Try again.")
-            return failure(full, 429, "queue_full")
+            return failure(scope, full, 429, "queue_full")
         return None
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,9 +58,9 @@ class Gate:
                     more = message.get("more_body", False)
         if len(body) > self.max_body_bytes:
             large = ConfigError(f"The body is larger than {self.max_body_bytes:,} bytes.")
-            await failure(large, 413, "body_too_large")(scope, receive, send)
+            await failure(scope, large, 413, "body_too_large")(scope, receive, send)
         elif more:
-            await failure(ConfigError("The body never ended."), 408, "timeout")(
+            await failure(scope, ConfigError("The body never ended."), 408, "timeout")(
                 scope, receive, send
             )
         else:
@@ -86,7 +84,7 @@ class Gate:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:  # the drain is over
             if not began:
-                await failure(EngineClosedError("The server is shutting down."))(
+                await failure(scope, EngineClosedError("The server is shutting down."))(
                     scope, receive, send
                 )
         finally:
@@ -96,6 +94,12 @@ class Gate:
                 with contextlib.suppress(asyncio.CancelledError):
                     await work
             except Exception as error:  # a fault of ours, which `failure` logs and does not show
-                response = failure(error)
+                response = failure(scope, error)
                 if not began:
                     await response(scope, receive, send)
+
+
+def _has_key(headers: Headers, wanted: str) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    given = [headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""]
+    return any(secrets.compare_digest(key.encode("latin-1"), wanted.encode()) for key in given)

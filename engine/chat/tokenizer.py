@@ -59,10 +59,18 @@ class Tokenizer:
         is_used = added in self._template.source or added in self.abilities.own_tags
         return bool(_BARRED.fullmatch(added) or (is_used and _TAG.fullmatch(added)))
 
-    def encode_raw(self, text: str, limit: int) -> list[int]:
+    def encode_raw(self, text: str, limit: int, add_special_tokens: bool = True) -> list[int]:
         """Text that the caller has formatted, so control tokens in it are control tokens."""
         self._check(text, limit)
-        return self._encode(text, add_special_tokens=True)
+        return self._encode(text, add_special_tokens=add_special_tokens)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """With the control tokens spelled out."""
+        text: str = self._prompts.decode(tokens, skip_special_tokens=False)
+        return text
+
+    def names(self, tokens: Sequence[int]) -> list[str]:
+        return [*map(self._prompts.id_to_token, tokens)]
 
     def encode_chat(
         self, messages: Sequence[Message], limit: int, template_options: Mapping[str, Any]

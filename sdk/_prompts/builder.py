@@ -121,21 +121,22 @@ class PromptBuilder:
 
     def encode(self, prompt: object, correction: Sequence[Message], *, may_call: bool) -> list[int]:
         """`correction` has the turns that ask again after a failed attempt."""
-        engine = self._engine
-        if self._options.raw:
-            tokens = self._encode_raw(prompt)
-        else:
-            messages = [*self._messages(prompt, may_call), *correction]
-            limit = engine.info.max_model_len
-            tokens = engine.tokenizer.encode_chat(messages, limit, self._template_options)
-            tokens += engine.tokenizer.vocabulary.encode(
-                self._turn_opening(tokens, may_call).encode()
-            )
-        if not tokens:
+        if not (tokens := self.tokenize(prompt, correction, may_call=may_call)):
             raise ConfigError("The prompt is empty. With raw=True it needs at least one token.")
-        engine.check_prompt(len(tokens))
-        engine.check_ids("The prompt", tokens)  # a tokenizer may know more than the model
+        self._engine.check_prompt(len(tokens))
+        self._engine.check_ids("The prompt", tokens)  # a tokenizer may know more than the model
         return tokens
+
+    def tokenize(
+        self, prompt: object, correction: Sequence[Message], *, may_call: bool
+    ) -> list[int]:
+        """The same tokens, even if the engine could not take them."""
+        if self._options.raw:
+            return self._encode_raw(prompt)
+        tokenizer, limit = self._engine.tokenizer, self._engine.info.max_model_len
+        messages = [*self._messages(prompt, may_call), *correction]
+        tokens = tokenizer.encode_chat(messages, limit, self._template_options)
+        return tokens + tokenizer.vocabulary.encode(self._turn_opening(tokens, may_call).encode())
 
     def text_of(self, prompt: object) -> str:
         """What verbatim values are held to, for a prompt that `encode` has taken."""

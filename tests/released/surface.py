@@ -99,15 +99,14 @@ def flags():
 
 
 def http_surface(engine):
-    from typedraft.server import protocol
 
     paths = create_app(engine, ServerOptions(model_name="m")).openapi()["paths"]
-    bodies = (protocol.ChatRequest, protocol.CompletionRequest, protocol.StructuredOutputs)
+    bodies = (chat.ChatRequest, chat.CompletionRequest, body.StructuredOutputs)
     routes = [f"{method} {path}" for path, methods in paths.items() for method in methods]
     return {
         "routes": sorted(route for route in routes if "/typedraft/" not in route),
-        "fields with no effect": sorted(protocol.WITHOUT_EFFECT),
-        **{body.__name__: sorted(body.model_fields) for body in bodies},
+        "fields with no effect": sorted(body.WITHOUT_EFFECT),
+        **{kind.__name__: sorted(kind.model_fields) for kind in bodies},
     }
 
 

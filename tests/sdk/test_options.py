@@ -10,8 +10,9 @@ from typedraft._engine_options import EngineOptions
 from typedraft._requests.options import REQUEST_OPTIONS, Options
 from typedraft.cli.main import main
 from typedraft.decoding.options import declared
+from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.config import EngineConfig
-from typedraft.server.protocol import ChatRequest
+from typedraft.server.protocols.chat import ChatRequest
 from typedraft.testing import ScriptedLLM
 
 READ_FROM_OTHER_FORMS = {"tools", "tool_choice", "speculative_config"}
@@ -29,7 +30,7 @@ def test_the_typed_keywords_are_the_declared_options(keywords, options):
 
 def test_the_server_passes_on_each_sampling_option_with_its_default():
     body = ChatRequest.model_validate({"messages": [{"role": "user", "content": ""}]})
-    passed, sampling = body.options(), declared(SamplingParams)
+    passed, sampling = body.options(ChatAbilities()), declared(SamplingParams)
     assert passed.keys() <= REQUEST_OPTIONS.keys()
     assert sampling.keys() - passed.keys() == {"timeout", "on_limit"}
     differing = {n for n in sampling.keys() & passed.keys() if passed[n] != sampling[n].default}

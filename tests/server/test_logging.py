@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from typedraft import LLM
-from typedraft.server import app, serve
+from typedraft.server import app, model_routes, serve
 
 from scripts import says
 
@@ -35,7 +35,7 @@ def broken(*arguments, **options):
 def test_a_traceback_goes_to_the_log_and_not_to_the_client(scripted, monkeypatch, caplog, where):
     llm = scripted(broken if where == "engine" else says("a"))
     if where == "server":
-        monkeypatch.setattr(app, "make_plan", broken)
+        monkeypatch.setattr(model_routes, "make_plan", broken)
     response = post(llm, ASK)
     assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
     assert ".py" not in response.text and "Traceback" not in response.text

@@ -1,0 +1,85 @@
+"""The routes that ask the model. Each reads its protocol's body, and picks its writer."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fastapi import APIRouter, Request, Response
+
+from typedraft._requests.options import read_options
+from typedraft._requests.plan import Plan, make_plan
+from typedraft.engine.handle import Engine
+from typedraft.grammars.budget import in_thread
+from typedraft.server.protocols.body import Common, Json
+from typedraft.server.protocols.chat import ChatRequest, CompletionRequest
+from typedraft.server.protocols.chat_writer import ChatWriter
+from typedraft.server.protocols.messages import CountRequest, MessagesRequest
+from typedraft.server.protocols.messages_writer import MessagesWriter
+from typedraft.server.protocols.responses import ResponsesRequest
+from typedraft.server.protocols.responses_writer import ResponsesWriter
+from typedraft.server.protocols.store import ResponseStore
+from typedraft.server.replies import reply
+
+B = TypeVar("B", bound=Common)
+
+
+def model_routes(
+    engine: Engine, model: str, check_name: Callable[[str | None], None], describe_schema: bool
+) -> APIRouter:
+    router, store = APIRouter(prefix="/v1"), ResponseStore()
+
+    def prepare(kind: type[B], data: bytes) -> tuple[B, Plan, list[Any]]:
+        body: Any = kind.model_validate_json(data)
+        check_name(body.model)
+        if isinstance(body, ResponsesRequest):
+            body = body.resolved(store)
+        options = body.options(engine.tokenizer.abilities) | {"describe_schema": describe_schema}
+        settings, schema = read_options(None, options), body.constraint()
+        plan = make_plan(engine, settings, schema, stream=body.stream, with_confidence=False)
+        return body, plan, body.prompts()
+
+    async def read(kind: type[B], request: Request) -> tuple[B, Plan, list[Any]]:
+        return await in_thread(prepare, kind, await request.body())
+
+    def count(plan: Plan, prompts: list[Any]) -> int:
+        return len(plan.prompts.tokenize(prompts[0], [], may_call=plan.may_call))
+
+    async def completion(kind: type[Common], request: Request) -> Response:
+        body, plan, prompts = await read(kind, request)
+        with_usage = bool(body.stream_options.include_usage)
+        writer = ChatWriter(plan, model, chat=kind is ChatRequest, with_usage=with_usage)
+        return await reply(plan, prompts, writer)
+
+    @router.post("/chat/completions")
+    async def chat(request: Request) -> Response:
+        return await completion(ChatRequest, request)
+
+    @router.post("/completions")
+    async def complete(request: Request) -> Response:
+        return await completion(CompletionRequest, request)
+
+    @router.post("/responses")
+    async def respond(request: Request) -> Response:
+        body, plan, prompts = await read(ResponsesRequest, request)
+        return await reply(plan, prompts, ResponsesWriter(plan, model, body, store))
+
+    @router.get("/responses/{response_id}")
+    def get_response(response_id: str) -> Json:
+        return store.response(response_id)
+
+    @router.delete("/responses/{response_id}")
+    def delete_response(response_id: str) -> Json:
+        store.delete(response_id)
+        return {"id": response_id, "object": "response", "deleted": True}
+
+    @router.post("/messages")
+    async def message(request: Request) -> Response:
+        body, plan, prompts = await read(MessagesRequest, request)
+        writer = MessagesWriter(plan, model, body, await in_thread(count, plan, prompts))
+        return await reply(plan, prompts, writer)
+
+    @router.post("/messages/count_tokens")
+    async def count_tokens(request: Request) -> Json:
+        _, plan, prompts = await read(CountRequest, request)
+        return {"input_tokens": await in_thread(count, plan, prompts)}
+
+    return router

@@ -1,0 +1,1 @@
+"""For each API, its request, and a writer of its replies from the one stream of deltas."""

@@ -1,0 +1,126 @@
+"""Writes OpenAI's chat completions, and its plain completions."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from typedraft._requests.plan import Plan
+from typedraft._requests.result import Result
+from typedraft.decoding.sampler import TokenLogprob
+from typedraft.server.deltas import CallDelta, Delta
+from typedraft.server.errors import failure_body
+from typedraft.server.protocols.body import Json, tool_call
+from typedraft.server.replies import Writer
+
+
+class ChatWriter(Writer):
+    names_events = False
+
+    def __init__(self, plan: Plan, model: str, *, chat: bool, with_usage: bool) -> None:
+        self._plan, self._chat, self._with_usage = plan, chat, with_usage
+        chat_object = "chat.completion.chunk" if plan.stream else "chat.completion"
+        self._head = {
+            "id": ("chatcmpl-" if chat else "cmpl-") + secrets.token_hex(12),
+            "object": chat_object if chat else "text_completion",
+            "created": int(time.time()),
+            "model": model,
+        }
+        self._begun: set[int] = set()
+        self._results: dict[int, Result[Any]] = {}
+        self._offsets: defaultdict[int, int] = defaultdict(int)
+
+    def write(self, delta: Delta) -> Iterator[Json]:
+        if delta.result:
+            self._results[delta.sample] = delta.result
+        usage = {"usage": None} if self._with_usage else {}
+        for choice in self._stream_choices(delta) if self._plan.stream else ():
+            yield {**self._head, "choices": [choice], **usage}
+
+    def end(self) -> Iterator[Json]:
+        if self._with_usage:
+            yield {**self._head, "choices": [], "usage": self._usage()}
+
+    def fail(self, error: Exception) -> Iterator[Json]:
+        yield failure_body(error)[1]
+
+    def whole(self) -> Json:
+        choices = []
+        for index, result in sorted(self._results.items()):
+            thought = {"reasoning_content": result.reasoning} if result.reasoning else {}
+            content = {"message": result.message | thought} if self._chat else {"text": result.text}
+            choices.append(self._choice(index, content, result.logprobs or (), result))
+        return {**self._head, "choices": choices, "usage": self._usage()}
+
+    def _stream_choices(self, delta: Delta) -> Iterator[Json]:
+        if self._chat and delta.sample not in self._begun:
+            self._begun.add(delta.sample)
+            yield self._choice(delta.sample, {"delta": {"role": "assistant", "content": ""}})
+        parts = {
+            "content": delta.text,
+            "tool_calls": [*map(_call_part, delta.calls)],
+            "reasoning_content": delta.thought,
+        }
+        if (added := {name: part for name, part in parts.items() if part}) or delta.result:
+            content: Json = {"delta": added} if self._chat else {"text": delta.text}
+            yield self._choice(delta.sample, content, delta.logprobs, delta.result)
+
+    def _choice(
+        self,
+        index: int,
+        content: Json,
+        logprobs: Sequence[TokenLogprob] = (),
+        result: Result[Any] | None = None,
+    ) -> Json:
+        reason = result and ("length" if result.error else result.finish_reason)
+        asked = self._plan.settings.params.logprobs is not None and (logprobs or result)
+        shown = self._logprobs(index, logprobs) if asked else None
+        return {"index": index, **content, "logprobs": shown, "finish_reason": reason}
+
+    def _logprobs(self, index: int, entries: Sequence[TokenLogprob]) -> Json:
+        content = described_logprobs(self._plan, entries)
+        if self._chat:
+            return {"content": content, "refusal": None}
+        tokens = [entry["token"] for entry in content]
+        *offsets, self._offsets[index] = accumulate(map(len, tokens), initial=self._offsets[index])
+        tops = (entry["top_logprobs"] for entry in content)
+        return {
+            "tokens": tokens,
+            "token_logprobs": [entry["logprob"] for entry in content],
+            "top_logprobs": [{other["token"]: other["logprob"] for other in top} for top in tops],
+            "text_offset": offsets,
+        }
+
+    def _usage(self) -> Json:
+        n = self._plan.settings.params.n
+        firsts = [result.usage for index, result in self._results.items() if index % n == 0]
+        prompt = sum(usage.prompt_tokens for usage in firsts)
+        completion = sum(result.usage.output_tokens for result in self._results.values())
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": sum(u.cached_tokens for u in firsts)},
+        }
+
+
+def described_logprobs(plan: Plan, entries: Sequence[TokenLogprob]) -> list[Json]:
+    pieces = plan.engine.tokenizer.vocabulary.pieces
+
+    def described(token: int, logprob: float) -> Json:
+        text = pieces[token].decode(errors="backslashreplace")
+        return {"token": text, "logprob": logprob, "bytes": list(pieces[token])}
+
+    return [
+        described(token, logprob) | {"top_logprobs": [described(*other) for other in top]}
+        for token, logprob, top in entries
+        if pieces[token]
+    ]
+
+
+def _call_part(call: CallDelta) -> Json:
+    if call.is_first:
+        return {"index": call.number, **tool_call(call.id, call.name, call.arguments)}
+    return {"index": call.number, "function": {"arguments": call.arguments}}

@@ -1,0 +1,135 @@
+"""The request of Anthropic's Messages API."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool
+
+from typedraft.decoding.errors import ConfigError
+from typedraft.engine.chat.abilities import ChatAbilities
+from typedraft.server.protocols.body import (
+    Body,
+    Conversation,
+    Effort,
+    Json,
+    function_tool,
+    text_of,
+    tool_call,
+    unsupported,
+)
+
+
+class Message(Body):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Json]
+
+
+class ToolChoice(Body):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: StrictBool = False
+
+
+class Thinking(Body):
+    type: Literal["enabled", "disabled", "adaptive", "between_tools"]
+    budget_tokens: Annotated[int, Field(ge=1)] | None = None
+    display: Literal["summarized", "omitted"] = "summarized"
+
+
+class OutputConfig(Body):
+    effort: Effort = "medium"
+    format: Json | None = None
+
+
+class CountRequest(Conversation):
+    messages: Annotated[list[Message], Field(min_length=1)]
+    system: str | list[Json] = ""
+    tools: list[Json] = Field(default_factory=list)
+    tool_choice: ToolChoice = Field(default_factory=ToolChoice)
+    thinking: Thinking | None = None
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
+    beta_format: Json | None = Field(None, alias="output_format")
+    """Where clients sent the format before `output_config`."""
+    stop_sequences: Annotated[list[str], Field(max_length=64)] | None = None
+    n: Literal[1] = 1
+
+    def prompts(self) -> list[Any]:
+        if self.messages[-1].role == "assistant":
+            raise ConfigError("messages: prefill is not supported. End with a user's message.")
+        system = text_of(self.system, "system")
+        messages = [{"role": "system", "content": system}] if system else []
+        return [messages + [each for message in self.messages for each in _as_chat(message)]]
+
+    def effort(self) -> str | None:
+        if self.thinking is None:
+            return None
+        return "none" if self.thinking.type == "disabled" else self.output_config.effort
+
+    def output_format(self) -> Json | None:
+        match self.output_config.format or self.beta_format:
+            case None:
+                return self.response_format
+            case {"type": "json_schema", "schema": dict()} as form:
+                return {"type": "json_schema", "json_schema": form}
+        raise ConfigError("output_config.format must be of the type json_schema, with a schema.")
+
+    def options(self, abilities: ChatAbilities) -> dict[str, Any]:
+        choice = self.tool_choice
+        names = {"auto": "auto", "none": "none", "any": "required", "tool": choice.name}
+        options = super().options(abilities) | {
+            "stop": self.stop_sequences or self.stop,
+            "tools": [*map(_function, self.tools)],
+            "tool_choice": names[choice.type],
+            "parallel_tool_calls": not choice.disable_parallel_tool_use,
+        }
+        if self.thinking and self.thinking.type == "enabled":
+            budget = options["reasoning_tokens"] = self.thinking.budget_tokens
+            if budget is None or (self.max_tokens is not None and budget >= self.max_tokens):
+                raise ConfigError("thinking needs budget_tokens, which must be below max_tokens.")
+        return options
+
+
+class MessagesRequest(CountRequest):
+    max_tokens: Annotated[int, Field(ge=0)]
+    """0 only puts the prompt into the cache."""
+
+    def options(self, abilities: ChatAbilities) -> dict[str, Any]:
+        return super().options(abilities) | {"max_tokens": max(self.max_tokens, 1)}
+
+
+def _function(tool: Json) -> Json:
+    match tool:
+        case {"name": str(name), "input_schema": dict(schema)}:
+            return function_tool(name, tool.get("description"), schema)
+    raise unsupported(
+        "This server has only the client's own tools. A tool", {"type": "custom"} | tool
+    )
+
+
+def _as_chat(message: Message) -> Iterator[Json]:
+    """Each tool result becomes a message of its own."""
+    if isinstance(message.content, str):
+        yield {"role": message.role, "content": message.content}
+        return
+    parts, calls = [], []
+    for block in message.content:
+        match message.role, block:
+            case "user", {"type": "tool_result", "tool_use_id": str(call_id)}:
+                content = text_of(block.get("content") or "", "a tool_result")
+                content = f"Error: {content}" if block.get("is_error") else content
+                yield {"role": "tool", "tool_call_id": call_id, "content": content}
+            case "assistant", {
+                "type": "tool_use",
+                "id": str(id_),
+                "name": str(name),
+                "input": given,
+            }:
+                calls.append(tool_call(id_, name, json.dumps(given, ensure_ascii=False)))
+            case "assistant", {"type": "thinking" | "redacted_thinking"}:
+                pass  # a model is not shown its earlier thoughts
+            case _:
+                parts.append(block)
+    if parts or calls or message.role == "assistant":
+        chat = {"role": message.role, "content": text_of(parts, "messages")}
+        yield chat | {"tool_calls": calls} if calls else chat

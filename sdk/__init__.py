@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from typedraft._agents.agent import Agent
+    from typedraft._agents.mcp import MCPTools
     from typedraft._agents.transcript import AgentEvent, AgentRun
     from typedraft._default import generate
     from typedraft._llm import LLM
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from typedraft._schemas.constraint import Constraint
     from typedraft._schemas.verbatim import Verbatim
     from typedraft._tools.call import ToolCall
+    from typedraft._tools.context import Context
     from typedraft._tools.tool import Tool
     from typedraft.decoding.errors import (
         ConfigError,
@@ -41,9 +43,11 @@ __all__ = [
     "Choice",
     "ConfigError",
     "Constraint",
+    "Context",
     "ContextLengthError",
     "EngineClosedError",
     "Grammar",
+    "MCPTools",
     "ModelError",
     "OutputValidationError",
     "Partial",
@@ -77,6 +81,8 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())  # quiet, until th
 # This module is the parent of every other, so it imports none of them until a name is used.
 _HOMES = {
     "_agents.agent": ["Agent"],
+    "_agents.mcp": ["MCPTools"],
+    "_tools.context": ["Context"],
     "_remote.connect": ["connect"],
     "_schemas.constraint": ["Constraint"],
     "_default": ["generate"],

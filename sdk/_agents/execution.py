@@ -4,13 +4,14 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import OutputValidationError, ToolError
+from typedraft.grammars.schema.validation import identity
 
 
 class Outcome(NamedTuple):
@@ -21,18 +22,31 @@ class Outcome(NamedTuple):
     """An exception that is the caller's to handle."""
 
 
-async def execute(tools: Mapping[str, ToolFunction], calls: list[ToolCall]) -> list[Outcome]:
-    return await asyncio.gather(*(_execute(tools[call.name], call) for call in calls))
+async def execute(
+    tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object
+) -> list[Outcome]:
+    keys = [sameness(call) if tools[call.name].once else n for n, call in enumerate(calls)]
+    distinct = dict(zip(keys, calls, strict=True))
+    runs = (_execute(tools[call.name], call, context) for call in distinct.values())
+    outcomes = dict(zip(distinct, await asyncio.gather(*runs), strict=True))
+    return [outcomes[key] for key in keys]
 
 
-def execute_blocking(tools: Mapping[str, ToolFunction], calls: list[ToolCall]) -> list[Outcome]:
+def execute_blocking(
+    tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object
+) -> list[Outcome]:
     """On an event loop of its own, since the caller's thread may be running one already."""
-    return _on_thread(lambda: asyncio.run(execute(tools, calls))).result() if calls else []
+    return _on_thread(lambda: asyncio.run(execute(tools, calls, context))).result() if calls else []
 
 
-async def _execute(tool: ToolFunction, call: ToolCall) -> Outcome:
+def sameness(call: ToolCall) -> Hashable:
+    """Equal for identical calls."""
+    return call.name, identity(call.arguments)
+
+
+async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> Outcome:
     try:
-        prepared = tool.prepared(call)
+        prepared = tool.prepared(call, context)
     except OutputValidationError as error:  # the call came from saved messages
         return Outcome(f"Error: {error}", failed=True)
     try:

@@ -71,7 +71,7 @@ def drive(steps: Steps, llm: LLM, transcript: Transcript) -> Generator[AgentEven
                     answer = None
                     yield step
                 case RunTools(calls):
-                    answer = execute_blocking(transcript.tools, calls)
+                    answer = execute_blocking(transcript.tools, calls, transcript.context)
                 case CompleteTurn(options):
                     answer = llm.complete(messages, **options)
                 case StreamTurn(options):
@@ -93,7 +93,7 @@ async def drive_async(
                     answer = None
                     yield step
                 case RunTools(calls):
-                    answer = await execute(transcript.tools, calls)
+                    answer = await execute(transcript.tools, calls, transcript.context)
                 case CompleteTurn(options):
                     answer = await llm.acomplete(messages, **options)
                 case StreamTurn(options):

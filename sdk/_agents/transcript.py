@@ -1,21 +1,29 @@
 """An agent's conversation, and what it calls for next. It does no waiting of its own."""
 
+import contextlib
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Literal, TypeVar, cast
+from itertools import takewhile
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from typedraft._agents.execution import sameness
 from typedraft._prompts.messages import Message, Prompt, checked_message
 from typedraft._requests.result import Result
-from typedraft._tools.call import ToolCall, with_parsed_arguments
+from typedraft._tools.call import ToolCall, as_message_part, with_parsed_arguments
+from typedraft._tools.context import check_context
 from typedraft._tools.function import ToolFunction
-from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.engine.request import Usage, total_usage
 
 T = TypeVar("T")
+Approvals: TypeAlias = Mapping[str, bool | str | Mapping[str, Any]] | bool | None
+"""By call id, or for all pending calls: True to run it, False or a reason to refuse it, or other
+arguments to run it with."""
+REFUSAL = "The user refused this call."
 
 
 @dataclass(kw_only=True)
@@ -61,7 +69,8 @@ class Transcript:
         tools: Mapping[str, ToolFunction],
         prompt: Prompt,
         history: Sequence[Message],
-        approvals: Mapping[str, bool | str] | bool | None,
+        approvals: Approvals,
+        context: object,
         max_result_chars: int,
     ) -> None:
         new = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -70,6 +79,10 @@ class Transcript:
         messages = [*map(checked_message, (*history, *new))]
         self.run: AgentRun[Any] = AgentRun(messages=copy.deepcopy([*map(dict, (*history, *new))]))
         self.tools, self._max_result_chars = tools, max_result_chars
+        self.context = context
+        for tool in tools.values():
+            for hint in tool.binding.context_hints:
+                check_context(tool.name, hint, context)
         self._open = _unanswered(messages)
         ids = [call.id for call in self._open]
         if isinstance(approvals, bool):
@@ -77,10 +90,16 @@ class Transcript:
         self._approvals = dict(approvals or {})
         if unknown := self._approvals.keys() - ids:
             raise ConfigError(f"No call with the id {unknown.pop()!r} is pending. Pending: {ids}.")
-        if not all(isinstance(verdict, bool | str) for verdict in self._approvals.values()):
-            raise ConfigError("An approval is True, False, or the reason for refusing as a string.")
+        if not all(
+            isinstance(verdict, bool | str | Mapping) for verdict in self._approvals.values()
+        ):
+            raise ConfigError(
+                "An approval is True, False, the reason for refusing as a string, or a dict of "
+                "edited arguments."
+            )
         if lost := [call.name for call in self._open if call.name not in tools]:
             raise ConfigError(f"The messages call {lost[0]!r}, which this agent does not have.")
+        self._open = [*map(self._edited, self._open)]
         self.finished = False
 
     @property
@@ -99,16 +118,20 @@ class Transcript:
 
     def take_calls(self) -> list[ToolCall]:
         """The open calls that may run. Refused ones are answered, and the rest become pending."""
-        allowed = []
+        allowed, earlier = [], self._results_of_this_turn()
         for call in self._open:
-            verdict = self._approvals.get(call.id)
-            if verdict is None and self.tools[call.name].needs_approval(call):
+            tool, verdict = self.tools[call.name], self._approvals.get(call.id)
+            if tool.once and sameness(call) in earlier:  # its twin ran before a pause
+                self.add_result(call, earlier[sameness(call)], False)
+            elif verdict is None and tool.needs_approval(call):
+                with contextlib.suppress(OutputValidationError):  # then it can only be edited
+                    call = replace(call, typed_arguments=tool.typed_arguments(call))
                 self.run.pending.append(call)
                 self.finished = True
-            elif verdict is None or verdict is True:
+            elif verdict is None or verdict is True or isinstance(verdict, Mapping):
                 allowed.append(call)
             else:
-                self.add_result(call, f"The user refused this call. {verdict or ''}".strip(), True)
+                self.add_result(call, f"{REFUSAL} {verdict or ''}".strip(), True)
         self._open = []
         return allowed
 
@@ -120,6 +143,38 @@ class Transcript:
         self.run.messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
         self.run.calls.append(done := replace(call, result=text, failed=failed))
         return done
+
+    def _edited(self, call: ToolCall) -> ToolCall:
+        """The conversation is edited too, so that the model is told what really ran."""
+        if not isinstance(arguments := self._approvals.get(call.id), Mapping):
+            return call
+        try:
+            call = replace(call, arguments=to_jsonable_python(dict(arguments), by_alias=True))
+            self.tools[call.name].typed_arguments(call)
+        except (OutputValidationError, PydanticSerializationError) as error:
+            raise ConfigError(
+                f"The edited arguments of {call.name} are refused. {error}"
+            ) from error
+        turn = self._last_turn()
+        turn["tool_calls"] = [
+            as_message_part(call) if part.get("id") == call.id else part
+            for part in turn["tool_calls"]
+        ]
+        return call
+
+    def _last_turn(self) -> dict[str, Any]:
+        return next(m for m in reversed(self.run.messages) if m["role"] != "tool")
+
+    def _results_of_this_turn(self) -> dict[Hashable, str]:
+        """Of its calls that have run, by their `sameness`."""
+        answers = takewhile(lambda message: message["role"] == "tool", reversed(self.run.messages))
+        results = {answer.get("tool_call_id"): str(answer["content"]) for answer in answers}
+        parts = self._last_turn().get("tool_calls") if results and self._open else ()
+        return {
+            sameness(ToolCall(**with_parsed_arguments(part, may_be_cut=True)["function"])): result
+            for part in parts or ()
+            if not (result := results.get(part.get("id"), REFUSAL)).startswith(REFUSAL)
+        }
 
 
 def _as_json(value: Any) -> str:

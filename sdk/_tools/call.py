@@ -28,6 +28,8 @@ class ToolCall:
     result: str | None = None
     """What the model was told, once an agent has run the call."""
     failed: bool = False
+    typed_arguments: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    """Of a call that awaits approval: the values that its function would get, by name."""
 
 
 def as_message_part(call: ToolCall) -> dict[str, Any]:

@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
+from typedraft._schemas.source import as_spec
 from typedraft._schemas.typed_values import validated
 from typedraft._tools.call import ToolCall
-from typedraft._tools.signature import Binder
+from typedraft._tools.signature import Binding
 from typedraft.decoding.checks import check_number
 from typedraft.decoding.errors import ConfigError
+from typedraft.grammars.schema.document import Document
 
 OPEN_KEYWORDS = {"patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"}
 
@@ -26,10 +28,11 @@ class ToolFunction:
     description: str
     schema: dict[str, Any]
     fn: Callable[..., Any] | None
-    bind: Binder
+    binding: Binding
     adapter: TypeAdapter[Any] | None
     timeout_seconds: float | None
     approval: Approval
+    once: bool
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[\w./:-]{1,128}", self.name):
@@ -55,10 +58,18 @@ class ToolFunction:
     def needs_approval(self, call: ToolCall) -> bool:
         return self.approval(call.arguments) if callable(self.approval) else self.approval
 
-    def prepared(self, call: ToolCall) -> Callable[[], Any]:
+    def prepared(self, call: ToolCall, context: object) -> Callable[[], Any]:
         """The function, with its arguments validated and typed."""
         assert self.fn is not None
-        text = json.dumps(call.arguments)
-        values = validated(self.adapter, text) if self.adapter else json.loads(text)
-        positional, keywords = self.bind(values)
+        positional, keywords = self.binding.arguments(self._validated(call), context)
         return functools.partial(self.fn, *positional, **keywords)
+
+    def typed_arguments(self, call: ToolCall) -> dict[str, Any]:
+        return self.binding.by_name(self._validated(call))
+
+    def _validated(self, call: ToolCall) -> Any:
+        """A call may come from saved messages or from an edit, which no mask has held."""
+        text = json.dumps(call.arguments)
+        if self.adapter:
+            return validated(self.adapter, text)
+        return Document(as_spec(self.strict_schema).text).parse(text)

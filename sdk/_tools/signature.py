@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
@@ -11,10 +11,53 @@ from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
 from typedraft._schemas.python_types import adapt
+from typedraft._tools.context import is_context
 from typedraft.decoding.errors import SchemaError
 
-Binder: TypeAlias = Callable[[Any], tuple[list[Any], dict[str, Any]]]
-"""From validated values to positional and keyword arguments."""
+Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
+
+
+class Binding:
+    """How validated values become a function's arguments. This one passes them as its only one."""
+
+    context_hints: Sequence[Any] = ()
+
+    def arguments(self, values: Any, context: object) -> Arguments:
+        return [values], {}
+
+    def by_name(self, values: Any) -> dict[str, Any]:
+        names = getattr(type(values), "__pydantic_fields__", None)
+        return dict(values) if names is None else {name: getattr(values, name) for name in names}
+
+
+class AsKeywords(Binding):
+    def arguments(self, values: Any, context: object) -> Arguments:
+        return [], values
+
+
+class _ToParameters(Binding):
+    def __init__(self, parameters: Mapping[str, inspect.Parameter], hints: Mapping[str, Any]):
+        """`parameters` are by the name of their field."""
+        self._parameters = parameters
+        self._contexts = {k: h for k, p in parameters.items() if is_context(h := hints.get(p.name))}
+        self.context_hints = [*self._contexts.values()]
+        self.written = {k: p for k, p in parameters.items() if k not in self._contexts}
+        """Those that the model writes."""
+
+    def arguments(self, values: Any, context: object) -> Arguments:
+        positional, keywords = [], {}
+        given = {*values.model_fields_set, *self._contexts}
+        for key, parameter in self._parameters.items():
+            value = context if key in self._contexts else getattr(values, key)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(value)
+            # A default is left to the function, which would otherwise get pydantic's copy of it.
+            elif key in given or isinstance(parameter.default, FieldInfo):
+                keywords[parameter.name] = value
+        return positional, keywords
+
+    def by_name(self, values: Any) -> dict[str, Any]:
+        return {parameter.name: getattr(values, key) for key, parameter in self.written.items()}
 
 
 def takes_a_dict(call: Callable[..., Any], names: Iterable[str]) -> bool:
@@ -35,7 +78,7 @@ def is_record(fn: Any) -> bool:
 
 def read_signature(
     fn: Callable[..., Any], inner: Any, name: str, notes: Mapping[str, str | None]
-) -> tuple[TypeAdapter[Any], dict[str, Any], Binder]:
+) -> tuple[TypeAdapter[Any], dict[str, Any], Binding]:
     fixed = fn.keywords if isinstance(fn, functools.partial) else {}
     annotated: Any = inner
     if inspect.isclass(inner):  # a NamedTuple has only __new__
@@ -50,9 +93,9 @@ def read_signature(
         raise SchemaError(f"The tool {name} takes {starred[0]}. Name each of its parameters.")
 
     # The fields are numbered, since a parameter may be called `schema`, `copy` or `_id`.
-    parameters = {f"field_{index}": parameter for index, parameter in enumerate(listed)}
+    binding = _ToParameters({f"field_{index}": each for index, each in enumerate(listed)}, hints)
     fields: dict[str, Any] = {}
-    for key, parameter in parameters.items():
+    for key, parameter in binding.written.items():
         note = {"description": notes[parameter.name]} if notes.get(parameter.name) else {}
         named: Any = Field(alias=parameter.name, **typing.cast(Any, note))
         hint = typing.Annotated[hints.get(parameter.name, Any), named]  # type: ignore[valid-type]
@@ -64,15 +107,4 @@ def read_signature(
         raise SchemaError(f"A parameter of the tool {name} has no JSON form: {reason}") from error
     for described in (schema, *schema["properties"].values()):
         described.pop("title", None)
-
-    def bind(values: Any) -> tuple[list[Any], dict[str, Any]]:
-        positional, keywords = [], {}
-        for key, parameter in parameters.items():
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                positional.append(getattr(values, key))
-            # A default is left to the function, which would otherwise get pydantic's copy of it.
-            elif key in values.model_fields_set or isinstance(parameter.default, FieldInfo):
-                keywords[parameter.name] = getattr(values, key)
-        return positional, keywords
-
-    return adapter, schema, bind
+    return adapter, schema, binding

@@ -10,7 +10,7 @@ import docstring_parser
 
 from typedraft._schemas.python_types import adapt
 from typedraft._tools.function import Approval, ToolFunction
-from typedraft._tools.signature import is_record, read_signature, takes_a_dict
+from typedraft._tools.signature import AsKeywords, Binding, is_record, read_signature, takes_a_dict
 from typedraft.decoding.errors import ConfigError, SchemaError
 from typedraft.grammars.schema.dialects import unwrapped
 
@@ -19,6 +19,7 @@ class Tool:
     """A function that a model may call. Its signature and docstring become the schema.
 
     `approval` is True, or a function of the JSON arguments, where a call must wait for a person.
+    With `once`, identical calls within one turn run once, and share the result.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Tool:
         description: str | None = None,
         timeout: float | None = None,
         approval: Approval = False,
+        once: bool = False,
     ) -> None:
         if not callable(fn):
             raise ConfigError(f"A tool is a function, a Tool or an OpenAI tool, not {fn!r:.100}.")
@@ -40,15 +42,15 @@ class Tool:
         notes = {note.arg_name: note.description for note in docstring.params}
         if is_record(fn):
             adapter, schema = adapt(fn)
-            fn = _itself
-            bind: Callable[[Any], tuple[list[Any], dict[str, Any]]] = _as_only_argument
+            fn, binding = _itself, Binding()
             schema = {k: v for k, v in schema.items() if k not in ("title", "description")}
         else:
-            adapter, schema, bind = read_signature(fn, inner, name, notes)
+            adapter, schema, binding = read_signature(fn, inner, name, notes)
         if description is None:
             description = docstring.description or ""
+        description = description.strip()
         self._view(
-            ToolFunction(name, description.strip(), schema, fn, bind, adapter, timeout, approval)
+            ToolFunction(name, description, schema, fn, binding, adapter, timeout, approval, once)
         )
 
     @classmethod
@@ -61,6 +63,7 @@ class Tool:
         *,
         timeout: float | None = None,
         approval: Approval = False,
+        once: bool = False,
     ) -> Self:
         """`call` gets the arguments as keywords, or as a dict if it has just one parameter of
         another name than theirs."""
@@ -68,13 +71,10 @@ class Tool:
             raise SchemaError(f"The parameters of {name} must be the schema of an object.")
         schema = unwrapped(dict(schema))
         as_dict = call is not None and takes_a_dict(call, schema.get("properties", ()))
-
-        def bind(values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-            return ([values], {}) if as_dict else ([], values)
-
+        binding = Binding() if as_dict else AsKeywords()
         tool = cls.__new__(cls)
         function = ToolFunction(
-            name, description or "", dict(schema), call, bind, None, timeout, approval
+            name, description or "", dict(schema), call, binding, None, timeout, approval, once
         )
         tool._view(function)  # noqa: SLF001 (a second constructor)
         return tool
@@ -105,10 +105,6 @@ def function_of(tool: Tool) -> ToolFunction:
     """With any change that the caller has made to the tool's attributes."""
     function = tool._function  # noqa: SLF001 (the one way in from the public view)
     return replace(function, name=tool.name, description=tool.description, schema=tool.schema)
-
-
-def _as_only_argument(instance: Any) -> tuple[list[Any], dict[str, Any]]:
-    return [instance], {}
 
 
 def _itself(instance: Any) -> Any:

@@ -99,6 +99,7 @@ def flags():
 
 
 def http_surface(engine):
+    from typedraft.server.protocols import body, chat
 
     paths = create_app(engine, ServerOptions(model_name="m")).openapi()["paths"]
     bodies = (chat.ChatRequest, chat.CompletionRequest, body.StructuredOutputs)

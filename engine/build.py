@@ -90,7 +90,14 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         kernels=kernels,
     )
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
-    info = EngineInfo(target.identity, context, blocks * size, config.max_num_seqs)
+    info = EngineInfo(
+        target.identity,
+        context,
+        blocks * size,
+        config.max_num_seqs,
+        target.spec.hidden_size,
+        target.adapter.prompting if target.adapter else "",
+    )
     _log.info(
         "Loaded %s on the %s kernels, with a KV cache of %d tokens",
         *(config.model, kernels, info.kv_cache_tokens),

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typedraft._agents.mcp import MCPTools
     from typedraft._agents.transcript import AgentEvent, AgentRun
     from typedraft._default import generate
+    from typedraft._learning.learn import learn
     from typedraft._llm import LLM
     from typedraft._remote.connect import connect
     from typedraft._requests.result import Partial, Result, Source
@@ -73,6 +74,7 @@ __all__ = [
     "Verbatim",
     "connect",
     "generate",
+    "learn",
 ]
 __version__ = "0.1.0"
 
@@ -86,6 +88,7 @@ _HOMES = {
     "_remote.connect": ["connect"],
     "_schemas.constraint": ["Constraint"],
     "_default": ["generate"],
+    "_learning.learn": ["learn"],
     "_llm": ["LLM"],
     "_requests.result": ["Partial", "Result", "Source"],
     "_schemas.verbatim": ["Verbatim"],

@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 from typedraft import _signatures as signatures
 from typedraft._bulk.rows import plan_rows, run_bulk
 from typedraft._engine_options import EngineOptions, engine_config, read_config
+from typedraft._extraction.extractor import Extractor
 from typedraft._prompts.messages import as_batch
 from typedraft._requests.collect import collect, collect_async, values_of
 from typedraft._requests.dispatch import Dispatcher
@@ -57,6 +58,18 @@ class LLM:
         """Like `generate`, but gives a `Result`, which holds a prompt's failure as `error`."""
         return collect(self._plan_results(sampling_params, schema, options), prompt)
 
+    @TypedAs[signatures.Extract]()
+    def extract(
+        self, text: Any, sampling_params: Params = None, *, schema: Any, **options: Any
+    ) -> Any:
+        """The `Result` of `schema` that a text of any length holds. A list of them for a batch.
+
+        Unlike `complete`, it words the prompt, picks among any number of `examples`, and corrects
+        the output.
+        """
+        extractor = Extractor(self._engine, read_options(sampling_params, options), schema)
+        return collect(extractor.plan, text, extractor.samples)
+
     @TypedAs[signatures.Stream]()
     def stream(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
@@ -100,6 +113,15 @@ class LLM:
         """`complete`, without blocking the event loop."""
         plan = await in_thread(self._plan_results, sampling_params, schema, options)
         return await collect_async(plan, prompt)
+
+    @TypedAs[signatures.AsyncExtract]()
+    async def aextract(
+        self, text: Any, sampling_params: Params = None, *, schema: Any, **options: Any
+    ) -> Any:
+        """`extract`, without blocking the event loop."""
+        settings = read_options(sampling_params, options)
+        extractor = await in_thread(Extractor, self._engine, settings, schema)
+        return await collect_async(extractor.plan, text, extractor.samples)
 
     @TypedAs[signatures.AsyncStream]()
     async def astream(

@@ -192,6 +192,84 @@ class AsyncComplete(Protocol):
     ) -> list[Result[Any]]: ...
 
 
+class Extract(Protocol):
+    @overload
+    def __call__(
+        self,
+        text: str,
+        sampling_params: Params = None,
+        *,
+        schema: Schema[T],
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    def __call__(
+        self,
+        text: str,
+        sampling_params: Params = None,
+        *,
+        schema: object,
+        **options: Unpack[Options],
+    ) -> Result[Any]: ...
+    @overload
+    def __call__(
+        self,
+        text: Iterable[str],
+        sampling_params: Params = None,
+        *,
+        schema: Schema[T],
+        **options: Unpack[Options],
+    ) -> list[Result[T]]: ...
+    @overload
+    def __call__(
+        self,
+        text: Iterable[str],
+        sampling_params: Params = None,
+        *,
+        schema: object,
+        **options: Unpack[Options],
+    ) -> list[Result[Any]]: ...
+
+
+class AsyncExtract(Protocol):
+    @overload
+    async def __call__(
+        self,
+        text: str,
+        sampling_params: Params = None,
+        *,
+        schema: Schema[T],
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    async def __call__(
+        self,
+        text: str,
+        sampling_params: Params = None,
+        *,
+        schema: object,
+        **options: Unpack[Options],
+    ) -> Result[Any]: ...
+    @overload
+    async def __call__(
+        self,
+        text: Iterable[str],
+        sampling_params: Params = None,
+        *,
+        schema: Schema[T],
+        **options: Unpack[Options],
+    ) -> list[Result[T]]: ...
+    @overload
+    async def __call__(
+        self,
+        text: Iterable[str],
+        sampling_params: Params = None,
+        *,
+        schema: object,
+        **options: Unpack[Options],
+    ) -> list[Result[Any]]: ...
+
+
 class Stream(Protocol):
     @overload
     def __call__(

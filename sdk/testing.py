@@ -59,6 +59,8 @@ class _Script:
         self.compiler = Compiler(self.vocabulary, "llguidance")
         self.requests: list[list[dict[str, Any]]] = []
         self._replies = deque(replies)
+        self._cut: dict[bytes, Any] = {}
+        """The replies that a later request may go on with, by their prompt."""
         self._lock = threading.Lock()
         self._closed = False
 
@@ -79,22 +81,29 @@ class _Script:
 
     def submit(self, request: Request, sink: Sink) -> None:
         self.check_open()
-        messages, _ = json.JSONDecoder().raw_decode(bytes(request.prompt).decode())
-        with self._lock:
-            self.requests.append(messages)
-            spent = ConfigError(f"The script has no reply for request {len(self.requests)}.")
-            reply = self._replies.popleft() if self._replies else spent
-        output = self._output(request, reply(messages) if callable(reply) else reply)
+        done = len(request.grammar.consumed) if request.grammar else 0
+        prompt = bytes(request.prompt[: len(request.prompt) - done])
+        reply = self._cut.pop(prompt) if done else self._next_reply(prompt)
+        if (output := self._output(request, reply, done)).finish_reason == "length":
+            self._cut[prompt] = reply
         for char in output.text if request.stream else "":
             sink(Update(request.id, char))
         sink(Update(request.id, "" if request.stream else output.text, output))
 
-    def _output(self, request: Request, reply: Any) -> Output:
+    def _next_reply(self, prompt: bytes) -> Any:
+        messages, _ = json.JSONDecoder().raw_decode(prompt.decode())
+        with self._lock:
+            self.requests.append(messages)
+            spent = ConfigError(f"The script has no reply for request {len(self.requests)}.")
+            reply = self._replies.popleft() if self._replies else spent
+        return reply(messages) if callable(reply) else reply
+
+    def _output(self, request: Request, reply: Any, done: int) -> Output:
         if isinstance(reply, TypedraftError):
             return Output(finish_reason="error", error=reply)
         source = request.grammar.source if request.grammar else None
         text = _as_text(reply, is_json=source is not None and source.is_json)
-        tokens = [*text.encode(), *self.vocabulary.end_ids]
+        tokens = [*text.encode(), *self.vocabulary.end_ids][done:]
         kept = tokens[: request.params.max_tokens]
         output = Output(
             self.vocabulary.decode(kept).decode(errors="ignore"),

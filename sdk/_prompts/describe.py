@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
+from typedraft.grammars.verbatim import VERBATIM
 
 MAX_SHOWN_OPTIONS = 1000
 """More would crowd the text out of the context, so they are left to the masks."""
 NOISE = {"title", "required", "$schema", "$id", CHECKED_AFTER, PATTERN_FLAGS}
+ENFORCED = [("additionalProperties", False), ("format", VERBATIM)]
 NAMED = {"properties", "patternProperties", "$defs", "definitions"}
 DATA = {"enum", "const", "default", "examples"}
 
@@ -85,7 +87,7 @@ def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
             slim[key] = {name: _slim(inner, definitions) for name, inner in value.items()}
         elif key == "enum" and isinstance(value, list) and len(value) > MAX_SHOWN_OPTIONS:
             slim["examples"] = value[:3]
-        elif key not in NOISE and (key, value) != ("additionalProperties", False):
+        elif key not in NOISE and (key, value) not in ENFORCED:
             slim[key] = value if key in DATA else _slim(value, definitions)
     return slim
 

@@ -25,17 +25,17 @@ def example_messages(
     for number, example in enumerate(examples, 1):
         match example:
             case [str(text), value]:
-                written = lead + _example_answer(number, value, answer)
+                written = lead + example_answer(f"Example {number}", value, answer)
                 messages += [message_of("user", text), message_of("assistant", written)]
             case _:
                 raise ConfigError(f"Example {number} is not a (text, value) pair: {example!r}.")
     return messages
 
 
-def _example_answer(number: int, value: Any, constraint: CompiledSchema | None) -> str:
+def example_answer(name: str, value: Any, constraint: CompiledSchema | None) -> str:
     if constraint is None or not isinstance(spec := constraint.spec, JsonSchema):
         if not isinstance(value, str) or (constraint and not constraint.grammar.accepts(value)):
-            raise ConfigError(f"Example {number}: {value!r} is not text that the model may write.")
+            raise ConfigError(f"{name}: {value!r} is not text that the model may write.")
         return value
     schema, fitting, problem = json.loads(spec.text), [], None
     for write in (_serialised, _as_input):
@@ -47,7 +47,7 @@ def _example_answer(number: int, value: Any, constraint: CompiledSchema | None) 
         except (OutputValidationError, PydanticSerializationError) as error:
             problem = error
     if not fitting:
-        raise ConfigError(f"Example {number} does not fit the schema. {problem}") from problem
+        raise ConfigError(f"{name} does not fit the schema. {problem}") from problem
     return fitting[0]
 
 

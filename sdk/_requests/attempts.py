@@ -33,6 +33,10 @@ def run_samples(plan: Plan, prompt: Any) -> Iterator[Sample]:
     return (_run_sample(plan, prompt, passage, encoded, seed, number) for number in range(params.n))
 
 
+def run_sample(plan: Plan, prompt: Any) -> Sample:
+    return next(run_samples(plan, prompt))
+
+
 def _encode(plan: Plan, prompt: Any, added: list[Message]) -> list[int] | TypedraftError:
     try:
         return plan.prompts.encode(prompt, added, may_call=plan.may_call)
@@ -59,6 +63,7 @@ def _run_sample(
         output = yield request
         reading = read_output(plan, request, output, passage)
         result = _result(reading, request, output, earlier=result)
+        result = replace(result, _passage=passage.text if reading.sources else "")
         if plan.choices and not result.error:
             result.probabilities = yield from choice_probabilities(plan, request, output)
         written = plan.split(output.text)[1]
@@ -66,7 +71,7 @@ def _run_sample(
             reading.calls and without_blanks(written) == plan.stale_calls(prompt)
         ):
             plan = plan.answering()
-        elif retries and result.error and _may_be_mended(result.error):
+        elif retries and result.error and may_be_mended(result.error):
             retries -= 1
             added = correction(plan.prompts.lead + written, result.error)
         else:
@@ -75,7 +80,7 @@ def _run_sample(
     return replace(result, error=result.error or tokens)  # a retry that does not fit is no cause
 
 
-def _may_be_mended(error: TypedraftError) -> bool:
+def may_be_mended(error: TypedraftError) -> bool:
     """Asking again cannot mend a validator that crashed."""
     cause = error.__cause__
     validator_crashed = cause is not None and not isinstance(cause, ValueError)

@@ -8,22 +8,28 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from typedraft._prompts.messages import as_batch
-from typedraft._requests.dispatch import Dispatcher, Event
+from typedraft._requests.dispatch import Dispatcher, Event, SamplesOf
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
 
 
-def collect(plan: Plan, prompt: Any) -> Result[Any] | list[Result[Any]]:
+def collect(
+    plan: Plan, prompt: Any, samples_of: SamplesOf | None = None
+) -> Result[Any] | list[Result[Any]]:
     with contextlib.closing(_Collector(plan, prompt)) as collector:
-        with contextlib.closing(Dispatcher(plan, collector.prompts).run()) as events:
+        with contextlib.closing(Dispatcher(plan, collector.prompts, samples_of).run()) as events:
             for event in events:
                 collector.keep(event)
         return collector.results()
 
 
-async def collect_async(plan: Plan, prompt: Any) -> Result[Any] | list[Result[Any]]:
+async def collect_async(
+    plan: Plan, prompt: Any, samples_of: SamplesOf | None = None
+) -> Result[Any] | list[Result[Any]]:
     with contextlib.closing(await asyncio.to_thread(_Collector, plan, prompt)) as collector:
-        async with contextlib.aclosing(Dispatcher(plan, collector.prompts).run_async()) as events:
+        async with contextlib.aclosing(
+            Dispatcher(plan, collector.prompts, samples_of).run_async()
+        ) as events:
             async for event in events:
                 collector.keep(event)
         return collector.results()

@@ -5,21 +5,27 @@ import pickle
 import queue
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
-from typedraft._requests.attempts import Sample, run_samples
+from typedraft._requests.attempts import run_samples
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
-from typedraft.decoding.errors import EngineClosedError
+from typedraft.decoding.errors import EngineClosedError, SchemaError
 from typedraft.engine.handle import Sink
-from typedraft.engine.request import Output, Update
+from typedraft.engine.request import Output, Request, Update
 from typedraft.grammars.budget import in_thread
 
 MAX_COPIED_BYTES = 16_000_000
 """Of options and grammars in flight, since each request to another process carries its own."""
 BIAS_BYTES = 200
 """Of one entry of `logit_bias`, as Python objects at both ends."""
+
+
+PartialSample: TypeAlias = Generator[Request, Output, Result[Any] | None]
+"""It ends with None if another one gives the result that they share."""
+SamplesOf: TypeAlias = Callable[[Any], Iterable[tuple[int, PartialSample]]]
+"""From a prompt to its samples, each with its number among the prompt's `n` results."""
 
 
 class Event(NamedTuple):
@@ -32,13 +38,18 @@ class Event(NamedTuple):
 class Dispatcher:
     """Takes prompts only as the engine has room, so that a huge batch needs little memory."""
 
-    def __init__(self, plan: Plan, prompts: Iterable[Any]) -> None:
+    def __init__(
+        self, plan: Plan, prompts: Iterable[Any], samples_of: SamplesOf | None = None
+    ) -> None:
         self._plan, self._loop = plan, plan.engine.loop
         self._window = _window(plan)
-        self._samples = enumerate(
-            sample for prompt in prompts for sample in run_samples(plan, prompt)
+        samples_of = samples_of or (lambda prompt: enumerate(run_samples(plan, prompt)))
+        self._samples = (
+            (index * plan.settings.params.n + number, sample)
+            for index, prompt in enumerate(prompts)
+            for number, sample in samples_of(prompt)
         )
-        self._active: dict[int, tuple[int, Sample]] = {}
+        self._active: dict[int, tuple[int, PartialSample]] = {}
         self._events: deque[Event] = deque()
         self._lock = threading.Lock()
         self._abandoned = False
@@ -95,19 +106,22 @@ class Dispatcher:
                 return
             self._advance(*entry, None)
 
-    def _advance(self, index: int, sample: Sample, output: Output | None) -> None:
+    def _advance(self, index: int, sample: PartialSample, output: Output | None) -> None:
         try:
             request = sample.send(output) if output else next(sample)
+        except StopIteration as finished:
+            if finished.value:
+                self._events.append(Event(index, finished.value))
+            return
+        try:
             if not self._abandoned:
                 self._loop.submit(request, self._sink)
                 with self._lock:  # a cancelled async caller leaves this running on a worker thread
                     self._active[request.id] = index, sample
                     if self._abandoned:
                         self._loop.abort(request.id)
-        except StopIteration as finished:
-            self._events.append(Event(index, finished.value))
-        except EngineClosedError as error:
-            self._events.append(Event(index, Result(error=error)))
+        except (EngineClosedError, SchemaError) as error:  # a grammar may hold the prompt's text
+            self._advance(index, sample, Output(finish_reason="error", error=error))
 
     def _end(self) -> None:
         with self._lock:

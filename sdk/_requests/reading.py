@@ -48,11 +48,8 @@ def read_output(plan: Plan, request: Request, output: Output, passage: Passage) 
                 _read_value(reading, plan, constraint, request, output)
             if plan.answer and plan.answer.is_json and not reading.calls:
                 reading.sources = locate(passage, copies.by_pointer)
-        except TypedraftError as error:
-            reading.error = error
-        except Exception as error:  # a validator's own fault, which must not sink a whole batch
-            reading.error = OutputValidationError(f"A validator raised {error!r}.")
-            reading.error.__cause__ = error
+        except Exception as error:
+            reading.error = as_failure(error)
     reading.reasoning, reading.content = plan.split(reading.text)
     if constraint is None:
         reading.value = reading.content
@@ -63,6 +60,15 @@ def read_output(plan: Plan, request: Request, output: Output, passage: Passage) 
     if reading.error:
         reading.error.text = reading.text
     return reading
+
+
+def as_failure(error: Exception) -> TypedraftError:
+    """A validator's own fault must not sink a whole batch."""
+    if isinstance(error, TypedraftError):
+        return error
+    failure = OutputValidationError(f"A validator raised {error!r}.")
+    failure.__cause__ = error
+    return failure
 
 
 def _read_value(

@@ -43,6 +43,8 @@ class Result(Generic[T]):
     tool_calls: list[ToolCall] = field(default_factory=list)
     _value: T | None = field(default=None, repr=False)
     _content: str = field(default="", repr=False)
+    _passage: str = field(default="", repr=False, compare=False)
+    """The text that `sources` are offsets into."""
     _others: "list[Result[T]]" = field(default_factory=list, repr=False)
 
     @property

@@ -20,6 +20,7 @@ from typedraft.engine.models.weights.safetensors import Place, find_tensors
 from typedraft.engine.models.weights.source import Weights
 
 FILES = ["adapter_config.json", "adapter_model.safetensors"]
+PROMPTING_FILE = "typedraft.json"
 UNAPPLIED_OPTIONS = (
     *("use_dora", "use_qalora", "lora_bias", "layer_replication", "alora_invocation_tokens"),
     *("trainable_token_indices", "target_parameters", "arrow_config"),
@@ -40,6 +41,9 @@ class Adapter:
         except (OSError, ValueError, TypeError) as error:
             raise self._refusal(f"its {FILES[0]} cannot be read ({error})") from None
         self._check_options()
+        prompting = folder / PROMPTING_FILE
+        self.prompting = prompting.read_text("utf-8", "replace") if prompting.exists() else ""
+        """What `typedraft learn` wrote of it. Only the SDK reads that."""
         self._factors: dict[str, dict[str, Place]] = {}
         for tensor, place in find_tensors(self.paths[1]).items():
             if not (found := _FACTOR.fullmatch(tensor)):
@@ -108,11 +112,15 @@ class Adapter:
         if (folder := Path(self.name).expanduser()).is_dir():
             return folder
         with contextlib.suppress(Exception):  # it is not cached
-            folder = Path(snapshot_download(self.name, allow_patterns=FILES, local_files_only=True))
+            folder = Path(
+                snapshot_download(
+                    self.name, allow_patterns=[*FILES, PROMPTING_FILE], local_files_only=True
+                )
+            )
             if all((folder / file).exists() for file in FILES):
                 return folder
         try:
-            return Path(snapshot_download(self.name, allow_patterns=FILES))
+            return Path(snapshot_download(self.name, allow_patterns=[*FILES, PROMPTING_FILE]))
         except Exception as error:
             raise self._refusal(explain(error).rstrip(".")) from error
 

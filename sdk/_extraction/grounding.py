@@ -1,0 +1,62 @@
+"""Holds what the model wrote against its text: what is made up or repeated is left out."""
+
+import re
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from typedraft._extraction.findings import Finding
+from typedraft.grammars.json_text import leaves
+from typedraft.grammars.schema.validation import identity
+from typedraft.grammars.verbatim import Passage
+
+CORRECTED = 0.5
+"""The most confidence that a value has which the model did not write."""
+
+
+def ground(finding: Finding, passage: Passage) -> bool:
+    """Says whether the finding stands. One that does not has become null."""
+    if finding.is_verbatim:
+        finding.content = spelling_in(passage, finding.content)
+        if finding.content is None:
+            finding.confidence = min(1 - finding.confidence, CORRECTED)
+        return finding.content is not None
+    if isinstance(finding.content, dict):
+        finding.content = {
+            key: member
+            for key, member in finding.content.items()
+            if ground(member, passage) or member.is_required
+        }
+    elif isinstance(finding.content, list):
+        standing = [item for item in finding.content if ground(item, passage)]
+        if "prefixItems" not in finding.rules:
+            repeats = are_repeats([item.value for item in standing], passage)
+            kept = [
+                item for item, is_repeat in zip(standing, repeats, strict=True) if not is_repeat
+            ]
+            finding.content = kept if len(kept) >= finding.rules.get("minItems", 0) else standing
+    return True
+
+
+def spelling_in(passage: Passage, value: str) -> str | None:
+    """The stretch that differs from `value` at most in case and in blanks."""
+    if passage.has(value):
+        return value
+    if not (words := value.split()):
+        return None
+    alike = re.finditer(r"\s+".join(map(re.escape, words)), passage.text, re.IGNORECASE)
+    return next((found[0] for found in alike if passage.has(found[0])), None)
+
+
+def are_repeats(items: list[Any], passage: Passage) -> list[bool]:
+    """For each item, whether it has now been listed more often than its words stand in the text.
+    Items with no words, such as numbers, may repeat as they like."""
+    seen: Counter[Any] = Counter()
+    repeats = []
+    for item in items:
+        seen[key := identity(item)] += 1
+        words = [leaf for _, leaf in leaves(item) if isinstance(leaf, str)]
+        counts = [len([*islice(passage.starts_of(word), seen[key])]) for word in words]
+        room = min(filter(None, counts), default=1)
+        repeats.append(bool(words) and seen[key] > room)
+    return repeats

@@ -1,0 +1,121 @@
+"""Ends a list in which the model goes round in circles, and lets it go on with the next field."""
+
+import contextlib
+import json
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+from typedraft._extraction.grounding import are_repeats
+from typedraft._requests.attempts import Sample
+from typedraft._requests.plan import Plan
+from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.sampler import TokenLogprob
+from typedraft.engine.request import Output, Request, request_ids, total_usage
+from typedraft.grammars.json_text import json_tokens, value_end
+from typedraft.grammars.verbatim import Passage
+
+REPEATS_IN_A_LOOP = 3
+CLOSERS = ("],", "]}", "]]", "]")
+"""As much as the grammar allows is written at once, so that it is split into the usual tokens."""
+
+
+def without_loops(sample: Sample, plan: Plan, passage: Passage, round_tokens: int) -> Sample:
+    """The output is looked at after every `round_tokens`, which most never reach."""
+    try:
+        request = next(sample)
+        while True:
+            request = sample.send((yield from _in_rounds(request, plan, passage, round_tokens)))
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
+def _in_rounds(
+    request: Request, plan: Plan, passage: Passage, round_tokens: int
+) -> Generator[Request, Output, Output]:
+    assert request.grammar and request.params.max_tokens
+    info, vocabulary = plan.engine.info, plan.engine.tokenizer.vocabulary
+    room = min(info.max_model_len, info.kv_cache_tokens) - len(request.prompt)
+    left, total = request.params.max_tokens, Output()
+    while True:
+        kept = [entry.token_id for entry in total.logprobs]
+        seconds = request.seconds_left and request.seconds_left - total.usage.total_seconds
+        output = yield replace(
+            request,
+            id=next(request_ids),
+            prompt=request.prompt + kept,
+            params=replace(request.params, max_tokens=min(left, round_tokens), min_tokens=0),
+            grammar=replace(request.grammar, consumed=(*request.grammar.consumed, *kept)),
+            noise_key=b"%s/%d" % (request.noise_key, len(kept)),
+            seconds_left=seconds,
+        )
+        if kept:
+            tokens = kept + output.token_ids
+            text = vocabulary.decode(tokens).decode(errors="ignore")
+            output = replace(
+                output,
+                text=text.removeprefix(" " * plan.opens_with_space),
+                token_ids=tokens,
+                logprobs=total.logprobs + output.logprobs,
+                usage=total_usage(total.usage, output.usage),
+            )
+        left -= round_tokens
+        if output.finish_reason != "length" or left <= 0:
+            return output
+        total = replace(output, logprobs=_cut_short(request, plan, output, passage))
+        if len(total.logprobs) >= room:
+            return output
+
+
+def _cut_short(
+    request: Request, plan: Plan, output: Output, passage: Passage
+) -> list[TokenLogprob]:
+    """The output with its looping list closed, or as it is."""
+    assert request.grammar
+    vocabulary, value = plan.engine.tokenizer.vocabulary, plan.split(output.text)[1]
+    if (end := _end_of_sense(value, passage)) is None:
+        return output.logprobs
+    written = vocabulary.decode(output.token_ids)
+    end = written.rfind(value.encode()) + len(value[:end].encode())
+    starts = [*accumulate((len(vocabulary.pieces[t]) for t in output.token_ids), initial=0)]
+    count = sum(start < end for start in starts) - 1
+    for closer in CLOSERS:
+        added = vocabulary.encode(written[starts[count] : end] + closer.encode())
+        with contextlib.suppress(SchemaError):
+            consumed = (*request.grammar.consumed, *output.token_ids[:count], *added)
+            replace(request.grammar, consumed=consumed).matcher(plan.engine.compiler)
+            return output.logprobs[:count] + [TokenLogprob(token, 0.0) for token in added]
+    return output.logprobs
+
+
+def _end_of_sense(text: str, passage: Passage) -> int | None:
+    """In cut JSON with a list that loops, where the last item ends that was no repeat."""
+    for start in _open_lists(text):
+        items, ends = [], []
+        for item, end in _items(text, start):
+            items.append(item)
+            ends.append(end)
+        repeats = are_repeats(items, passage)
+        if sum(repeats) >= REPEATS_IN_A_LOOP:
+            return max(end for end, is_repeat in zip(ends, repeats, strict=True) if not is_repeat)
+    return None
+
+
+def _open_lists(text: str) -> list[int]:
+    stack = []
+    for token in json_tokens(text):
+        if token[0] in ("[", "{"):
+            stack.append(token)
+        elif token[0] in ("]", "}"):
+            stack.pop()
+    return [token.end() for token in stack if token[0] == "["]
+
+
+def _items(text: str, start: int) -> Iterator[tuple[Any, int]]:
+    """The whole ones of a list that is cut, each with its end."""
+    while (end := value_end(text, start)) < len(text):
+        yield json.loads(text[start:end]), end
+        if not text.startswith(",", end):
+            return
+        start = end + 1

@@ -1,0 +1,75 @@
+"""The schema that the model is asked with, which is looser than the one that its answer meets."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from typedraft._extraction.findings import UNMASKED
+from typedraft.grammars.schema.keywords import subschemas
+from typedraft.grammars.verbatim import VERBATIM
+
+NULL = {"type": "null"}
+PLAIN_KEYWORDS = {"type", "format", "title", "description", "default", "maxLength", "examples"}
+
+
+def with_optional_values_unmasked(schema: Any) -> Any:
+    """A small model rarely answers null. Masks then turn what it makes up into a wrong stretch of
+    the text, where without them it can be told from a real value, and left out."""
+    schema = copy.deepcopy(schema)
+    for level in [*_levels(schema)]:
+        for optional in _optional_in(level):
+            is_plain = isinstance(optional, dict) and optional.keys() <= PLAIN_KEYWORDS
+            if is_plain and optional.get("format") == VERBATIM:
+                optional[UNMASKED] = optional.pop("format")
+    return schema
+
+
+def for_a_part(schema: Any) -> Any:
+    """A part of a text may hold none of a list's items, and not every verbatim field."""
+
+    def loosened(inner: Any, references: tuple[str, ...]) -> Any:
+        if not isinstance(inner, dict):
+            return inner
+        if (reference := inner.get("$ref")) in definitions and reference not in references:
+            rest = {keyword: rule for keyword, rule in inner.items() if keyword != "$ref"}
+            return loosened(definitions[reference] | rest, (*references, reference))
+        if inner.get("format") == VERBATIM and inner.get("type") == "string":
+            return inner | {"type": ["string", "null"]}
+        inner = dict(inner)
+        if "prefixItems" not in inner:
+            inner.pop("minItems", None)
+        if "properties" in inner:
+            inner["properties"] = {
+                k: loosened(v, references) for k, v in inner["properties"].items()
+            }
+        return inner
+
+    named = schema.get("$defs", {}) if isinstance(schema, dict) else {}
+    definitions = {
+        f"#/$defs/{name}": body for name, body in named.items() if isinstance(body, dict)
+    }
+    return loosened(schema, ())
+
+
+def has_lists(schema: Any) -> bool:
+    return any("items" in level for level in _levels(schema))
+
+
+def _optional_in(level: dict[str, Any]) -> Iterator[Any]:
+    """The subschemas whose value can be left out."""
+    if isinstance(kinds := level.get("type"), list) and "null" in kinds:
+        yield level
+    if NULL in level.get("anyOf", ()):
+        yield from level["anyOf"]
+    if not (level.get("minItems") or level.get("prefixItems")):
+        yield level.get("items")
+    required = level.get("required", ())
+    yield from (inner for key, inner in level.get("properties", {}).items() if key not in required)
+
+
+def _levels(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        named = [*schema.get("$defs", {}).values(), *schema.get("definitions", {}).values()]
+        for inner in [*(inner for _, inner in subschemas(schema)), *named]:
+            yield from _levels(inner)

@@ -1,0 +1,1 @@
+"""Scoring on labelled rows, and learning an adapter from them."""

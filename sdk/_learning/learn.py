@@ -1,0 +1,185 @@
+"""`learn`: from labelled rows to an adapter that makes a small model good at one task."""
+
+import importlib.util
+import json
+import os
+import random
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typedraft._engine_options import engine_config
+from typedraft._extraction.labelled import Labelled
+from typedraft._extraction.learnt import Learnt
+from typedraft._extraction.prompts import Prompts, usual_chars
+from typedraft._learning.rows import checked_rows, json_answer
+from typedraft._learning.scoring import Scores
+from typedraft._learning.swaps import Swaps
+from typedraft._llm import LLM, engine_of
+from typedraft._requests.options import read_options
+from typedraft._requests.plan import make_plan
+from typedraft._schemas.compiled import CompiledSchema
+from typedraft._schemas.constraint import Constraint
+from typedraft.decoding.checks import check_int, check_number
+from typedraft.decoding.errors import ConfigError, ContextLengthError
+from typedraft.engine.handle import Engine
+from typedraft.grammars.schema.document import Document
+from typedraft.grammars.specs import JsonSchema
+
+if TYPE_CHECKING:
+    from typedraft._learning.training import Lesson
+
+FEWEST_ROWS = 5
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 50
+LESSONS, FEWEST_EPOCHS, MOST_EPOCHS = 900, 3, 10
+"""By default, as many epochs within those bounds as show the model about so many rows."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What `learn` did. The scores are the F1 of `extract` on the rows that it kept back."""
+
+    adapter: Path
+    trained_rows: int
+    held_out_rows: int
+    epochs: int
+    f1_before: float | None
+    f1_after: float | None
+    seconds: float
+
+
+def learn(
+    rows: Iterable[tuple[str, Any] | Mapping[str, Any]],
+    *,
+    schema: Any,
+    out: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None = None,
+    system: str | None = None,
+    epochs: int | None = None,
+    rank: int = 16,
+    learning_rate: float = 1e-3,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = True,
+) -> Learned:
+    """Trains a LoRA on `(text, value)` pairs, into the new folder `out`, for `LLM(adapter=out)`."""
+    started, folder = time.monotonic(), Path(out).expanduser().resolve()
+    _check(folder, epochs, rank, learning_rate, seed)
+    config, answer = engine_config(model, {"device": device}), json_answer(schema)
+    named = rows.items() if isinstance(rows, Mapping) else _numbered(rows)
+    training, held_out = _divided(checked_rows(named, answer), chance := random.Random(seed))
+    assert isinstance(answer.spec, JsonSchema)
+    learnt = Learnt(system, json.loads(answer.spec.text), usual_chars([*training.values()]))
+    epochs = epochs or min(max(round(LESSONS / len(training)), FEWEST_EPOCHS), MOST_EPOCHS)
+    swaps = Swaps(Document(answer.spec.text), [*training.values()], chance)
+
+    from typedraft.engine.loading import ModelSource
+    from typedraft.engine.models.weights.checkpoint import Checkpoint
+    from typedraft.engine.models.weights.lora import PROMPTING_FILE
+
+    source = ModelSource.of(config)
+    if not isinstance(source.files, Checkpoint):
+        raise ConfigError("A GGUF file cannot be trained. Name the model that it was made from.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+        with LLM(model, device=device) as llm:
+            lessons = _Lessons(engine_of(llm), answer, learnt)
+            plain = [lessons.of(name, row) for name, row in training.items()]
+            varied = [
+                [lessons.of(name, swaps.varied(row)) for name, row in training.items()]
+                for _ in range(epochs - 1)
+            ]
+            before = _f1(llm, held_out, answer, system, progress)
+        del llm, lessons
+
+        from typedraft._learning.training import Trainer
+
+        trainer = Trainer(source.files.weights_folder, source.choose_device(device), rank, seed)
+        trainer.train([*varied, plain], learning_rate, progress=progress)
+        base = Path(config.model).expanduser()
+        fresh = Path(scratch, "adapter")
+        trainer.save(fresh, str(base.resolve() if base.exists() else config.model))
+        del trainer
+        (fresh / PROMPTING_FILE).write_text(learnt.dumps(), encoding="utf-8")
+        fresh.replace(folder)
+    with LLM(model, device=device, adapter=folder) as llm:
+        after = _f1(llm, held_out, answer, system, progress)
+    seconds = round(time.monotonic() - started, 1)
+    return Learned(folder, len(training), len(held_out), epochs, before, after, seconds)
+
+
+def _check(folder: Path, epochs: int | None, rank: int, learning_rate: float, seed: int) -> None:
+    check_int("epochs", epochs, 1, optional=True)
+    check_int("rank", rank, 1)
+    check_int("seed", seed, 0)
+    check_number("learning_rate", learning_rate, 0, 1, above_low=True)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise ConfigError(
+            f"{folder} exists. Name a new folder for the adapter, or remove this one."
+        )
+    if importlib.util.find_spec("peft") is None:
+        raise ConfigError("Learning needs peft. Install typedraft's `learn` extra.")
+
+
+def _numbered(rows: Iterable[Any]) -> Iterable[tuple[str, Any]]:
+    return ((f"Row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _divided(
+    rows: Mapping[str, Labelled], chance: random.Random
+) -> tuple[dict[str, Labelled], dict[str, Labelled]]:
+    """Those to train on, and those to keep back. A text that comes twice is never in both."""
+    texts = [*dict.fromkeys(row.text for row in rows.values())]
+    if len(texts) < FEWEST_ROWS:
+        raise ConfigError(
+            f"Learning needs at least {FEWEST_ROWS} different texts, and better a hundred. "
+            "Pass fewer to extract, as examples."
+        )
+    count = min(max(round(HELD_OUT_SHARE * len(texts)), 1), MOST_HELD_OUT)
+    back = set(chance.sample(texts, count))
+    held_out = {name: row for name, row in rows.items() if row.text in back}
+    return {name: row for name, row in rows.items() if name not in held_out}, held_out
+
+
+class _Lessons:
+    """Writes rows in the very tokens that `extract` will ask with, once it has the adapter."""
+
+    def __init__(self, engine: Engine, answer: CompiledSchema, learnt: Learnt) -> None:
+        engine = replace(engine, info=engine.info._replace(adapter_prompting=learnt.dumps()))
+        self._prompts = Prompts(engine, answer, None, (), describes=False)
+        settings = read_options(None, {"describe_schema": False})
+        self._plan = make_plan(engine, settings, Constraint(answer))
+
+    def of(self, name: str, row: Labelled) -> "Lesson":
+        from typedraft._learning.training import Lesson
+
+        plan, vocabulary = self._plan, self._plan.engine.tokenizer.vocabulary
+        answer = vocabulary.encode((" " * plan.opens_with_space + row.answer).encode())
+        if row.answer[-1].isdecimal():  # nothing else says where a bare number ends
+            answer.append(max(vocabulary.end_ids))
+        try:
+            prompt = plan.prompts.encode(
+                self._prompts.messages(row.text.strip()), [], may_call=False
+            )
+            plan.engine.check_prompt(len(prompt) + len(answer))
+        except ContextLengthError as error:
+            raise ConfigError(f"{name} is too long to learn from. {error}") from None
+        return Lesson(prompt, answer)
+
+
+def _f1(
+    llm: LLM,
+    rows: Mapping[str, Labelled],
+    answer: CompiledSchema,
+    system: str | None,
+    progress: bool,
+) -> float | None:
+    texts, scores = [row.text for row in rows.values()], Scores()
+    results = llm.extract(texts, schema=Constraint(answer), system=system, progress=progress)
+    for (name, row), result in zip(rows.items(), results, strict=True):
+        scores.add(name, row.answer, result)
+    f1: float | None = scores.total.figures()["f1"]
+    return f1

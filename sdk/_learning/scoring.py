@@ -1,0 +1,131 @@
+"""Precision, recall and F1 over the values that are not null, and what confidence is worth."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from typedraft._requests.result import Result, content_of
+from typedraft.grammars.json_text import leaves
+
+THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+WHOLE = "(value)"
+"""The name of the only field of a value that is no object."""
+
+
+class Mistake(NamedTuple):
+    row: str
+    field: str
+    given: Any
+    """None for a value that was missed."""
+    wanted: list[Any]
+    """The field's labelled values that were not given."""
+    confidence: float
+    pointer: str
+
+
+@dataclass
+class Tally:
+    right: int = 0
+    given: int = 0
+    wanted: int = 0
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "precision": _share(self.right, self.given),
+            "recall": _share(self.right, self.wanted),
+            "f1": _share(2 * self.right, self.given + self.wanted),
+            **vars(self),
+        }
+
+
+@dataclass
+class Scores:
+    """The items of a list are one field, in any order. Case and outer blanks do not count."""
+
+    rows: int = 0
+    failures: Counter[str] = field(default_factory=Counter)
+    fields: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    mistakes: list[Mistake] = field(default_factory=list)
+    _values: list[tuple[float, bool]] = field(default_factory=list)
+    _records: list[tuple[float, bool]] = field(default_factory=list)
+    """Both have a confidence, and whether it was right."""
+
+    def add(self, row: str, answer: str, result: Result[Any]) -> list[Mistake]:
+        """`answer` is the label as JSON. A result that failed misses all of it."""
+        self.rows += 1
+        self.failures.update([type(result.error).__name__] if result.error else [])
+        missing: defaultdict[str, list[Any]] = defaultdict(list)
+        for _, name, value in _values_of(answer):
+            missing[name].append(value)
+            self.fields[name].wanted += 1
+        wrong = []
+        for pointer, name, value in _values_of("null" if result.error else content_of(result)):
+            match = next((n for n, v in enumerate(missing[name]) if _is_same(v, value)), None)
+            self.fields[name].given += 1
+            self.fields[name].right += match is not None
+            self._values.append((result.confidence.get(pointer, 0.0), match is not None))
+            if match is None:
+                wrong.append(Mistake(row, name, value, missing[name], self._values[-1][0], pointer))
+            else:
+                del missing[name][match]
+        for name in sorted(missing.keys() - {mistake.field for mistake in wrong}):
+            if missing[name]:
+                sure = result.confidence.get(f"/{name}", 0.0)
+                wrong.append(Mistake(row, name, None, missing[name], sure, f"/{name}"))
+        self._records.append((min(result.confidence.values(), default=0.0), not wrong))
+        self.mistakes += wrong
+        return wrong
+
+    @property
+    def total(self) -> Tally:
+        tallies = [vars(tally).values() for tally in self.fields.values()]
+        return Tally(*map(sum, zip(*tallies, strict=True)))
+
+    def report(self, worst: int = 10) -> dict[str, Any]:
+        """The worst mistakes are the surest."""
+        ranked = sorted(self.mistakes, key=lambda mistake: -mistake.confidence)[:worst]
+        return {
+            "rows": self.rows,
+            "failed": self.failures.total(),
+            **self.total.figures(),
+            "fields": [{"field": name, **tally.figures()} for name, tally in self.fields.items()],
+            "unchecked": [*map(self._taken_at, THRESHOLDS)],
+            "worst_mistakes": [
+                {"row": x.row, "field": x.field, "confidence": round(x.confidence, 3)}
+                | {"given": x.given, "wanted": x.wanted}
+                for x in ranked
+            ],
+        }
+
+    def _taken_at(self, threshold: float) -> dict[str, Any]:
+        figures: dict[str, Any] = {"confidence": threshold}
+        for name, every in (("values", self._values), ("rows", self._records)):
+            taken = [is_right for confidence, is_right in every if confidence >= threshold]
+            figures[f"{name}_taken"] = _share(len(taken), len(every))
+            figures[f"{name}_right"] = _share(sum(taken), len(taken))
+        return figures
+
+
+def _values_of(answer: str) -> Iterator[tuple[str, str, Any]]:
+    """Each with its pointer, and the name of its field."""
+    for pointer, value in leaves(json.loads(answer)):
+        if value is not None and value != "":
+            yield pointer, re.sub(r"/\d+(?=/|$)", "", pointer)[1:] or WHOLE, value
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """A Decimal may be written as a number or as a string."""
+    texts = [
+        each.strip().casefold() if isinstance(each, str) else json.dumps(each)
+        for each in (one, other)
+    ]
+    are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text) for text in texts)
+    return Decimal(texts[0]) == Decimal(texts[1]) if are_numbers else texts[0] == texts[1]
+
+
+def _share(part: int, whole: int) -> float | None:
+    return round(part / whole, 3) if whole else None

@@ -1,70 +1,41 @@
 """`typedraft extract`."""
 
 import argparse
-import codecs
-import sys
+import contextlib
 from pathlib import Path
 from typing import Any
 
-from typedraft.cli.asking import (
-    SCHEMA_HELP,
-    add_request_flags,
-    compiled_without_model,
-    request_options,
-)
+from typedraft.cli.asking import add_request_flags, compiled_without_model, request_options
 from typedraft.cli.flags import Report, command, engine_arguments, positive
-from typedraft.decoding.errors import ConfigError
+from typedraft.cli.inputs import add_input_flags, add_review_flags, examples_of, input_of
 
 
 def add_command(commands: Any) -> None:
     parser = command(commands, "extract", _extract)
-    parser.add_argument("file", type=Path, help="CSV, JSON Lines or Parquet")
-    parser.add_argument(
-        "--column", required=True, action="append", help="the one that holds the text"
-    )
-    parser.add_argument("--schema", required=True, help=SCHEMA_HELP)
-    parser.add_argument("--out", type=Path, required=True, help="a .jsonl or .csv file")
+    add_input_flags(parser)
+    parser.add_argument("--out", type=Path, required=True, help="a .jsonl, .csv or .xlsx file")
     parser.add_argument("--key", metavar="COLUMN", help="names each row; by default, its number")
-    parser.add_argument("--encoding", type=_encoding, help="of the file; by default, a guess")
     parser.add_argument("--limit", type=positive, metavar="N", help="only the first N rows")
+    parser.add_argument(
+        "--retry-failed",
+        action="store_true",
+        help="runs failed rows again; --max-tokens may differ",
+    )
+    add_review_flags(parser)
     add_request_flags(parser)
 
 
 def _extract(arguments: argparse.Namespace) -> Report:
-    """Extract a value from each row of a file. Run it again to resume."""
+    """Extract a value from each row of a table, or each document. Run it again to resume."""
     from typedraft._bulk.files import Extraction
-    from typedraft._bulk.rows import plan_rows
     from typedraft._llm import LLM, engine_of
     from typedraft._requests.options import read_options
 
     schema = compiled_without_model(arguments.schema)
-    settings = read_options(None, request_options(arguments))
-    [column, *further] = dict.fromkeys(arguments.column)
-    if further:
-        raise ConfigError(
-            f"--column takes one column. Join {column} and {further[0]} into one first."
-        )
-    job = Extraction(
-        arguments.file,
-        column,
-        arguments.key,
-        arguments.out,
-        arguments.limit,
-        arguments.encoding,
-        _notify,
-    )
+    examples = {"examples": examples_of(arguments, schema)}
+    settings = read_options(None, request_options(arguments) | examples)
     model, options = engine_arguments(arguments)
-    with LLM(model, **options) as llm:
-        return job.run(plan_rows(engine_of(llm), settings, schema))
-
-
-def _notify(notice: str) -> None:
-    print(f"typedraft: {notice}", file=sys.stderr)
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{name!r} is no encoding of text") from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    job = Extraction(input_of(arguments), arguments.out, arguments.limit)
+    with contextlib.closing(job), LLM(model, **options) as llm:
+        retry, html = arguments.retry_failed, arguments.html
+        return job.run(engine_of(llm), settings, schema, retry_failed=retry, html=html)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from typedraft import __version__
-from typedraft.cli import bench, check, extract, generate, serve, tune
+from typedraft.cli import bench, check, evaluate, extract, generate, learn, serve, tune
 from typedraft.cli.flags import Report
 from typedraft.decoding.errors import TypedraftError
 
@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    for module in (generate, extract, check, serve, bench, tune):
+    for module in (generate, extract, evaluate, learn, check, serve, bench, tune):
         module.add_command(commands)
     return parser
 
@@ -45,8 +45,24 @@ def _table(report: Report) -> str:
     width = max(map(len, report))
 
     def shown(value: Any) -> str:
+        if isinstance(value, dict):
+            value = [f"{key}: {item}" for key, item in value.items()]
         if isinstance(value, list):
-            return f"\n{'':{width + 2}}".join(value) or "nothing"
+            lines = _columns(value) if value and isinstance(value[0], dict) else value
+            return f"\n{'':{width + 2}}".join(lines) or "nothing"
         return "n/a" if value is None else str(value)
 
     return "\n".join(f"{k.replace('_', ' '):{width}}  {shown(v)}" for k, v in report.items())
+
+
+def _columns(rows: list[Report]) -> list[str]:
+    def cell(value: Any) -> str:
+        text = json.dumps(value, ensure_ascii=False)  # which also escapes a terminal's controls
+        return "-" if value is None else (text[1:-1] if isinstance(value, str) else text)[-60:]
+
+    table = [
+        [name.replace("_", " ") for name in rows[0]],
+        *([*map(cell, r.values())] for r in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]

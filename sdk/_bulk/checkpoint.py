@@ -6,7 +6,8 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -14,7 +15,7 @@ import filelock
 
 from typedraft.decoding.errors import ConfigError
 
-FORMAT, VERSION = "typedraft-checkpoint", 1
+FORMAT, LATEST_VERSION = "typedraft-checkpoint", 2
 SYNC_SECONDS = 5.0
 
 Key: TypeAlias = str | int
@@ -25,25 +26,37 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:16]
 
 
+def stored_version(path: Path) -> int | None:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as lines:
+        return int(json.loads(lines.readline())["version"])
+    return None
+
+
 class Checkpoint:
     """Holds the file's lock while it is open. A line counts once its newline is written, so a
     crash or a full disk loses at most the line that was being written."""
 
-    def __init__(self, path: str | os.PathLike[str], job: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], job: Mapping[str, Any], may_differ: Collection[str] = ()
+    ) -> None:
+        """`job` is the header. The stored one must equal it, but for what `may_differ`."""
         self._path = Path(path).expanduser()
+        self._header, self._may_differ = {"format": FORMAT, **job}, may_differ
+        self._is_header_stale = False
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._synced, self._turns = time.monotonic(), 0
         self.latest: Row | None = None
         """The row that finished last."""
         with contextlib.ExitStack() as resources:
             resources.enter_context(self._lock())
-            self._file = resources.enter_context(self._path.open("a+b", buffering=0))
+            self._file = self._path.open("a+b", buffering=0)
+            resources.callback(lambda: self._file.close())
             # The keys are indexed in a temporary file, so that memory does not grow with the job.
             self._index = sqlite3.connect("", check_same_thread=False)
             resources.callback(self._index.close)
             self._index.execute("PRAGMA cache_size = -256")
             self._index.execute("CREATE TABLE rows (key PRIMARY KEY, prompt, start, size, turn)")
-            self._read(job)
+            self._read()
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -88,6 +101,27 @@ class Checkpoint:
         for start, size in self._index.execute(query):
             yield json.loads(os.pread(self._file.fileno(), size, start))
 
+    def forget(self, is_unwanted: Callable[[Row], bool]) -> bool:
+        """Writes the file anew without some rows, before any has been asked for. Says if it did."""
+        if not (self._is_header_stale or any(map(is_unwanted, self.rows()))):
+            return False
+        real = self._path.resolve()
+        fresh = real.with_name(real.name + ".partial")
+        try:
+            with fresh.open("wb") as file:
+                kept = (row for row in self.rows() if not is_unwanted(row))
+                file.writelines(json.dumps(x).encode() + b"\n" for x in chain([self._header], kept))
+                file.flush()
+                os.fsync(file.fileno())
+            fresh.replace(real)
+        finally:
+            fresh.unlink(missing_ok=True)
+        self._file.close()
+        self._file, self.latest = self._path.open("a+b", buffering=0), None
+        self._index.execute("DELETE FROM rows")
+        self._read()
+        return True
+
     def _lock(self) -> contextlib.AbstractContextManager[object]:
         real = self._path.resolve()
         lock = filelock.FileLock(real.with_name(f".{real.name}.lock"), thread_local=False)
@@ -96,8 +130,8 @@ class Checkpoint:
         except filelock.Timeout:
             raise ConfigError(f"A job that is still running holds {self._path}.") from None
 
-    def _read(self, job: Mapping[str, str]) -> None:
-        header, whole = {"format": FORMAT, "version": VERSION, **job}, 0
+    def _read(self) -> None:
+        header, whole = self._header, 0
         with self._path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 cut = not line.endswith(b"\n")
@@ -112,7 +146,7 @@ class Checkpoint:
                 except (ValueError, LookupError, TypeError, sqlite3.IntegrityError):
                     row = None
                 if not whole:
-                    self._check_header(None if cut else row, job)
+                    self._check_header(None if cut else row)
                 elif row is None:
                     raise ConfigError(
                         f"Line {number} of {self._path} is damaged. Delete it to run its row again."
@@ -122,16 +156,21 @@ class Checkpoint:
         if not whole:
             self._append(header)
 
-    def _check_header(self, header: Any, job: Mapping[str, str]) -> None:
+    def _check_header(self, header: Any) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise ConfigError(f"{self._path} exists and is not a typedraft checkpoint.")
-        if header.get("version") != VERSION:
+        if header.get("version") not in range(1, LATEST_VERSION + 1):
             raise ConfigError(f"{self._path} is of a later version. Upgrade typedraft.")
-        if changed := [name for name in job if header.get(name) != job[name]]:
+        if header["version"] != self._header["version"]:
+            raise ConfigError(f"{self._path} is from `typedraft extract`, which alone resumes it.")
+        changed = [name for name, own in self._header.items() if header.get(name) != own]
+        self._is_header_stale = bool(changed)
+        if refused := [name for name in changed if name not in self._may_differ]:
+            way = "run those rows as a new job" if header["version"] == 1 else "add --retry-failed"
             raise ConfigError(
-                f"{self._path} belongs to a job that differs in its {' and '.join(changed)}. "
+                f"{self._path} belongs to a job that differs in its {' and '.join(refused)}. "
                 "Go back to that job's, or start a new checkpoint (with `extract`, a new --out). "
-                "To give cut rows more tokens, run those rows as a new job."
+                f"To give cut rows more tokens, {way}."
             )
 
     def _append(self, row: Mapping[str, Any]) -> tuple[int, int]:

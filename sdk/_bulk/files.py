@@ -1,193 +1,188 @@
-"""`typedraft extract`: one value for each row of a file, in a job that can be resumed."""
+"""`typedraft extract`: one value for each record of an input, in a job that can be resumed."""
 
 import contextlib
-import csv
-import io
-import json
-import os
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
-from typedraft._bulk.rows import as_row, open_checkpoint, run_rows
-from typedraft._bulk.tables import guess_encoding, read_table
+from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest, stored_version
+from typedraft._bulk.outputs import Csv, JsonLines, Output
+from typedraft._bulk.rows import as_row, open_checkpoint, plan_rows, run_rows
+from typedraft._bulk.sheet import Sheet, lowest_confidence
+from typedraft._bulk.workbook_output import MAX_ROWS, Workbook
+from typedraft._extraction.extractor import Extractor
+from typedraft._files.inputs import Input, Record
+from typedraft._files.limits import library
+from typedraft._files.spool import Spool
+from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan
+from typedraft._requests.result import SURE, Source
+from typedraft._requests.review import Review, write_page
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.specs import JsonSchema
+from typedraft.engine.handle import Engine
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+EMPTY, UNREADABLE = "The text is empty.", "UnreadableFile"
+ADVICE = {
+    "TruncatedError": "Give the cut rows more room: --retry-failed with a higher --max-tokens.",
+    UNREADABLE: "Mend or replace the files that cannot be read, and run this again.",
+    EMPTY: "Rows with no text need nothing more.",
+}
+RELEASED_ADVICE = {"TruncatedError": "Run the cut rows as a new job, with a higher --max-tokens."}
 
 
 class Extraction:
-    """The checkpoint beside `out` is the record. `out` is only ever written from its rows."""
+    """The checkpoint beside `out` is the record of the job."""
 
-    def __init__(
+    def __init__(self, source: Input, out: Path, limit: int | None) -> None:
+        """Reads the whole input, so that a fault in it is found before a model loads."""
+        self._source, self._out = source, out
+        self._checkpoint = out.with_name(out.name + ".checkpoint")
+        self._check_out()
+        self._is_released = stored_version(self._checkpoint) == 1
+        """Such a job goes on as it began: with `complete`, and with its columns."""
+        self._limit = limit
+        is_sheet = out.suffix.lower() in (".csv", ".xlsx") and not self._is_released
+        # A sheet shows the input of rows that an earlier run did beyond the limit too.
+        records = islice(
+            source.records(), None if is_sheet and self._checkpoint.exists() else limit
+        )
+        self._records = Spool(tqdm(records, desc="Reading", unit="row", delay=3))
+        if out.suffix.lower() == ".xlsx" and self._records.count > MAX_ROWS:
+            raise ConfigError(f"A workbook holds {MAX_ROWS:,} rows. Write to .csv or .jsonl.")
+
+    def close(self) -> None:
+        self._records.close()
+
+    def run(
         self,
-        path: Path,
-        column: str,
-        key: str | None,
-        out: Path,
-        limit: int | None,
-        encoding: str | None,
-        notify: Callable[[str], object],
-    ):
-        """Reads the whole file, so that a fault in it is found before a model loads."""
-        if out.suffix.lower() not in (".jsonl", ".ndjson", ".csv"):
-            raise ConfigError(f"--out must end in .jsonl or .csv, and {out} does not.")
-        self._out, self._checkpoint = out, out.with_name(out.name + ".checkpoint")
-        if out.exists() and out.samefile(path):
+        engine: Engine,
+        settings: Settings,
+        schema: Any,
+        *,
+        retry_failed: bool,
+        html: Path | None,
+    ) -> dict[str, Any]:
+        extractor = None if self._is_released else Extractor(engine, settings, schema)
+        plan = extractor.plan if extractor else plan_rows(engine, settings, schema)
+        output, version = self._output(plan), 1 if self._is_released else 2
+        with open_checkpoint(plan, self._checkpoint, version, retrying=retry_failed) as checkpoint:
+            output.rewrite(checkpoint.rows(), checkpoint.latest)
+            if checkpoint.forget(lambda row: self._runs_again(row, retry_failed)):
+                output.rewrite(checkpoint.rows(), checkpoint.latest, keep_edits=False)
+            before = sum(1 for _ in checkpoint.rows())
+            try:
+                self._run_rows(plan, extractor, checkpoint, output, before)
+            except BaseException:
+                with contextlib.suppress(OSError):  # the first fault is the one to report
+                    output.rewrite(checkpoint.rows(), checkpoint.latest)
+                raise
+            output.rewrite(checkpoint.rows(), checkpoint.latest)
+            if html:
+                write_page(html, self._out.name, map(self._review, checkpoint.rows()))
+            return self._summary(checkpoint.rows(), before, html)
+
+    def _check_out(self) -> None:
+        out = self._out
+        if out.suffix.lower() not in (".jsonl", ".ndjson", ".csv", ".xlsx"):
+            raise ConfigError(f"--out must end in .jsonl, .csv or .xlsx, and {out} does not.")
+        if out.suffix.lower() == ".xlsx":
+            library("openpyxl")
+        if out.exists() and any(p.exists() and out.samefile(p) for p in self._source.paths):
             raise ConfigError("--out is the input file. Choose another name.")
         if out.exists() and out.stat().st_size and not self._checkpoint.exists():
             raise ConfigError(f"{out} exists, with no {self._checkpoint.name} to resume from.")
-        self._notify = notify
-        if encoding is None:
-            encoding = guess_encoding(path)
-            if encoding and not encoding.startswith(("ascii", "utf")):
-                notify(
-                    f"{path} is not Unicode, and is read as {encoding}. "
-                    "If that is wrong, pass --encoding."
-                )
-        self._rows: Callable[[], Iterable[tuple[Key, str]]] = lambda: islice(
-            read_table(path, column, key, encoding), limit
+
+    def _output(self, plan: Plan) -> Output:
+        assert plan.answer
+        source, suffix = self._source, self._out.suffix.lower()
+        if suffix not in (".csv", ".xlsx"):
+            return JsonLines(self._out, source.notify)
+        columns, has_text = [*self._records.columns], len(source.columns) != 1
+        sheet = Sheet(plan.answer, columns, has_text=has_text, is_released=self._is_released)
+        kind = Csv if suffix == ".csv" else Workbook
+        return kind(
+            self._out,
+            source.notify,
+            sheet.header,
+            lambda row: sheet.entries(row, self._records.get(row["key"])),
         )
-        self._total = _count_distinct(self._rows())
 
-    def run(self, plan: Plan) -> dict[str, Any]:
-        line_of = _csv_lines(plan) if self._out.suffix.lower() == ".csv" else _json_line
-        with open_checkpoint(plan, self._checkpoint) as checkpoint:
-            before = self._rewrite(checkpoint, line_of).total()
-            try:
-                with (
-                    self._out.open("a", encoding="utf-8", newline="", buffering=1) as out,
-                    tqdm(total=self._total, initial=min(before, self._total), unit="row") as bar,
-                ):
+    def _text_of(self, record: Record) -> str:
+        return record.text.replace("\r\n", "\n").strip() if self._is_released else record.text
 
-                    def show(row: Row) -> None:
-                        out.write(line_of(row))
-                        bar.update()
+    def _runs_again(self, row: Row, retry_failed: bool) -> bool:
+        """A row that failed also does if its text has been mended."""
+        record = self._records.get(row["key"]) if "error" in row else None
+        return record is not None and (
+            retry_failed or digest(self._text_of(record)) != row["prompt"]
+        )
 
-                    for key, result in run_rows(plan, self._texts(checkpoint, show), checkpoint):
-                        show(as_row(plan, key, result))
-            except BaseException:
-                with contextlib.suppress(OSError):  # the first fault is the one to report
-                    self._rewrite(checkpoint, line_of)
-                raise
-            counts = self._rewrite(checkpoint, line_of)
-        return {
-            "rows": counts.total(),
-            "failed": counts["error"],
-            "done_before": before,
-            "out": str(self._out),
-        }
+    def _run_rows(
+        self,
+        plan: Plan,
+        extractor: Extractor | None,
+        checkpoint: Checkpoint,
+        output: Output,
+        before: int,
+    ) -> None:
+        total = min(self._records.count, self._limit or self._records.count)
+        with (
+            output.appending() as append,
+            tqdm(total=total, initial=min(before, total), unit="row") as bar,
+        ):
+
+            def show(row: Row) -> None:
+                append(row)
+                bar.update()
+
+            texts = self._texts(checkpoint, show)
+            for key, result in run_rows(plan, texts, checkpoint, extractor and extractor.samples):
+                show(as_row(plan, key, result))
 
     def _texts(
         self, checkpoint: Checkpoint, show: Callable[[Row], None]
     ) -> Iterator[tuple[Key, str]]:
-        for key, text in self._rows():
-            if text:
-                yield key, text
-            elif checkpoint.is_new(key, digest(text)):  # a model would make a value up
-                row = {"key": key, "error": "The text is empty."}
-                checkpoint.record({**row, "prompt": digest(text)})
-                show(row)
+        for record in islice(self._records, self._limit):
+            if (text := self._text_of(record)).strip():
+                yield record.key, text
+            elif checkpoint.is_new(record.key, digest(text)):  # a model would make a value up
+                error = f"{UNREADABLE}: {record.error}" if record.error else EMPTY
+                checkpoint.record({"key": record.key, "error": error, "prompt": digest(text)})
+                show({"key": record.key, "error": error})
 
-    def _rewrite(
-        self, checkpoint: Checkpoint, line_of: Callable[[Row | None], str]
-    ) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        fresh = self._out.with_name(self._out.name + ".partial")
-        try:
-            with fresh.open("w", encoding="utf-8", newline="") as out:
-                out.write(line_of(None))
-                for row in checkpoint.rows():
-                    out.write(line_of(row))
-                    counts["error" if "error" in row else "value"] += 1
-            if self._is_edited(fresh, line_of(checkpoint.latest)):
-                self._set_aside()
-            os.replace(fresh, self._out)
-        finally:
-            fresh.unlink(missing_ok=True)
-        return counts
+    def _review(self, row: Row) -> Review:
+        record = self._records.get(row["key"])
+        sources = {pointer: Source(**place) for pointer, place in row.get("sources", {}).items()}
+        text, confidence = self._text_of(record) if record else "", row.get("confidence", {})
+        return Review(
+            str(row["key"]), text, row.get("value"), confidence, sources, row.get("error")
+        )
 
-    def _is_edited(self, fresh: Path, latest: str) -> bool:
-        """Rows may be in any order, and a crash may have cut the latest one."""
-        if not self._out.exists():
-            return False
-        (found, tail), (wanted, _) = _sum_of_lines(self._out), _sum_of_lines(fresh)
-        latest_lines = latest.encode().split(b"\n")[:-1]
-        without_latest = wanted - sum(hash(line + b"\n") for line in latest_lines)
-        crashed = found in (without_latest, 0) and latest.encode().startswith(tail)
-        return not crashed and (found, tail) != (wanted, b"")
-
-    def _set_aside(self) -> None:
-        names = (self._out.with_stem(f"{self._out.stem}.edited-{number}") for number in count(1))
-        kept = self._out.rename(next(name for name in names if not name.exists()))
-        self._notify(f"{self._out} differs from what this job wrote, so it is kept as {kept}.")
-
-
-def _sum_of_lines(path: Path) -> tuple[int, bytes]:
-    """Of the hashes of the whole lines, which ignores their order. And what follows them."""
-    total = 0
-    with path.open("rb") as lines:
-        for line in lines:
-            if not line.endswith(b"\n"):
-                return total, line
-            total += hash(line)
-    return total, b""
-
-
-def _count_distinct(rows: Iterable[tuple[Key, str]]) -> int:
-    total = 0
-    with contextlib.closing(sqlite3.connect("")) as seen:
-        seen.executescript("PRAGMA cache_size = -256; CREATE TABLE keys (key PRIMARY KEY)")
-        for key, _ in rows:
-            try:
-                seen.execute("INSERT INTO keys VALUES (?)", [json.dumps(key)])
-            except sqlite3.IntegrityError:
-                raise ConfigError(f"The key {key!r} appears twice. Choose another --key.") from None
-            total += 1
-    return total
-
-
-def _json_line(row: Row | None) -> str:
-    """None stands for the header."""
-    if row is None:
-        return ""
-    row = {name: value for name, value in row.items() if name != "prompt"}
-    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
-
-
-def _csv_lines(plan: Plan) -> Callable[[Row | None], str]:
-    """An object's declared fields also get a column each."""
-    spec = plan.answer.spec if plan.answer else None
-    schema = json.loads(spec.text) if isinstance(spec, JsonSchema) else None
-    fields = list(schema.get("properties", ())) if isinstance(schema, dict) else []
-    columns = ["key", "value", "error", "confidence"]
-
-    def line_of(row: Row | None) -> str:
-        if row is None:
-            cells = [*columns, *(f"value.{field}" for field in fields)]
-        else:
-            value = row["value"] if isinstance(row.get("value"), dict) else {}
-            cells = [*map(row.get, columns), *map(value.get, fields)]  # type: ignore[list-item]
-        # The mark tells a spreadsheet that the file is UTF-8.
-        line = io.StringIO()
-        line.write("\ufeff" if row is None else "")
-        csv.writer(line).writerow(map(_cell, cells))
-        return line.getvalue()
-
-    return line_of
-
-
-def _cell(value: Any) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value, ensure_ascii=False)
-    is_formula = value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))
-    text = value.encode(errors="backslashreplace").decode()
-    return f"'{text}" if is_formula else text
+    def _summary(self, rows: Iterable[Row], before: int, html: Path | None) -> dict[str, Any]:
+        done, unsure, causes = 0, 0, Counter[str]()
+        for row in rows:
+            if "error" in row:
+                causes[row["error"].partition(":")[0]] += 1
+            else:
+                done += 1
+                unsure += (lowest_confidence(row) or 0) < SURE
+        retry = "Read the errors in the output. --retry-failed runs those rows again."
+        advice = (ADVICE | RELEASED_ADVICE) if self._is_released else ADVICE
+        steps = [*dict.fromkeys(advice.get(cause, retry) for cause in causes)]
+        if unsure:
+            where = f"in {html}" if html else "with --html FILE"
+            steps.append(f"Check the rows with a confidence under {SURE}, {where}.")
+        return {
+            "rows": done + causes.total(),
+            "done": done,
+            "failed": causes.total(),
+            "failed_by_cause": dict(causes.most_common()),
+            "unsure": unsure,
+            "done_before": before,
+            "out": str(self._out),
+            "next": steps,
+        }

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
-from typedraft._requests.dispatch import Dispatcher
+from typedraft._requests.dispatch import Dispatcher, SamplesOf
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, content_of
@@ -39,8 +39,13 @@ def run_bulk(
         )
 
 
-def open_checkpoint(plan: Plan, path: str | os.PathLike[str]) -> Checkpoint:
-    """The digests cover only what the user chose, so that they outlive changes to typedraft."""
+def open_checkpoint(
+    plan: Plan, path: str | os.PathLike[str], version: int = 1, *, retrying: bool = False
+) -> Checkpoint:
+    """The digests cover only what the user chose, so that they outlive changes to typedraft.
+
+    The rows of version 1 come from `complete`, and those of version 2 from `extract`.
+    """
     settings, spec = plan.settings, released_spec(plan.answer.source) if plan.answer else None
     sampling = {
         field.name: value
@@ -57,17 +62,22 @@ def open_checkpoint(plan: Plan, path: str | os.PathLike[str]) -> Checkpoint:
         prompting.reasoning_tokens,
         prompting.chat_template_kwargs or {},
     ]
+    limit = {"max_tokens": sampling.pop("max_tokens", None)} if version > 1 else {}
     job = {
+        "version": version,
         "model": plan.engine.info.identity,
         "schema": digest(json.loads(spec.text) if isinstance(spec, JsonSchema) else repr(spec)),
         "instructions": digest(instructions),
         "sampling options": digest(sampling),
     }
-    return Checkpoint(path, job)
+    return Checkpoint(path, job | limit, may_differ=limit if retrying else ())
 
 
 def run_rows(
-    plan: Plan, pairs: Iterable[Any], checkpoint: Checkpoint | None
+    plan: Plan,
+    pairs: Iterable[Any],
+    checkpoint: Checkpoint | None,
+    samples_of: SamplesOf | None = None,
 ) -> Generator[tuple[Any, Result[Any]], None, None]:
     running: dict[int, tuple[Any, str]] = {}
     fault: Exception | None = None
@@ -84,7 +94,7 @@ def run_rows(
         except Exception as error:  # the rows in flight are finished and saved first
             fault = error
 
-    with contextlib.closing(Dispatcher(plan, prompts()).run()) as events:
+    with contextlib.closing(Dispatcher(plan, prompts(), samples_of).run()) as events:
         for sample, result in events:
             assert isinstance(result, Result)
             if isinstance(result.error, EngineClosedError):  # no fault of the row's

@@ -245,12 +245,7 @@ def _fill_gaps(finding: Finding, other: Finding) -> None:
     if isinstance(finding.content, dict) and isinstance(other.content, dict):
         for key in finding.content.keys() & other.content.keys():
             _fill_gaps(finding.content[key], other.content[key])
-    elif (
-        finding.content is None
-        and other.is_verbatim
-        and "anyOf" not in other.rules
-        and other.rules.get("type") == "string"
-    ):
+    elif finding.content is None and other.is_verbatim and not other.may_be_null:
         vars(finding).update(vars(other), confidence=min(other.confidence, CORRECTED))
 
 

@@ -33,6 +33,11 @@ class Finding:
         return is_marked and isinstance(self.content, str)
 
     @property
+    def may_be_null(self) -> bool:
+        branches = [self.rules, *self.rules.get("anyOf", ()), *self.rules.get("oneOf", ())]
+        return any(isinstance(each, dict) and "null" in each.get("type", ()) for each in branches)
+
+    @property
     def is_scalar(self) -> bool:
         return not isinstance(self.content, list | dict)
 

@@ -62,6 +62,7 @@ class Prompts:
         return bool(self.examples or self.learnt)
 
     def messages(self, text: str) -> list[Message]:
+        text = text.replace("\r\n", "\n")
         if self._asks_last and not self.has_seen_answers:
             copy = "Copy the values from the text above." if self._copies else ""
             request = " ".join(filter(None, (self._system, copy, self._instruction)))

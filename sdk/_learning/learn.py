@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
 FEWEST_ROWS = 5
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 50
-LESSONS, FEWEST_EPOCHS, MOST_EPOCHS = 900, 3, 10
-"""By default, as many epochs within those bounds as show the model about so many rows."""
+TRAINING_TOKENS, FEWEST_EPOCHS, MOST_EPOCHS = 90_000, 3, 10
+"""By default, as many epochs within those bounds as show the model about so many tokens."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Learned:
 
 
 def learn(
-    rows: Iterable[tuple[str, Any] | Mapping[str, Any]],
+    rows: Iterable[tuple[str, Any] | Mapping[str, Any]] | Mapping[str, tuple[str, Any]],
     *,
     schema: Any,
     out: str | os.PathLike[str],
@@ -65,7 +65,10 @@ def learn(
     device: str = "auto",
     progress: bool = True,
 ) -> Learned:
-    """Trains a LoRA on `(text, value)` pairs, into the new folder `out`, for `LLM(adapter=out)`."""
+    """Trains a LoRA on `(text, value)` pairs, into the new folder `out`, for `LLM(adapter=out)`.
+
+    Errors name a bad row by its number, or if `rows` is a dict, by its key.
+    """
     started, folder = time.monotonic(), Path(out).expanduser().resolve()
     _check(folder, epochs, rank, learning_rate, seed)
     config, answer = engine_config(model, {"device": device}), json_answer(schema)
@@ -73,7 +76,6 @@ def learn(
     training, held_out = _divided(checked_rows(named, answer), chance := random.Random(seed))
     assert isinstance(answer.spec, JsonSchema)
     learnt = Learnt(system, json.loads(answer.spec.text), usual_chars([*training.values()]))
-    epochs = epochs or min(max(round(LESSONS / len(training)), FEWEST_EPOCHS), MOST_EPOCHS)
     swaps = Swaps(Document(answer.spec.text), [*training.values()], chance)
 
     from typedraft.engine.loading import ModelSource
@@ -88,6 +90,8 @@ def learn(
         with LLM(model, device=device) as llm:
             lessons = _Lessons(engine_of(llm), answer, learnt)
             plain = [lessons.of(name, row) for name, row in training.items()]
+            affordable = round(TRAINING_TOKENS / sum(lesson.length for lesson in plain))
+            epochs = epochs or min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS)
             varied = [
                 [lessons.of(name, swaps.varied(row)) for name, row in training.items()]
                 for _ in range(epochs - 1)

@@ -27,6 +27,8 @@ def checked_rows(rows: Iterable[tuple[str, Any]], schema: CompiledSchema) -> dic
     good, faults = {}, []
     for name, row in rows:
         try:
+            if isinstance(row, ConfigError):
+                raise row
             if not (example := labelled(name, row, schema)).text.strip():
                 raise ConfigError(f"{name} has no text.")
             good[name] = example

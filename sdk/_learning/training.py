@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import peft
+import peft.helpers
 import torch
 import transformers
 from tqdm.auto import tqdm
@@ -39,7 +40,7 @@ class Trainer:
             folder, dtype=torch.bfloat16 if self._is_fast_in_bfloat16 else torch.float32
         )
         config = peft.LoraConfig(
-            r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+            r=rank, lora_alpha=rank, target_modules="all-linear", task_type="CAUSAL_LM"
         )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
@@ -50,6 +51,8 @@ class Trainer:
         lengths = [lesson.length for step in steps for lesson in step]
         if max(lengths) > CHECKPOINTED_TOKENS:
             self._model.gradient_checkpointing_enable({"use_reentrant": False})
+        elif self._device.type == "cpu":  # where the fused kernel's backward pass is the slower
+            self._model.set_attn_implementation("eager")
         weights = [each for each in self._model.parameters() if each.requires_grad]
         optimizer = torch.optim.AdamW(weights, lr=rate, fused=True)
         warm_up = 1 + int(WARM_UP_SHARE * len(steps))
@@ -58,7 +61,8 @@ class Trainer:
         bar = tqdm(
             total=sum(lengths), desc="Learning", unit="token", smoothing=0, disable=not progress
         )
-        with bar:
+        # Under autocast, PEFT would only copy each input to float32 for it to be copied back.
+        with bar, peft.helpers.disable_input_dtype_casting(self._model):
             for step in steps:
                 loss = sum(self._backward(lessons, step) for lessons in _passes(step))
                 if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
@@ -98,8 +102,11 @@ class Trainer:
             "position_ids": (real.cumsum(1) - 1).clamp(min=0),
         }
         inputs = {name: each[:, :-1].to(self._device) for name, each in inputs.items()}
+        last = torch.arange(
+            width - 1 - kept, width - 1, device=self._device
+        )  # a slice is far slower
         with torch.autocast(self._device.type, torch.bfloat16, self._is_fast_in_bfloat16):
-            logits = self._model(**inputs, logits_to_keep=kept, use_cache=False).logits[:, -kept:]
+            logits = self._model(**inputs, logits_to_keep=last, use_cache=False).logits[:, -kept:]
         total = torch.nn.functional.cross_entropy(
             logits.float().flatten(0, 1), wanted.flatten().to(self._device), reduction="sum"
         )

@@ -9,6 +9,8 @@ from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage
 
 T = TypeVar("T")
+SURE = 0.9
+"""A value with less confidence is shown as unsure."""
 
 
 @dataclass(frozen=True, order=True)
@@ -67,13 +69,19 @@ class Result(Generic[T]):
         calls = [*map(as_message_part, self.tool_calls)]
         return {"role": "assistant", "content": self._content or None, "tool_calls": calls}
 
-    def uncertain(self, threshold: float = 0.9) -> dict[str, float]:
+    def uncertain(self, threshold: float = SURE) -> dict[str, float]:
         """The fields whose confidence is below `threshold`, the least certain first. Raises
         `error`, if that is set."""
         if self.error is not None:
             raise self.error
         ranked = sorted(self.confidence.items(), key=lambda item: item[1])
         return {pointer: confidence for pointer, confidence in ranked if confidence < threshold}
+
+    def _repr_html_(self) -> str | None:
+        """For a notebook. With None, it shows the plain `repr`."""
+        from typedraft._requests.review import fragment, review_of
+
+        return fragment(review_of("", self._passage, self)) if self._passage else None
 
 
 def content_of(result: Result[Any]) -> str:

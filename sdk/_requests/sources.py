@@ -29,9 +29,8 @@ def locate(passage: Passage, values: Mapping[str, str]) -> dict[str, Source]:
     previous = 0
     for pointer, value in values.items():
         if pointer not in sources:
-            free = [p for p in places[value] if not {p.start, p.end - 1} & taken]
             siblings = settled[_parent(pointer)]
-            chosen = _likeliest(passage.text, pointer, free or places[value], siblings, previous)
+            chosen = _likeliest(passage.text, pointer, places[value], siblings, previous, taken)
             sources[pointer] = chosen
             siblings.append(chosen)
             taken.update(range(chosen.start, chosen.end))
@@ -40,28 +39,40 @@ def locate(passage: Passage, values: Mapping[str, str]) -> dict[str, Source]:
 
 
 def _likeliest(
-    text: str, pointer: str, places: list[Source], siblings: list[Source], previous: int
+    text: str,
+    pointer: str,
+    places: list[Source],
+    siblings: list[Source],
+    previous: int,
+    taken: set[int],
 ) -> Source:
     """A single field stands after its name, an item after the item before it, and a member of a
-    listed record beside the record's other members."""
+    listed record beside the record's other members. A place that is `taken` is a last resort."""
     steps = pointer.split("/")
     words = [word.lower() for word in re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+", steps[-1])]
 
-    def in_reading_order(place: Source) -> tuple[bool, int]:
-        return place.start < previous, place.start
+    def is_taken(place: Source) -> bool:
+        return place.start in taken or place.end - 1 in taken
+
+    def in_reading_order(place: Source) -> tuple[bool, bool, int]:
+        return is_taken(place), place.start < previous, place.start
 
     def after_its_name(place: Source) -> tuple[int, int]:
         before = text[max(0, place.start - LABEL_CHARS) : place.start].lower()
         gaps = [len(before) - before.rfind(word) - len(word) for word in words if word in before]
         return -len(gaps), min(gaps, default=0)
 
-    def beside_its_siblings(place: Source) -> tuple[int, bool, int]:
+    def beside_its_siblings(place: Source) -> tuple[bool, int, bool, bool, int]:
         gaps = (text[min(s.end, place.end) : max(s.start, place.start)] for s in siblings)
         gap = min(gaps, key=lambda gap: (gap.count("\n"), len(gap)))
-        return gap.count("\n"), place.start < previous, len(gap)
+        is_inside = any(s.start < place.end and place.start < s.end for s in siblings)
+        return is_inside, gap.count("\n"), is_taken(place), place.start < previous, len(gap)
 
     if not any(step.isdecimal() for step in steps):
-        return min(places, key=lambda place: (after_its_name(place), in_reading_order(place)))
+        return min(
+            places,
+            key=lambda place: (is_taken(place), after_its_name(place), in_reading_order(place)),
+        )
     if siblings and not steps[-1].isdecimal():
         return min(places, key=beside_its_siblings)
     return min(places, key=in_reading_order)

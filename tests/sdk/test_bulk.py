@@ -100,7 +100,7 @@ import resource, sys
 from typedraft import _llm
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
-_llm.LLM = lambda *_: ScriptedLLM([lambda messages: int(messages[-1]["content"])] * 9999)
+_llm.LLM = lambda *_: ScriptedLLM([lambda messages: int(messages[-1]["content"].split()[0])] * 9999)
 resource.setrlimit(resource.RLIMIT_FSIZE, [int(sys.argv[1])] * 2)
 raise SystemExit(main(sys.argv[2:]))
 """

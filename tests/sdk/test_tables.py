@@ -7,7 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from typedraft import ConfigError, _llm
-from typedraft._bulk.tables import guess_encoding, read_table
+from typedraft._files.inputs import Input
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
@@ -15,7 +15,7 @@ ROWS = [("007", "Café, 5 € each"), ("8", 'She said "no";\nthen left'), ("9", 
 
 
 def read(path, column="text", key=None):
-    return list(read_table(path, column, key, guess_encoding(path)))
+    return [(r.key, r.text.replace("\r\n", "\n")) for r in Input([path], [column], key).records()]
 
 
 def csv_text(delimiter=",", header=("id", "text"), ending="\n"):
@@ -98,7 +98,7 @@ def extract(tmp_path, monkeypatch, capsys):
 
     def run(content, *flags, out="out.jsonl"):
         (source := tmp_path / "in.csv").write_bytes(content)
-        echo = [lambda messages: json.dumps(messages[-1]["content"])] * 99
+        echo = [lambda messages: json.dumps(messages[-1]["content"].rpartition("\n\n")[0])] * 99
         monkeypatch.setattr(_llm, "LLM", lambda *_: ScriptedLLM(echo))
         named = ["--column", "text", "--schema", '{"type": "string"}', "--out", str(tmp_path / out)]
         status = main(["extract", str(source), *named, *flags])
@@ -130,7 +130,6 @@ def test_the_encoding_can_be_named(extract, tmp_path):
 
 
 def test_what_cannot_be_done_is_said(extract):
-    assert "one column" in extract(b"text,more\na,b\n", "--column", "more")[1]
     assert extract(b"text\nlong enough\n", "--max-tokens", "2")[0] == 1
     assert "more tokens" in extract(b"text\nlong enough\n", "--max-tokens", "99")[1]
 

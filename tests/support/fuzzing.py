@@ -23,7 +23,7 @@ import jsonschema
 import lark
 
 from typedraft import ConfigError, Grammar, OutputValidationError, Regex, SchemaError
-from typedraft._bulk.tables import guess_encoding, read_table
+from typedraft._files.inputs import Input
 from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.keywords import KINDS
@@ -193,7 +193,7 @@ def check_table(chance):
 
         def read(data):
             path.write_bytes(data)
-            return [text for _, text in read_table(path, "text", None, guess_encoding(path))]
+            return [record.text for record in Input([path], ["text"]).records()]
 
         data = file.getvalue().encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"]))
         assert read(data) == [row[header.index("text")] for row in rows], file.getvalue()

@@ -1,7 +1,7 @@
-"""Finds the header of a CSV file, which may stand below a title, and never drops a row for it."""
+"""Finds the header of a table, which may stand below a title, and never drops a row for it."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -59,11 +59,24 @@ class _Reading:
 def find_header(path: Path, file: TextIO, column: str) -> tuple[str, int, list[str]]:
     """The delimiter, the lines up to the first row, and the header."""
     tables = {delimiter: [*_rows(file, delimiter)] for delimiter in DELIMITERS}
+    chosen = _best_reading(path, tables, column)
+    delimiter = chosen.delimiter if len(chosen.row.cells) > 1 else NO_DELIMITER
+    return delimiter, chosen.row.last_line, chosen.row.cells
+
+
+def find_header_among(where: object, rows: Mapping[int, list[str]], column: str) -> int:
+    """The number of the header, out of a sheet's first rows that are not empty."""
+    width = max(map(len, rows.values()), default=0)
+    table = [_Row(n, n, cells + [""] * (width - len(cells))) for n, cells in rows.items()]
+    return _best_reading(where, {"": table}, column).row.first_line
+
+
+def _best_reading(path: object, tables: dict[str, list[_Row]], column: str) -> _Reading:
     readings = [
         _Reading(delimiter, rows[:index], row, rows[index + 1 :])
         for delimiter, rows in tables.items()
         for index, row in enumerate(rows)
-        if _matching(row.cells, column)
+        if matching(row.cells, column)
     ]
     readings.sort(key=lambda each: (each.row.first_line, -each.row.width, -len(each.row.cells)))
     sound = [reading for reading in readings if reading.has_only_titles_above]
@@ -76,12 +89,11 @@ def find_header(path: Path, file: TextIO, column: str) -> tuple[str, int, list[s
         all_wider = all(len(row.cells) > 1 for row in [*between, *wider.below])
         if all_wider or chosen.above or (wider.is_set_apart and len(between) < MAX_TITLE_LINES):
             chosen = wider
-    delimiter = chosen.delimiter if len(chosen.row.cells) > 1 else NO_DELIMITER
-    return delimiter, chosen.row.last_line, chosen.row.cells
+    return chosen
 
 
 def find_column(where: object, header: Sequence[str], name: str) -> int:
-    if len(found := _matching(header, name)) != 1:
+    if len(found := matching(header, name)) != 1:
         problem = "has more than one column" if found else "has no column"
         raise ConfigError(f"{where} {problem} {name!r}. Its columns: {', '.join(header)[:300]}.")
     return found[0]
@@ -97,7 +109,7 @@ def _rows(file: TextIO, delimiter: str) -> Iterator[_Row]:
             yield row
 
 
-def _matching(header: Sequence[str], name: str) -> list[int]:
+def matching(header: Sequence[str], name: str) -> list[int]:
     def plain(text: str) -> str:
         return " ".join(text.split()).casefold()
 
@@ -106,7 +118,7 @@ def _matching(header: Sequence[str], name: str) -> list[int]:
 
 
 def _no_header(
-    path: Path, column: str, tables: dict[str, list[_Row]], readings: list[_Reading]
+    path: object, column: str, tables: dict[str, list[_Row]], readings: list[_Reading]
 ) -> ConfigError:
     early = [row for rows in tables.values() for row in rows[:5]]
     if readings:

@@ -1,0 +1,76 @@
+"""The flags of the commands that read tables or documents."""
+
+import argparse
+import codecs
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typedraft.cli.asking import SCHEMA_HELP
+
+if TYPE_CHECKING:
+    from typedraft._files.inputs import Input
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        nargs="+",
+        help="a table (CSV, JSON, JSON Lines, .xlsx, Parquet), - for standard input, "
+        "or documents, as a folder or a glob",
+    )
+    parser.add_argument("--schema", required=True, help=SCHEMA_HELP)
+    parser.add_argument(
+        "--column", action="append", default=[], help="of the text; several are joined"
+    )
+    parser.add_argument("--sheet", metavar="NAME", help="of a workbook; by default, the first")
+    parser.add_argument("--encoding", type=_encoding, help="of the file; by default, a guess")
+
+
+def add_review_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--examples", type=Path, metavar="FILE", help="labelled rows to show the model"
+    )
+    parser.add_argument("--html", type=_page, metavar="FILE", help="writes a page for review")
+
+
+def input_of(arguments: argparse.Namespace) -> "Input":
+    from typedraft._files.inputs import Input
+
+    columns, key = [*dict.fromkeys(arguments.column)], getattr(arguments, "key", None)
+    return Input(arguments.file, columns, key, arguments.sheet, arguments.encoding, notify)
+
+
+def examples_of(arguments: argparse.Namespace, schema: Any) -> list[tuple[str, Any]]:
+    """Checked here, so that a bad one is found before a model loads."""
+    from typedraft._files.inputs import Input
+    from typedraft._learning.labels import read_labels
+    from typedraft._learning.rows import checked_rows, json_answer
+
+    if arguments.examples is None:
+        return []
+    answer = json_answer(schema)
+    checked_rows(
+        (rows := read_labels(Input([arguments.examples], notify=notify), answer)).items(), answer
+    )
+    return [*rows.values()]
+
+
+def notify(notice: str) -> None:
+    print(f"typedraft: {notice}", file=sys.stderr)
+
+
+def _page(name: str) -> Path:
+    """So that it cannot be the input or the output, and fails before the work and not after."""
+    if (path := Path(name)).suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{name!r} is no .html file in a folder that exists")
+    return path
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is no encoding of text") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name

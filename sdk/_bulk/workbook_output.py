@@ -1,0 +1,92 @@
+"""A job's output as an .xlsx file, with real numbers and dates, and unsure cells marked."""
+
+import datetime
+import math
+import re
+import zipfile
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from typedraft._bulk.checkpoint import Row
+from typedraft._bulk.outputs import Output
+from typedraft._bulk.sheet import Entry
+from typedraft._files.cells import Cell
+from typedraft._files.limits import library
+
+MAX_ROWS, MAX_CHARS, MAX_DIGITS = 1_048_575, 32_767, 15
+CUT = " [cut: a cell holds no more]"
+MARK = b"written by typedraft"
+"""The archive's comment, which no spreadsheet keeps when it saves."""
+UNSURE_COLOUR = "FFF2CC"
+WIDTHS = {"key": 22, "value": 12, "confidence": 12, "sources": 12, "error": 24, "text": 70}
+_NOT_XML = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
+)
+
+
+class Workbook(Output):
+    def __init__(
+        self,
+        path: Path,
+        notify: Callable[[str], object],
+        header: list[str],
+        entries: Callable[[Row], list[Entry]],
+    ) -> None:
+        super().__init__(path, notify)
+        self._header, self._entries, self._openpyxl = header, entries, library("openpyxl")
+        self._unsure = self._openpyxl.styles.PatternFill("solid", fgColor=UNSURE_COLOUR)
+
+    def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
+        book, letter = (
+            self._openpyxl.Workbook(write_only=True),
+            self._openpyxl.utils.get_column_letter,
+        )
+        sheet = book.create_sheet("Results")
+        sheet.freeze_panes = "B2"
+        sheet.sheet_format.defaultRowHeight, sheet.sheet_format.customHeight = 15, True
+        for number, name in enumerate(self._header, 1):
+            sheet.column_dimensions[letter(number)].width = WIDTHS.get(name, max(len(name) + 4, 20))
+        titles = [self._cell(sheet, Entry(Cell.of(name))) for name in self._header]
+        for title in titles:
+            title.font = self._openpyxl.styles.Font(bold=True)
+        sheet.append(titles)
+        count = 1
+        for row in rows:
+            sheet.append([self._cell(sheet, entry) for entry in self._entries(row)])
+            count += 1
+        sheet.auto_filter.ref = f"A1:{letter(len(titles))}{count}"
+        book.save(fresh)
+        with zipfile.ZipFile(fresh, "a") as archive:
+            archive.comment = MARK
+
+    def _is_edited(self, fresh: Path, latest: Row | None) -> bool:
+        with self.path.open("rb") as file:
+            file.seek(max(self.path.stat().st_size - len(MARK), 0))
+            return file.read() not in (MARK, b"")
+
+    def _cell(self, sheet: Any, entry: Entry) -> Any:
+        text, value, number_format = entry.cell
+        cell = self._openpyxl.cell.WriteOnlyCell(sheet)
+        if _fits_a_cell(value):
+            cell.value = value
+            cell.number_format = number_format or cell.number_format
+        elif text:
+            text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+            cell.value = text if len(text) <= MAX_CHARS else text[: MAX_CHARS - len(CUT)] + CUT
+            cell.data_type = "s"  # or one that begins with = would be a formula
+        if entry.is_unsure:
+            cell.fill = self._unsure
+        return cell
+
+
+def _fits_a_cell(value: Any) -> bool:
+    """As a number or a date, with nothing lost."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= MAX_DIGITS
+    if isinstance(value, datetime.date | datetime.time):
+        return getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
+    return isinstance(value, datetime.timedelta) or (
+        isinstance(value, float) and math.isfinite(value)
+    )

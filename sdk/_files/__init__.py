@@ -1,0 +1,1 @@
+"""Reads texts from tables and documents, as people save them."""

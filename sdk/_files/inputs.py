@@ -1,0 +1,159 @@
+"""What a command was pointed at, as keyed records: a table, standard input, or documents."""
+
+import contextlib
+import glob
+import os
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from typedraft._files.cells import Cell, TableRow
+from typedraft._files.documents import SUFFIXES, read_document
+from typedraft._files.header import find_column
+from typedraft._files.limits import MissingExtraError
+from typedraft._files.tables import table_rows
+from typedraft.decoding.errors import ConfigError
+
+STANDARD_INPUT = Path("-")
+
+
+class Record(NamedTuple):
+    key: str | int
+    text: str
+    cells: dict[str, Cell]
+    """All of a table's row, by column."""
+    place: str
+    """For messages: the file, and where in it."""
+    error: str | None = None
+    """Why a document has no text."""
+
+
+@dataclass(frozen=True)
+class Input:
+    paths: Sequence[Path]
+    columns: Sequence[str] = ()
+    key: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    notify: Callable[[str], object] = field(default=lambda notice: None)
+
+    @property
+    def is_table(self) -> bool:
+        """A .txt file is a table only if a column is named."""
+        first, *others = self.paths
+        is_document = first.suffix.lower() in SUFFIXES and not (
+            self.columns and first.suffix.lower() == ".txt"
+        )
+        return not (others or is_document or first.is_dir() or _is_glob(first))
+
+    def records(self) -> Iterator[Record]:
+        """Without a `key` column, a table's rows are numbered from 1."""
+        if self.is_table:
+            return self._rows()
+        if self.columns or self.key or self.sheet:
+            raise ConfigError(
+                "--column, --key and --sheet are for one table, and not for documents."
+            )
+        return self._documents()
+
+    def _rows(self) -> Iterator[Record]:
+        with _as_a_file(self.paths[0]) as path:
+            if not self.columns and self.paths[0] == STANDARD_INPUT:
+                yield Record(1, read_document(path, self.encoding, self.notify), {}, "The input")
+                return
+            if not self.columns:
+                path.stat()
+                raise ConfigError(f"Name the column of {path} that holds the text, with --column.")
+            options = {"sheet": self.sheet, "encoding": self.encoding}
+            rows = table_rows(path, self.columns[0], notify=self.notify, **options)
+            for number, row in enumerate(rows, 1):
+                yield self._record(f"{self.paths[0]}, {row.place}", number, row)
+
+    def _record(self, place: str, number: int, row: TableRow) -> Record:
+        cells = [*row.cells, *[Cell.of("")] * len(row.header)]
+        texts = {}
+        for name in self.columns:
+            cell = cells[index := find_column(f"{place},", row.header, name)]
+            if isinstance(cell.value, dict | list | bytes):
+                raise ConfigError(f"{place}: {name} holds {cell.value!r:.60}, which is not text.")
+            texts[row.header[index].strip()] = cell.text
+        text = "\n\n".join(f"{name}: {text}" for name, text in texts.items() if text.strip())
+        key: str | int = number
+        if self.key:
+            cell = cells[find_column(f"{place},", row.header, self.key)]
+            is_json_integer = type(cell.value) is int and not cell.number_format
+            if (key := cell.value if is_json_integer else cell.text.strip()) == "":
+                raise ConfigError(f"{place}: the key, {self.key}, is empty.")
+        by_name = dict(zip(_distinct(row.header), cells, strict=False))
+        return Record(key, text if len(texts) > 1 else "".join(texts.values()), by_name, place)
+
+    def _documents(self) -> Iterator[Record]:
+        for key, path in self.documents().items():
+            try:
+                yield Record(key, read_document(path, self.encoding, self.notify), {}, str(path))
+            except MissingExtraError:
+                raise
+            except ConfigError as error:
+                yield Record(key, "", {}, str(path), str(error))
+
+    def documents(self) -> dict[str, Path]:
+        """By their path from the folder that they share, in the order of that."""
+        found = {Path(os.path.abspath(file)) for path in self.paths for file in _files_of(path)}
+        root = os.path.commonpath([os.path.abspath(_folder_of(path)) for path in self.paths])
+        kinds = Counter(path.suffix.lower() or "no suffix" for path in found)
+        if skipped := [
+            f"{kind} ({n:,})" for kind, n in sorted(kinds.items()) if kind not in SUFFIXES
+        ]:
+            self.notify(f"These are not read as documents: {', '.join(skipped)}.")
+        keyed = {p.relative_to(root).as_posix(): p for p in found if p.suffix.lower() in SUFFIXES}
+        if not keyed:
+            raise ConfigError(f"{self.paths[0]} has no document: none of {', '.join(SUFFIXES)}.")
+        return dict(sorted(keyed.items()))
+
+
+def _is_glob(path: Path) -> bool:
+    return glob.escape(str(path)) != str(path) and not path.exists()
+
+
+def _files_of(path: Path) -> Iterator[Path]:
+    """Without hidden files, and without those that Office keeps beside an open document."""
+    if path.is_dir():
+        found = [Path(top, name) for top, _, names in os.walk(path) for name in names]
+        found = [p for p in found if not any(s.startswith(".") for s in p.relative_to(path).parts)]
+    elif _is_glob(path):
+        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
+    else:
+        path.stat()
+        found = [path]
+    return (each for each in found if each.is_file() and not each.name.startswith("~$"))
+
+
+def _folder_of(path: Path) -> Path:
+    if _is_glob(path):
+        return Path(*takewhile(lambda part: glob.escape(part) == part, path.parts))
+    return path if path.is_dir() else path.parent
+
+
+def _distinct(header: Sequence[str]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for name in map(str.strip, header):
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
+
+
+@contextlib.contextmanager
+def _as_a_file(path: Path) -> Iterator[Path]:
+    """The readers go back and forth, which a pipe cannot."""
+    if path != STANDARD_INPUT:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with (copy := Path(folder, "standard input.txt")).open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        yield copy

@@ -1,0 +1,219 @@
+"""`LLM.extract`: grounding, examples, long texts, loops and choices."""
+
+import asyncio
+import json
+import random
+import re
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field, field_validator
+
+from typedraft import Choice, ConfigError, ModelError, OutputValidationError, Verbatim
+from typedraft._extraction.labelled import Labelled
+from typedraft._extraction.parts import split
+from typedraft._learning.swaps import Swaps
+from typedraft.grammars.schema.document import Document
+from typedraft.testing import ScriptedLLM
+
+from scripts import says
+
+
+class Note(BaseModel):
+    city: Verbatim | None
+    people: list[Verbatim]
+
+
+class Log(BaseModel):
+    owner: Verbatim
+    codes: Annotated[list[Verbatim], Field(min_length=3)]
+
+
+def text_in(messages):
+    return messages[-1]["content"].partition("\n\nCopy the values")[0]
+
+
+def test_what_is_made_up_or_repeated_is_left_out():
+    text = "  ADA\nLovelace wrote to Bob, and Bob to Cy."
+    llm = ScriptedLLM([{"city": "Paris", "people": ["Ada Lovelace", "Bob", "Eve", "Bob", "Bob"]}])
+    result = llm.extract(text, schema=Note)
+    assert result.value == Note(city=None, people=["ADA\nLovelace", "Bob", "Bob"])
+    assert [source.start for source in result.sources.values()] == [2, 24, 33]
+    assert [*result.uncertain()] == ["/city"] and json.loads(
+        result.text
+    ) == result.value.model_dump()
+
+
+def test_a_random_model_gives_a_valid_result_from_the_text(llm):
+    texts = ["Ada lives in London, and Bob in Paris.", "red\r\ngreen", "", None]
+    results = llm.extract(texts, schema=Note, progress=False)
+    assert [r.text for r in asyncio.run(llm.aextract(texts, schema=Note))] == [
+        r.text for r in results
+    ]
+    for text, result in zip(texts[:2], results, strict=False):
+        values = filter(None, [result.value.city, *result.value.people])
+        assert [text[source.start : source.end] for source in result.sources.values()] == [*values]
+    assert all(isinstance(result.error, ConfigError) for result in results[2:])
+    assert llm.extract("Hi", schema=Choice(["a", "b"])).probabilities.keys() == {"a", "b"}
+    assert llm.extract("Hi", schema=Annotated[int, Field(ge=3, le=4)]).value in (3, 4)
+
+
+def test_a_value_that_a_validator_refuses_is_asked_for_again():
+    class Strict(Note):
+        @field_validator("people")
+        @classmethod
+        def some(cls, people):
+            assert people, "name somebody"
+            return people
+
+    llm = ScriptedLLM([{"city": None, "people": [name]} for name in ("Eve", "Ada", "Eve")])
+    result = llm.extract("Ada", schema=Strict)
+    assert (result.value.people, result.attempts) == (["Ada"], 2)
+    assert "name somebody" in llm.requests[1][-1]["content"]
+    assert isinstance(llm.extract("Ada", schema=Strict, retries=0).error, OutputValidationError)
+
+
+def test_the_nearest_of_hundreds_of_examples_come_last():
+    examples = [(f"filler number {n} " * 3, Note(city=None, people=[])) for n in range(300)]
+    examples.insert(150, ("Zebras graze near Nairobi", Note(city="Nairobi", people=[])))
+    llm = ScriptedLLM([{"city": "Arusha", "people": []}])
+    assert llm.extract("A zebra grazed in Arusha", schema=Note, examples=examples).value.city
+    assert llm.requests[0][-3]["content"] == examples[150][0] and len(llm.requests[0]) < 40
+    with pytest.raises(ConfigError, match=r"Example 2 .*not stand in the text"):
+        llm.extract("x", schema=Note, examples=[examples[0], ("Rome", examples[150][1])])
+
+
+def test_lists_are_asked_for_as_mentions_and_come_back_as_lists(scripted):
+    class Trip(BaseModel):
+        people: list[Verbatim]
+        paid: bool
+        places: list[Verbatim]
+
+    mentions = [{"text": "Rome", "field": "places"}, {"text": "Bob", "field": "people"}]
+    llm = scripted(says(json.dumps({"paid": True, "mentions": mentions})))
+    examples = [("Ada in Oslo", Trip(people=["Ada"], paid=False, places=["Oslo"]))]
+    result = llm.extract("Rome saw Bob", schema=Trip, examples=examples, describe_schema=False)
+    assert result.value == Trip(people=["Bob"], paid=True, places=["Rome"])
+    assert result.sources["/people/0"].start == 9 and result.confidence["/places/0"] > 0.9
+
+
+@pytest.mark.parametrize("separator", [". ", ".\n\n", ", ", " ", "\u3002"])
+def test_a_long_text_gives_each_value_once_and_in_order(separator):
+    chance = random.Random(0)
+    words = [f"K{chance.randrange(40)}x {'la ' * chance.randrange(9)}z" for _ in range(900)]
+    words[400] += " owner Zed"
+    text = separator.join(words)
+
+    def reply(messages):
+        part = text_in(messages)
+        return {"owner": "Zed" if "Zed" in part else None, "codes": re.findall(r"K\d+x", part)}
+
+    llm = ScriptedLLM([reply] * 999)
+    result = llm.extract(text, schema=Log)
+    assert result.value == Log(owner="Zed", codes=re.findall(r"K\d+x", text))
+    starts = [source.start for pointer, source in result.sources.items() if "codes" in pointer]
+    assert starts == [found.start() for found in re.finditer(r"K\d+x", text)]
+    assert len(text) < sum(len(text_in(each)) for each in llm.requests) < 1.5 * len(text)
+
+
+def test_parts_cover_any_text_and_stay_within_their_size():
+    for seed in range(200):
+        chance = random.Random(seed)
+        text = "x" + "".join(
+            chance.choices(["a", "Bb", " ", ". ", "\n", "\u5c71", "z" * 70], k=300)
+        )
+        size = chance.randint(1, 200)
+        parts = [*split(text, lambda start, size=size: start + size)]
+        covered = {at for part in parts for at in range(part.start, part.end)}
+        assert all(at in covered or char.isspace() for at, char in enumerate(text))
+        assert all(0 < part.end - part.start <= size + 1 for part in parts)
+
+
+def test_records_in_overlapping_parts_count_once_and_a_field_takes_the_surest(monkeypatch):
+    from typedraft._requests import reading
+
+    class Line(BaseModel):
+        name: Verbatim
+        count: int
+
+    class Order(BaseModel):
+        total: int
+        lines: list[Line]
+
+    text = "".join(f"item{n} costs {n % 3}\n" for n in range(700))
+
+    def reply(messages):
+        found = re.findall(r"(item\d+) costs (\d)", text_in(messages))
+        total = 7 if "item200 " in text_in(messages) else 0
+        return {"total": total, "lines": [{"name": a, "count": int(b)} for a, b in found]}
+
+    def confidence(logprobs, vocabulary, text, is_json):
+        return {"/total": 0.9 if '"total": 7' in text else 0.2}
+
+    monkeypatch.setattr(reading, "field_confidence", confidence)
+    order = ScriptedLLM([reply] * 99).extract(text, schema=Order, max_tokens=9999).value
+    assert order.total == 7 and order.lines == [
+        Line(name=f"item{n}", count=n % 3) for n in range(700)
+    ]
+
+
+def test_a_part_that_fails_is_an_error():
+    def reply(messages):
+        return ModelError("broken") if "here" in text_in(messages) else {"city": None, "people": []}
+
+    result = ScriptedLLM([reply] * 99).extract("So. " * 2000 + "here " + "So. " * 900, schema=Note)
+    with pytest.raises(ModelError, match=r"In characters [\d,]+ to [\d,]+ of the text: broken"):
+        assert result.value
+
+
+def test_a_required_field_that_no_part_offers_is_asked_for():
+    def reply(messages):
+        is_first_again = len(llm.requests) > 1 and text_in(messages) == text_in(llm.requests[0])
+        return {"owner": "Al" if is_first_again else None, "codes": ["So", "So", "So"]}
+
+    llm = ScriptedLLM([reply] * 99)
+    result = llm.extract("Al. " + "So. " * 3000, schema=Log)
+    assert result.value.owner == "Al" and "/owner" in result.uncertain()
+
+
+def test_a_list_that_loops_is_closed_and_the_next_field_is_still_read(scripted):
+    class Two(BaseModel):
+        people: list[Verbatim]
+        city: Verbatim
+
+    endless = says('{"people": [' + '"Ada", "Bob", ' * 999)
+
+    def likes(text, vocabulary, prompt):
+        written = prompt.rpartition(b"assistant\n")[2] + text
+        script = says('{"people": ["Ada", "Bob"], "city": "Paris"}') if b"]" in written else endless
+        return script(written, vocabulary, prompt)
+
+    result = scripted(likes).extract("Ada and Bob in Paris", schema=Two, describe_schema=False)
+    assert result.value == Two(people=["Ada", "Bob"], city="Paris")
+
+
+def test_the_wording_of_examples_overrules_a_choice_among_many():
+    topics = [f"topic{letter}" for letter in "abcdefghijklmn"]
+    words = "apple brick cloud dance eagle flute grape house index jelly knife lemon mango night"
+    examples = [
+        (f"{w} {w}s {n}", t) for w, t in zip(words.split(), topics, strict=True) for n in range(3)
+    ]
+    llm = ScriptedLLM(["topica"] * 3)
+    results = llm.extract(
+        ["lemon", "lemon topica", "none"], schema=Literal[*topics], examples=examples
+    )
+    assert [result.value for result in results] == ["topicl", "topica", "topica"]
+    assert [bool(result.uncertain()) for result in results] == [True, False, False]
+
+
+def test_swapped_rows_still_have_their_values_in_their_texts():
+    notes = {
+        f"{p} left {c}": Note(city=c, people=[p]) for p, c in (("Al", "Rome"), ("Bo Li", "Ys"))
+    }
+    rows = [Labelled(text, note.model_dump_json()) for text, note in notes.items()]
+    swaps = Swaps(Document(json.dumps(Note.model_json_schema())), rows, random.Random(0))
+    varied = {swaps.varied(rows[0]) for _ in range(200)}
+    assert len(varied) == 4
+    assert all(
+        row.text == "{people[0]} left {city}".format(**json.loads(row.answer)) for row in varied
+    )

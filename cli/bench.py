@@ -62,7 +62,12 @@ def add_command(commands: Any) -> None:
     schemas.add_argument("--model", help="whose tokenizer to use")
     add_option_flag(schemas, ENGINE_OPTIONS["grammar_backend"])
     command(kinds, "gpu", _gpu)
-    for benchmark in (throughput, latency, serve, kernels, accuracy):
+    host = command(kinds, "host", _host)
+    host.add_argument("--dataset", type=Path, help="JSON Lines; by default, made-up orders")
+    host.add_argument("-c", "--concurrency", type=positive, default=64)
+    host.add_argument("--step-ms", type=positive_number, default=6.0, help="of the simulated card")
+    host.add_argument("--seconds", type=positive_number, default=5.0, help="to time")
+    for benchmark in (throughput, latency, serve, kernels, accuracy, host):
         add_engine_flags(benchmark)
 
 
@@ -178,3 +183,14 @@ def _gpu(arguments: argparse.Namespace) -> Report:
     from typedraft.bench.gpu import measure_gpu
 
     return measure_gpu()
+
+
+def _host(arguments: argparse.Namespace) -> Report:
+    """Time the host's part of a step, beside a simulated card that replays the expected outputs."""
+    from typedraft._engine_options import engine_config
+    from typedraft.bench.host import measure_host
+    from typedraft.bench.workload import made_up_cases, read_cases
+
+    cases = read_cases(arguments.dataset) if arguments.dataset else made_up_cases(200)
+    config = engine_config(*engine_arguments(arguments))
+    return measure_host(config, cases, arguments.concurrency, arguments.step_ms, arguments.seconds)

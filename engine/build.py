@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     speculation, size = config.speculative_config, config.block_size
-    budget = config.max_num_batched_tokens
+    budget = config.token_budget
     target = ModelSource.of(config)
     tokenizer = Tokenizer(target.files, target.spec.vocab_size)
     context = config.max_model_len or target.spec.context
@@ -49,7 +49,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         draft = source.load(source.choose_device(config.device, place.card), place.siblings)
 
     def useful(blocks: int) -> int:
-        most = -(-(config.max_num_seqs * context + IDLE_CACHE_TOKENS) // size)
+        most = -(-(config.sequence_budget * context + IDLE_CACHE_TOKENS) // size)
         return blocks if config.kv_cache_memory_bytes else min(blocks, most)
 
     def pool() -> BlockPool:
@@ -80,7 +80,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         on_failure.pop_all()
     reads = _relative_reads(target.spec) if target.spec.has_experts else None
     core = EngineCore(
-        Scheduler(pool(), config.max_num_seqs, budget),
+        Scheduler(pool(), config.sequence_budget, budget),
         Speculator(speculation, tokenizer.vocabulary, target.spec.attention_parity, runner, reads),
         executor,
         tokenizer.vocabulary,
@@ -94,7 +94,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         target.identity,
         context,
         blocks * size,
-        config.max_num_seqs,
+        config.sequence_budget,
         target.spec.hidden_size,
         target.adapter.prompting if target.adapter else "",
     )

@@ -1,14 +1,19 @@
 """The options of an engine."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Literal
+from typing import Literal, Self
 
 from typedraft.decoding.checks import check_int, check_number
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import check_choices, option
 from typedraft.draft_models.config import SpeculativeConfig
+
+CPU_SEQUENCES, CPU_TOKENS = 64, 512
+CARD_SEQUENCES, CARD_TOKENS, SMALL_CARD_TOKENS = 256, 2048, 1024
+SMALL_CARD_BYTES = 20e9
+"""The logits of a full step take gigabytes, which such a card needs for its cache."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +36,13 @@ class EngineConfig:
     max_model_len: int | None = option(
         None, "The most tokens of prompt and output together. By default, the model's limit."
     )
-    max_num_seqs: int = option(64, "The most requests in one step.")
-    max_num_batched_tokens: int = option(512, "The most tokens in one step.")
+    max_num_seqs: int | None = option(
+        None, "The most requests in one step. By default 64, and on a GPU 256."
+    )
+    max_num_batched_tokens: int | None = option(
+        None,
+        "The most tokens in one step. By default 512, and on a GPU 2,048, or under 20 GB 1,024.",
+    )
     block_size: int = option(16, "The tokens in one block of the KV cache.")
     kv_cache_memory_bytes: int | None = option(
         None,
@@ -72,8 +82,8 @@ class EngineConfig:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise ConfigError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
         check_int("max_model_len", self.max_model_len, 2, optional=True)
-        check_int("max_num_seqs", self.max_num_seqs, 1)
-        check_int("max_num_batched_tokens", self.max_num_batched_tokens, 1)
+        check_int("max_num_seqs", self.max_num_seqs, 1, optional=True)
+        check_int("max_num_batched_tokens", self.max_num_batched_tokens, 1, optional=True)
         check_int("block_size", self.block_size, 1)
         check_int("kv_cache_memory_bytes", self.kv_cache_memory_bytes, 1, optional=True)
         check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0, 1, above_low=True)
@@ -88,3 +98,19 @@ class EngineConfig:
     def ranks(self) -> int:
         """The processes that one copy of the model is split over."""
         return self.tensor_parallel_size * self.pipeline_parallel_size
+
+    @property
+    def sequence_budget(self) -> int:
+        return self.max_num_seqs or CPU_SEQUENCES
+
+    @property
+    def token_budget(self) -> int:
+        return self.max_num_batched_tokens or CPU_TOKENS
+
+    def for_a_card(self, memory_bytes: float = SMALL_CARD_BYTES) -> Self:
+        tokens = SMALL_CARD_TOKENS if memory_bytes < SMALL_CARD_BYTES else CARD_TOKENS
+        return replace(
+            self,
+            max_num_seqs=self.max_num_seqs or CARD_SEQUENCES,
+            max_num_batched_tokens=self.max_num_batched_tokens or tokens,
+        )

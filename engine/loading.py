@@ -184,7 +184,7 @@ def affordable_blocks(
     if on_gpu:
         from typedraft.engine.executors.gpu import memory_for_cache
 
-        limits = config.gpu_memory_utilization, config.block_size, config.max_num_batched_tokens
+        limits = config.gpu_memory_utilization, config.block_size, config.token_budget
         free = memory_for_cache(model, *limits)
     else:
         free = free_memory() // siblings

@@ -26,8 +26,8 @@ class EngineOptions(TypedDict, total=False):
     adapter: str | os.PathLike[str] | None
     device: str
     max_model_len: int | None
-    max_num_seqs: int
-    max_num_batched_tokens: int
+    max_num_seqs: int | None
+    max_num_batched_tokens: int | None
     block_size: int
     kv_cache_memory_bytes: int | None
     gpu_memory_utilization: float

@@ -116,7 +116,7 @@ class Rank:
         return affordable_blocks(self._model, None, self._config, self._place.siblings)
 
     def allocate(self, blocks: int) -> tuple[int, str]:
-        size, budget = self._config.block_size, self._config.max_num_batched_tokens
+        size, budget = self._config.block_size, self._config.token_budget
         self._executor = open_executor(self._model, blocks, size, budget)
         return block_bytes(self._model, size), self._model.kernels.name
 

@@ -4,9 +4,11 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # The package as it is installed, made of links, for tools that cannot follow an editable install.
 VIEW := build/view
+KIT ?= gpu-kit
+REPORT ?= gpu-report.txt
 FOLDERS := bench cli decoding draft_models engine grammars server
 
-.PHONY: install demo test test-slow wheel docs lint view gpu-check clean
+.PHONY: install demo test test-slow wheel docs lint view gpu-kit gpu-check clean
 
 install: .venv/installed
 
@@ -36,11 +38,13 @@ view:
 	rm -rf $(VIEW) && mkdir -p $(VIEW)/typedraft
 	for path in sdk/*.py sdk/py.typed sdk/_[a-z]*/ $(FOLDERS); do ln -s ../../../$$path $(VIEW)/typedraft/; done
 
-# Installs nothing and needs no network. $(PYTHON) must have the dependencies, pytest and CUDA.
+# Gathers what gpu-check needs beside torch and triton. FOR=3.12 names the other machine's Python.
+gpu-kit:
+	$(PYTHON) tools/gpu_check.py gather $(KIT) $(FOR:%=--python %)
+
+# Installs nothing and needs no network.
 gpu-check: view
-	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
-	PYTHONPATH=$(CURDIR)/$(VIEW) TYPEDRAFT_GPU_CHECK=1 $(PYTHON) -m pytest tests/engine/test_gpu.py
-	PYTHONPATH=$(CURDIR)/$(VIEW) $(PYTHON) -c 'from typedraft.cli.main import main; exit(main(["bench", "gpu"]))'
+	$(PYTHON) tools/gpu_check.py run $(KIT) $(REPORT)
 
 lint: install view
 	$(BIN)/ruff check .

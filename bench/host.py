@@ -42,9 +42,7 @@ class Replay:
         self.waited_seconds = 0.0
         self._next: dict[bytes, list[int]] = {}
 
-    def execute(
-        self, spans: list[Span], meanwhile: Callable[[], None] = lambda: None
-    ) -> list[Verdict]:
+    def execute(self, spans: list[Span], meanwhile: Callable[[], None]) -> list[Verdict]:
         started = time.perf_counter()
         verdicts = [verify(span, [*self._rows(span)]) for span in spans]
         replayed = time.perf_counter()
@@ -94,7 +92,7 @@ def measure_host(
 
     def new_core(blocks: int) -> EngineCore:
         pool = BlockPool(blocks, size, caching=config.enable_prefix_caching, idle_limit=None)
-        scheduler = Scheduler(pool, config.sequence_budget, config.token_budget)
+        scheduler = Scheduler[Any](pool, config.sequence_budget, config.token_budget)
         speculator = Speculator(config.speculative_config, vocabulary, source.spec.attention_parity)
         return EngineCore(scheduler, speculator, card, vocabulary, context)
 
@@ -115,7 +113,7 @@ def measure_host(
         while time.perf_counter() - started < seconds or not tokens:
             for number, (request, answer) in itertools.islice(arrivals, concurrency - running):
                 card.answers[number], running = answer, running + 1
-                matcher = request.grammar and request.grammar.matcher(compiler)
+                matcher = request.grammar.matcher(compiler) if request.grammar else None
                 core.add(open_sequence(replace(request, id=number), matcher, vocabulary, context))
             core.step()
             for update in core.take_updates():

@@ -41,10 +41,15 @@ class Sampler:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a token depends on nothing but the logits, the temperature and the noise."""
+        """Whether a device can sample for it: from its row alone, and with no alternatives."""
+        return not (self._adjusts or self.top_logprobs)
+
+    @property
+    def cuts(self) -> bool:
+        """Whether top-k, top-p or min-p keep some tokens from being picked."""
         params = self.params
-        cuts = params.top_k > 0 or params.top_p < 1 or params.min_p
-        return not (self._adjusts or self.top_logprobs or (cuts and params.temperature >= GREEDY))
+        is_cut = params.top_k > 0 or params.top_p < 1 or params.min_p > 0
+        return is_cut and params.temperature >= GREEDY
 
     @property
     def _adjusts(self) -> bool:

@@ -3,9 +3,12 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from typedraft.decoding import bitmask
+
+SHORT_BYTES, SHORT_TEXTS = 256, 4096
+"""A grammar forces the same few texts again and again, so their tokens are remembered."""
 
 
 class Vocabulary:
@@ -30,6 +33,7 @@ class Vocabulary:
         self.leading_space = leading_space
         """Whether the tokenizer puts a space before a text's first word."""
         self._encode = encode
+        self._encode_short = lru_cache(SHORT_TEXTS)(self._encode_bytes)
         text_ids = [token for token, piece in enumerate(self.pieces) if piece]
         self.ids = {self.pieces[token]: token for token in text_ids}
         self.longest_piece = max(map(len, self.pieces))
@@ -46,6 +50,9 @@ class Vocabulary:
 
         They stop short at a byte that no token holds.
         """
+        return [*self._encode_short(data)] if len(data) <= SHORT_BYTES else self._encode_bytes(data)
+
+    def _encode_bytes(self, data: bytes) -> list[int]:
         try:
             text = data.decode()
         except UnicodeDecodeError as error:

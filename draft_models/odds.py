@@ -23,6 +23,8 @@ class Odds:
         if not guesses:
             return 0.0
         each = [self._odds(guess) for guess in guesses]
+        if len(each) == 1:
+            return each[0] / (1 + each[0])
         by_token: dict[int, float] = {}
         for guess, odds in zip(guesses, each, strict=True):
             by_token[guess.token] = by_token.get(guess.token, 0) + odds

@@ -4,6 +4,7 @@ A token that is kept has to be computed sooner or later, so only the rest of a s
 overhead: reading the weights, and computing tokens that are rejected. `worth` is that overhead per
 sampled token, which is what a right guess saves. A guess is drafted if its expected saving is more
 than the time that it adds. When the machine is compute-bound `worth` is small, and so are drafts.
+The host's own time for a guess is part of what it adds, and beside a fast card, most of it.
 """
 
 import time
@@ -16,13 +17,14 @@ from typedraft.decoding.spans import Verdict
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.config import SpeculativeConfig
 from typedraft.draft_models.cost import StepCost
+from typedraft.draft_models.host_time import HostTime
 from typedraft.draft_models.odds import Odds
 from typedraft.draft_models.proposers.custom import CustomDrafter
 from typedraft.draft_models.proposers.hints import GrammarLookup, RecycledLookup
 from typedraft.draft_models.proposers.model import DraftRunner, ModelDrafter
 from typedraft.draft_models.proposers.ngram import NgramLookup
 from typedraft.draft_models.proposers.suffix import SuffixLookup
-from typedraft.draft_models.walk import Drafter, Lookup, Walk
+from typedraft.draft_models.walk import Advance, Drafter, Lookup, Walk
 
 MAX_ADAPTIVE_GUESSES, MAX_FIXED_GUESSES = 48, 8
 """For a request in a step, where `num_speculative_tokens` is not given."""
@@ -34,10 +36,13 @@ HORIZON_GUESSES = 48
 PRIOR_ACCURACY = 0.7
 ACCURACY_RATE, PROBE_ACCURACY_RATE = 0.04, 0.3
 """How far one guess moves a drafter's estimated accuracy. Probes are rare, so they weigh more."""
+LOOKUP_SHARE = 0.7
+"""Of the host's time for a row, about what the slower lookups take."""
 WORTH_RATE = 0.1
 """How far one step moves the averages behind `worth`."""
 MAX_OVERHEAD_FLOORS = 4
-"""A step's overhead counts as at most this many readings of the weights, so a stall is ignored."""
+"""A step's overhead counts as at most this many readings of the weights, or twice the usual, so a
+stall is ignored."""
 
 
 @dataclass
@@ -60,18 +65,22 @@ class Speculator:
         runner: DraftRunner | None = None,
         reads: Callable[[float], float] | None = None,
     ) -> None:
-        self._lookups: list[Lookup] = []
-        if config.method in ("ngram", "suffix", "auto"):
-            ngram = NgramLookup(vocabulary, config.prompt_lookup_min, config.prompt_lookup_max)
-            self._lookups += [ngram, GrammarLookup()]
+        self._lookups: list[Lookup] = []  # the quickest first
         if config.method in ("suffix", "auto"):
             self._lookups.append(SuffixLookup())
         if config.method == "auto":
             self._lookups.append(RecycledLookup())
+        if config.method in ("ngram", "suffix", "auto"):
+            ngram = NgramLookup(vocabulary, config.prompt_lookup_min, config.prompt_lookup_max)
+            self._lookups += [GrammarLookup(), ngram]
         drafters: list[Drafter] = [CustomDrafter(config.proposer)] if config.proposer else []
         drafters += [ModelDrafter(runner)] if runner else []
         self._accounts = [_Account(drafter) for drafter in drafters]
         self._learners = [*self._lookups, *drafters]
+        self._late = [lookup for lookup in self._lookups if lookup.learns_late]
+        self._prompt = [learner for learner in self._learners if learner not in self._late]
+        self._unlearnt: list[tuple[Walk, Verdict]] = []
+        self._runner, self._host = runner, HostTime()
         self._adaptive = config.adaptive
         limit = config.num_speculative_tokens
         if limit is None:
@@ -96,22 +105,42 @@ class Speculator:
         """Extends the walks by at most `room` tokens in all, in a step that has `load` already."""
         self._load, self._room = load, room
         live = list(walks) if self._learners and self._max_guesses else []
+        if self._adaptive and not self._accounts:
+            live = live[: self._host.affordable(len(live))]
+        started = time.thread_time()
         while live := [walk for walk in live if not walk.cursor.time.is_slow]:
             chances = {walk: self._look_up(walk) for walk in live}
+            consulting = time.thread_time()
             for account in self._accounts:
                 self._consult(account, chances)
+            started += time.thread_time() - consulting  # a drafter has an account of its own
             live.sort(key=lambda walk: -walk.reach * chances[walk])
             live = [walk for walk in live if self._extend(walk, chances[walk])]
             live = [walk for walk in live if len(walk.rows) <= self._max_guesses]
+        self._host.charge(time.thread_time() - started)
 
     def observe(self, walk: Walk, verdict: Verdict) -> None:
-        for guesses, sample in zip(walk.guesses, verdict.samples, strict=False):
-            self._odds.learn(guesses, sample.token_id)
+        if not walk.is_watched:
+            return
         for position, guesses in enumerate(walk.guesses[:-1]):
             self.drafted[guesses[0].source, position] += 1
             self.accepted[guesses[0].source, position] += position < len(verdict.samples) - 1
-        for learner in self._learners:
+        for learner in self._prompt:
             learner.observe(walk, verdict)
+        self._unlearnt.append((walk, verdict))
+
+    def catch_up(self) -> None:
+        """The learning from the last step that could wait until a device is busy with the next."""
+        unlearnt, self._unlearnt = self._unlearnt, []
+        for walk, verdict in unlearnt:
+            for guesses, sample in zip(walk.guesses, verdict.samples, strict=False):
+                self._odds.learn(guesses, sample.token_id)
+            for lookup in self._late:
+                lookup.observe(walk, verdict)
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
 
     def observe_step(
         self, load: float, kept: float, samples: int, forward_seconds: float, total_seconds: float
@@ -119,15 +148,16 @@ class Speculator:
         """Learns from a step's times. `kept` is the part of its load that was not rejected."""
         cost = self._cost
         cost.observe(load, forward_seconds)
+        self._host.end_step()
         for account in self._accounts:
             earned = account.credit_seconds + PROBE_SHARE * total_seconds
             account.credit_seconds = min(earned, MAX_PROBE_CREDIT_SECONDS)
         if samples:
             # From the model and not the clock, since the difference of two large times is noise.
-            predicted = cost.seconds(load) + total_seconds - forward_seconds
-            overhead = min(
-                predicted - cost.token_seconds * kept, MAX_OVERHEAD_FLOORS * cost.floor_seconds
-            )
+            overhead = cost.seconds(load) - cost.token_seconds * kept
+            overhead += total_seconds - forward_seconds
+            usual = max(cost.floor_seconds, self._overhead / 2)
+            overhead = min(overhead, MAX_OVERHEAD_FLOORS * usual)
             self._overhead += (overhead - self._overhead) * WORTH_RATE
             self._samples += (samples - self._samples) * WORTH_RATE
             self._worth = self._overhead / self._samples
@@ -137,11 +167,16 @@ class Speculator:
             learner.forget(request)
 
     def _look_up(self, walk: Walk) -> float:
-        guesses = walk.guesses[-1]
-        guesses += [
-            g for lookup in self._lookups for g in lookup.guess(walk) if walk.allows(g.token)
-        ]
-        return self._odds.rank(guesses)
+        """Asks no further once a better guess could not repay the asking."""
+        guesses, chance, walk.is_watched = walk.guesses[-1], 0.0, True
+        for lookup in self._lookups:
+            if found := [guess for guess in lookup.guess(walk) if walk.allows(guess.token)]:
+                guesses += found
+                chance = self._odds.rank(guesses)
+                at_stake = walk.reach * (1 - chance) * self._worth
+                if self._adaptive and at_stake < LOOKUP_SHARE * self._host.row_seconds:
+                    break
+        return chance
 
     def _gain(self, walk: Walk, chance: float, tokens: int = 1) -> float:
         """Expected seconds saved by drafting a guess that is `tokens` long with what it forces."""
@@ -188,16 +223,22 @@ class Speculator:
                 account.accuracy += (chance - account.accuracy) * rate
 
     def _extend(self, walk: Walk, chance: float) -> bool:
+        """A guess opens another row, which costs the host its time."""
+
         def pays(tokens: int) -> bool:
             fits = tokens <= self._room and len(walk.tokens) + tokens < walk.max_length
-            return fits and (not self._adaptive or self._gain(walk, chance, tokens) > 0)
+            return fits and (not self._adaptive or self._gain(walk, chance, tokens) > cost)
 
+        cost = self._host.row_seconds
+        self._host.count_row(self._gain(walk, chance) if chance and self._room else 0)
         if not chance or not pays(1) or walk.cursor.is_end(token := walk.guesses[-1][0].token):
             return False
         try:
             cursor = walk.cursor.fork()
-            tokens = [token, *cursor.advance(token)]
+            tokens = [token, *(forced := cursor.advance(token))]
             length = len(walk.tokens) + len(tokens)
+            cursor.mask()
+            walk.advances.append(Advance(token, forced, cursor))
             # Nothing is sampled after the last token, so it needs no computing.
             if cursor.is_done() or not pays(len(tokens)) or not walk.reserve(length):
                 return False

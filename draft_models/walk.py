@@ -19,6 +19,14 @@ class Guess(NamedTuple):
     """The chance of being right, until the kind's record says otherwise."""
 
 
+class Advance(NamedTuple):
+    """The grammar's work for a guess, which a commit of that token need not do again."""
+
+    token: int
+    forced: list[int]
+    cursor: Cursor
+
+
 @dataclass(eq=False)
 class Walk:
     """One request's path through the grammar, from its committed tokens on: a guess, the tokens
@@ -38,6 +46,10 @@ class Walk:
     rows: list[Row] = field(default_factory=list)
     guesses: list[list[Guess]] = field(default_factory=list)
     """For each row, all legal guesses, the one that was drafted first."""
+    advances: list[Advance] = field(default_factory=list)
+    """From each row, as far as the grammar was followed."""
+    is_watched: bool = False
+    """Whether the lookups were asked, and so are to learn from it."""
     reach: float = 1.0
     """The chance that the whole draft is right."""
 
@@ -53,7 +65,6 @@ class Walk:
         return bitmask.allows(self.rows[-1].mask, token)
 
     def extend(self, tokens: list[int], cursor: Cursor, chance: float) -> None:
-        cursor.mask()  # may fail, so it comes before any change
         self.tokens += tokens
         self.cursor = cursor
         self.reach *= chance
@@ -73,7 +84,10 @@ class Learner:
 
 
 class Lookup(Learner):
-    """Guesses in microseconds, and so is always asked."""
+    """Guesses in microseconds, and so is asked unless even those do not pay."""
+
+    learns_late = False
+    """Whether it can observe a step during the next, when the request may have ended."""
 
     def guess(self, walk: Walk) -> Iterable[Guess]:
         raise NotImplementedError

@@ -17,6 +17,7 @@ from typedraft.engine.core.step import EngineCore, Executor
 from typedraft.engine.executors.draft_runner import PagedDraftRunner
 from typedraft.engine.executors.translation import SameTokens, translation
 from typedraft.engine.handle import Engine, EngineInfo
+from typedraft.engine.kernels.choose import card_bytes
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.process.workers import ALONE, Placement
@@ -34,8 +35,15 @@ _log = logging.getLogger(__name__)
 
 def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     speculation, size = config.speculative_config, config.block_size
-    budget = config.token_budget
     target = ModelSource.of(config)
+    # Under Ray, the ranks' cards need not be in this process's machine.
+    is_remote = config.ranks > 1 and config.distributed_executor_backend == "ray"
+    device = target.choose_device(
+        "auto" if is_remote else config.device, 0 if is_remote else place.card
+    )
+    if device != "cpu":
+        config = config.for_a_card(card_bytes(device))
+    budget = config.token_budget
     tokenizer = Tokenizer(target.files, target.spec.vocab_size)
     context = config.max_model_len or target.spec.context
     if context > target.spec.context:
@@ -47,6 +55,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         source = ModelSource.of(_draft_config(config))
         translated = _translation(tokenizer, Tokenizer(source.files, source.spec.vocab_size))
         draft = source.load(source.choose_device(config.device, place.card), place.siblings)
+    draft_bytes = block_bytes(draft, size) if draft else 0
 
     def useful(blocks: int) -> int:
         most = -(-(config.sequence_budget * context + IDLE_CACHE_TOKENS) // size)
@@ -67,10 +76,10 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
 
             executor = ranks = RankExecutor(config, target, place)
             on_failure.callback(ranks.close)
-            blocks, bytes_per_block, kernels = ranks.allocate(useful)
+            blocks, bytes_per_block, kernels = ranks.allocate(draft_bytes, useful)
         else:
-            model = target.load(target.choose_device(config.device, place.card), place.siblings)
-            blocks = useful(affordable_blocks(model, draft, config, place.siblings))
+            model = target.load(device, place.siblings)
+            blocks = useful(affordable_blocks(model, draft_bytes, config, place.siblings))
             executor = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
             bytes_per_block, kernels = block_bytes(model, size), model.kernels.name
         runner = None
@@ -115,6 +124,8 @@ def _draft_config(config: EngineConfig) -> EngineConfig:
     return EngineConfig(
         model=speculation.model,
         quantization=speculation.quantization,
+        device=config.device,
+        enforce_eager=config.enforce_eager,
         trust_remote_code=config.trust_remote_code,
     )
 

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from typedraft.decoding.checks import check_int, check_number
 from typedraft.decoding.errors import ConfigError
@@ -114,3 +115,13 @@ class EngineConfig:
             max_num_seqs=self.max_num_seqs or CARD_SEQUENCES,
             max_num_batched_tokens=self.max_num_batched_tokens or tokens,
         )
+
+    def with_absolute_paths(self) -> Self:
+        """For a process that has another working directory."""
+        draft = replace(self.speculative_config, model=_absolute(self.speculative_config.model))
+        paths = {"model": _absolute(self.model), "adapter": _absolute(self.adapter)}
+        return replace(self, speculative_config=draft, **paths)
+
+
+def _absolute(name: Any) -> Any:
+    return str(path.absolute()) if name and (path := Path(name).expanduser()).exists() else name

@@ -12,7 +12,12 @@ from typedraft.decoding.spans import Row, Span
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.cpu import CpuExecutor
 from typedraft.engine.executors.local import LocalExecutor, Model
-from typedraft.engine.kernels.choose import choose_device, choose_kernels
+from typedraft.engine.kernels.choose import (
+    checked_path,
+    choose_device,
+    choose_kernels,
+    say_quantized,
+)
 from typedraft.engine.kernels.cpu.native import NativeKernels
 from typedraft.engine.kernels.cpu.packed_cache import PackedCache
 from typedraft.engine.kernels.interface import AnyKernels, CpuKernels, Precision
@@ -83,20 +88,34 @@ class ModelSource:
         config = self.config
         return bool(config.quantization) or (self.files.is_quantized and config.dtype != "float32")
 
+    @property
+    def dtype(self) -> str:
+        return self.files.dtype if self.config.dtype == "auto" else self.config.dtype
+
     def choose_device(self, asked: str, index: int = 0) -> str:
         if asked == "auto" and self.is_quantized:
-            _log.info("%s is quantized, so it runs on the CPU", self.files.name)
+            say_quantized(self.files.name)
             return "cpu"
-        return choose_device(asked, index)
+        device = choose_device(asked, index)
+        return "cpu" if self._path_on(device, asked) == "cpu" else device
+
+    def _path_on(self, device: str, asked: str) -> str:
+        if device == "cpu":
+            return "cpu"
+        heads = {(each.heads, each.kv_heads, each.head_dim) for each in self.spec.attentions}
+        shapes, eager = tuple(sorted(heads or {(2, 1, 64)})), self.config.enforce_eager
+        return checked_path(asked, device, self.dtype, shapes, eager=eager)
 
     def load(self, device: str, siblings: int = 1, shard: Shard = WHOLE) -> Model:
-        config = self.config
-        dtype = self.files.dtype if config.dtype == "auto" else config.dtype
+        config, dtype = self.config, self.dtype
+        path = "graphs" if device == "cpu" else self._path_on(device, config.device)
         cache_dtype: str | None = config.kv_cache_dtype
         if cache_dtype == "auto":
             cache_dtype = "float16" if self.is_quantized and device == "cpu" else None
         native = self.family is not None
-        kernels = choose_kernels(device, dtype, cache_dtype, native=native, siblings=siblings)
+        kernels = choose_kernels(
+            device, dtype, cache_dtype, native=native, siblings=siblings, path=path
+        )
         self._check_memory(kernels, dtype, shard)
         if self.family is None:
             return self._load_fallback(kernels)
@@ -132,7 +151,9 @@ class ModelSource:
         files, device = self.files, str(kernels.device)
         weight_bytes = stored_bytes = float(FLOAT_TYPES[files.dtype].itemsize)
         if not isinstance(kernels, NativeKernels):
-            weight_bytes = 4 if device == "cpu" else FLOAT_TYPES[dtype].itemsize
+            weight_bytes = (
+                4 if device == "cpu" or kernels.name == "torch" else FLOAT_TYPES[dtype].itemsize
+            )
         elif self.config.quantization and not files.is_quantized:
             weight_bytes = QUANTIZED_BYTES[self.config.quantization]
         needed = files.size_bytes * weight_bytes / stored_bytes / (shard.ranks * shard.stages)
@@ -173,21 +194,25 @@ def block_bytes(model: Model, block_size: int) -> int:
     return block_size * model.spec.cache_width * FLOAT_TYPES[model.kernels.cache_dtype].itemsize
 
 
-def affordable_blocks(
-    model: Model, draft: Model | None, config: EngineConfig, siblings: int
-) -> int:
-    """A draft model gets as many blocks as the target, on top of `kv_cache_memory_bytes`.
+def affordable_blocks(model: Model, draft_bytes: int, config: EngineConfig, siblings: int) -> int:
+    """A draft model gets as many blocks, of `draft_bytes` each, on top of `kv_cache_memory_bytes`.
 
     `siblings` processes share the main memory, and each has a GPU to itself.
     """
-    size, on_gpu = block_bytes(model, config.block_size), str(model.kernels.device) != "cpu"
-    if on_gpu:
-        from typedraft.engine.executors.gpu import memory_for_cache
-
-        limits = config.gpu_memory_utilization, config.block_size, config.token_budget
-        free = memory_for_cache(model, *limits)
-    else:
+    size, device = block_bytes(model, config.block_size), str(model.kernels.device)
+    if device == "cpu":
         free = free_memory() // siblings
+        usual = int(free * KV_SHARE)
+    else:
+        from typedraft.engine.executors.card_memory import largest_step_bytes, memory_for_cache
+
+        sizes = config.block_size, config.token_budget
+        step = largest_step_bytes(
+            model, *sizes, lambda blocks: open_executor(model, blocks, *sizes, eager=True)
+        )
+        free, usual = memory_for_cache(device, config.gpu_memory_utilization, step)
+        context = config.max_model_len or model.spec.context
+        usual = min(free, max(usual, (size + draft_bytes) * -(-context // config.block_size)))
     if (asked := config.kv_cache_memory_bytes) is not None:
         if not size <= asked <= free:
             raise ConfigError(
@@ -195,8 +220,7 @@ def affordable_blocks(
                 f"and {free:,} are free."
             )
         return asked // size
-    size += block_bytes(draft, config.block_size) if draft else 0
-    if not (blocks := int(free * (1 if on_gpu else KV_SHARE)) // size):
+    if not (blocks := usual // (size + draft_bytes)):
         raise ModelError("No memory is left for the KV cache. Use a smaller model.")
     return blocks
 

@@ -45,6 +45,8 @@ def _close_unwanted(started: Future[Engine]) -> None:
 
 
 def _start(config: EngineConfig, own_process: bool) -> Engine:
+    if config.distributed_executor_backend == "ray":
+        config = config.with_absolute_paths()
     count = config.data_parallel_size
     if count == 1 and not own_process:
         return _start_replica(config, ALONE)
@@ -52,16 +54,17 @@ def _start(config: EngineConfig, own_process: bool) -> Engine:
     cards = config.ranks + config.disaggregated_prefill
     needs_gpu = config.device != "cpu" and config.ranks == 1
     with contextlib.ExitStack() as on_failure:
-        workers = []
+        workers, starters = [], []
         for index in range(count):
             place = ALONE.split(index, count, cards)
             spec = WorkerSpec(
                 Replica, (partial(_start_replica, config),), place, needs_gpu=needs_gpu
             )
-            workers.append(start_worker(config.distributed_executor_backend, spec))
+            starters.append(partial(start_worker, config.distributed_executor_backend, spec))
+            workers.append(starters[-1]())
             on_failure.callback(workers[-1].kill)
         tokenizer = Tokenizer(source.files, source.spec.vocab_size)
-        loop, info = connect_replicas(workers)
+        loop, info = connect_replicas(workers, starters)
         on_failure.pop_all()
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend, lazy=own_process)
     return Engine(loop, tokenizer, compiler, info)

@@ -1,7 +1,6 @@
 """Where a request stands in its constraint: which tokens may come next, and which are forced."""
 
 import contextlib
-import copy
 import functools
 import math
 import time
@@ -132,8 +131,8 @@ class Cursor:
         return forced
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin.matcher = self.matcher and self.matcher.fork()
+        twin = object.__new__(type(self))  # copy.copy takes several times as long
+        vars(twin).update(vars(self), matcher=self.matcher and self.matcher.fork())
         return twin
 
     def _consume(self, token: int) -> None:

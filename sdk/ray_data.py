@@ -36,11 +36,15 @@ def extract(
     from ray.data import ActorPoolStrategy
 
     check_int("replicas", replicas, 1)
-    model = str(engine_config(model, engine_options or {}).model)
+    config = engine_config(model, engine_options or {}).with_absolute_paths()
+    model, paths = (
+        str(config.model),
+        {"adapter": config.adapter, "speculative_config": config.speculative_config},
+    )
     read_options(None, options)
     return dataset.map_batches(
         _Stage,
-        fn_constructor_args=(column, schema, model, dict(engine_options or {}), options),
+        fn_constructor_args=(column, schema, model, {**(engine_options or {}), **paths}, options),
         compute=ActorPoolStrategy(size=replicas),
         batch_size=batch_size,
         batch_format="pyarrow",
@@ -59,14 +63,17 @@ class _Stage:
     def __call__(self, table: Any) -> Any:
         import pyarrow
 
-        if self._column not in table.column_names or set(ADDED) & set(table.column_names):
+        added = (
+            (*ADDED, "sources") if self._plan.answer and self._plan.answer.has_verbatim else ADDED
+        )
+        if self._column not in table.column_names or set(added) & set(table.column_names):
             raise ConfigError(
-                f"The dataset needs the column {self._column!r}, and none of {ADDED}. "
+                f"The dataset needs the column {self._column!r}, and none of {added}. "
                 f"It has {table.column_names}."
             )
         results = dict(run_rows(self._plan, enumerate(table[self._column].to_pylist()), None))
         rows = [as_row(self._plan, index, results[index]) for index in range(len(table))]
-        for name in ADDED:
+        for name in added:
             encode = str if name == "error" else json.dumps
             cells = [encode(row[name]) if name in row else None for row in rows]
             table = table.append_column(name, pyarrow.array(cells, pyarrow.string()))

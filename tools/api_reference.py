@@ -20,12 +20,17 @@ HEAD = """# API reference
 <!-- Made by `make docs`. Edit the docstrings, and not this page. -->
 
 Only these names are public. All but the last two are imported from `typedraft`."""
+ALIASES = {
+    "Context": "`Context[Database]` marks a tool's parameter that gets the run's `context`.",
+    "Verbatim": "A `str` that the masks hold to a stretch of the last user message.",
+}
+"""These have no docstring when the code runs."""
 
 
 def page() -> Iterator[str]:
     yield HEAD
     yield "## Request options"
-    yield "Keywords of `generate`, `complete`, `stream`, `map`, their async twins and `Agent`."
+    yield "Keywords of each verb of `LLM`, and of `Agent`."
     yield option_table(REQUEST_OPTIONS)
     yield "## Engine options"
     yield "Keywords of `LLM`, and with dashes, flags of the commands that load a model."
@@ -41,6 +46,9 @@ def page() -> Iterator[str]:
 
 
 def entry(name: str, thing: Any) -> Iterator[str]:
+    if name in ALIASES:
+        yield ALIASES[name]
+        return
     if inspect.isfunction(thing) or has_own_constructor(thing):
         yield f"`{call(name, thing)}`"
     yield inspect.getdoc(thing) or ""

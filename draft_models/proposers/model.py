@@ -23,6 +23,8 @@ class DraftRunner(Protocol):
 
     def release(self, request: int) -> None: ...
 
+    def close(self) -> None: ...
+
 
 class ModelDrafter(Drafter):
     def __init__(self, runner: DraftRunner) -> None:

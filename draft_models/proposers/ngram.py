@@ -5,7 +5,9 @@ string was ` Rome` in the prompt.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,9 +18,12 @@ from typedraft.draft_models.walk import Guess, Lookup, Walk
 WINDOW = 1 << 16
 """Only so many of the latest bytes are searched, which bounds the work for each token."""
 OCCURRENCES = 4
-NARROW_MASK = 128
+NARROW_MASK, REMEMBERED_MASKS = 128, 256
 CONTROL = b"\0"
 STRING_ENDINGS = (b'",', b'"}', b'"},', b'"],', b'"]', b'"')
+
+Words: TypeAlias = list[tuple[bytes, int]]
+"""Tokens as they would start a word, the longest first."""
 
 
 class _Context:
@@ -58,6 +63,7 @@ class NgramLookup(Lookup):
         self._lengths = range(shortest, longest + 1)
         self._endings = [vocabulary.ids[end] for end in STRING_ENDINGS if end in vocabulary.ids]
         self._contexts: dict[int, _Context] = {}
+        self._words_in = lru_cache(REMEMBERED_MASKS)(self._allowed_words)
 
     def forget(self, request: int) -> None:
         self._contexts.pop(request, None)
@@ -66,16 +72,16 @@ class NgramLookup(Lookup):
         context = self._contexts.get(walk.request) or _Context(walk, self._vocabulary)
         self._contexts[walk.request] = context
         context.catch_up(walk)
-        narrow = walk.constrained and np.bitwise_count(walk.rows[-1].mask).sum() <= NARROW_MASK
-        if narrow:
-            yield from self._mentioned(walk, context)
+        words = self._words_in(walk.rows[-1].mask.tobytes()) if walk.constrained else None
+        if narrow := words is not None:
+            yield from _mentioned(words, context.last_message)
         length, following = self._match(walk, context)
         last_is_word = self._vocabulary.pieces[walk.tokens[-1]][-1:].isalnum()
         situation = (walk.constrained, bool(narrow), last_is_word, length, _class_of(following))
         if following is not None:
             prior = min(0.15 * length + 0.3 * (walk.constrained and last_is_word), 0.8)
             yield Guess(following[0], "ngram", situation, prior)
-        if walk.constrained and not narrow:
+        if walk.constrained and (last_is_word or not narrow):
             # A value that is copied from the prompt ends where the prompt's text goes on.
             for token in filter(walk.allows, self._endings):
                 yield Guess(token, "ngram", ("ending", *situation), 0.2)
@@ -106,14 +112,22 @@ class NgramLookup(Lookup):
         tokens = self._vocabulary.encode(bytes(context.text[offset : offset + 16]))
         return tokens[0] if tokens else None
 
-    def _mentioned(self, walk: Walk, context: _Context) -> Iterator[Guess]:
-        """Of a few allowed tokens, the longest that starts a word of the last message."""
-        pieces, message = self._vocabulary.pieces, context.last_message
-        allowed = bitmask.to_ids(walk.rows[-1].mask)
-        words = [(b" " + pieces[t].strip().lower(), t) for t in allowed if len(pieces[t]) > 2]
-        if mentions := [(len(word), token) for word, token in words if word in message]:
-            length, token = max(mentions)
-            yield Guess(token, "ngram", ("mention", min(length // 2, 4)), 0.5)
+    def _allowed_words(self, mask: bytes) -> Words | None:
+        """None unless the mask is narrow."""
+        words, pieces = np.frombuffer(mask, np.uint32), self._vocabulary.pieces
+        if np.bitwise_count(words).sum() > NARROW_MASK:
+            return None
+        tokens = (token for token in bitmask.to_ids(words) if len(pieces[token]) > 2)
+        spaced = [(b" " + pieces[token].strip().lower(), token) for token in tokens]
+        return sorted(spaced, key=lambda each: (len(each[0]), each[1]), reverse=True)
+
+
+def _mentioned(words: Words, message: bytes) -> Iterator[Guess]:
+    """Of a few allowed tokens, the longest that starts a word of the last message."""
+    for word, token in words:
+        if word in message:
+            yield Guess(token, "ngram", ("mention", min(len(word) // 2, 4)), 0.5)
+            return
 
 
 def _class_of(following: tuple[int, bytes] | None) -> str:

@@ -8,7 +8,7 @@ from typedraft.draft_models.walk import Guess, Lookup, Walk
 LENGTHS = (1, 2, 4, 7, 12, 20, 32)
 FOLLOWERS = 6
 MAX_COUNT = 64
-SMOOTHING = 2.0
+SMOOTHING, NEGLIGIBLE = 2.0, 0.01
 
 
 class SuffixLookup(Lookup):
@@ -17,6 +17,8 @@ class SuffixLookup(Lookup):
     Work for a token is constant. Memory is bounded by two generations of `capacity` suffixes: when
     the young one is full the old one is dropped, and a suffix that is seen again moves up.
     """
+
+    learns_late = True
 
     def __init__(self, capacity: int = 25_000) -> None:
         self._capacity = capacity
@@ -27,18 +29,20 @@ class SuffixLookup(Lookup):
         return len(self._young) + len(self._old)
 
     def guess(self, walk: Walk) -> Iterator[Guess]:
-        # Each longer suffix refines the estimate of the shorter ones, as far as it has been seen.
-        chances: dict[int, float] = {}
-        depth = 0
+        levels = []
         for key in _keys(walk, len(walk.tokens)):
             if (counts := self._young.get(key) or self._old.get(key)) is None:
                 break
-            depth += 1
-            total = sum(counts.values()) + SMOOTHING
-            chances = {
-                token: (counts.get(token, 0) + SMOOTHING * chances.get(token, 0)) / total
-                for token in (*chances, *counts)
-            }
+            levels.append(counts)
+        # Each suffix has its own counts, and leaves the rest of its weight to the shorter ones.
+        chances: dict[int, float] = {}
+        depth, weight = len(levels), 1.0
+        for counts in reversed(levels):
+            weight /= sum(counts.values()) + SMOOTHING
+            for token, count in counts.items():
+                chances[token] = chances.get(token, 0) + weight * count
+            if (weight := weight * SMOOTHING) < NEGLIGIBLE:
+                break
         for token in sorted(chances, key=chances.__getitem__, reverse=True):
             if walk.allows(token):
                 tenths = round(chances[token] * 10)
@@ -59,6 +63,6 @@ class SuffixLookup(Lookup):
                 self._young, self._old = {}, self._young
 
 
-def _keys(walk: Walk, end: int) -> Iterator[int]:
-    salt = walk.sampler.params.cache_salt
-    return (hash((salt, *walk.tokens[max(0, end - length) : end])) for length in LENGTHS)
+def _keys(walk: Walk, end: int) -> list[int]:
+    salt, tail = walk.sampler.params.cache_salt, tuple(walk.tokens[max(0, end - LENGTHS[-1]) : end])
+    return [hash((salt, tail[-length:])) for length in LENGTHS]

@@ -7,6 +7,7 @@ from typedraft.decoding.repetition import LoopWatch
 from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.text import OutputText
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.draft_models.walk import Advance
 from typedraft.engine.core.block_pool import BlockTable
 from typedraft.engine.core.scheduler import Scheduled
 from typedraft.engine.request import FinishReason, Output, Request, Update, Usage
@@ -53,11 +54,15 @@ class Sequence(Scheduled):
         """Appends the tokens that the grammar begins with."""
         self.extend(None, self.advance(None))
 
-    def commit(self, sample: TokenLogprob) -> None:
+    def commit(self, sample: TokenLogprob, drafted: Advance | None = None) -> None:
         """Appends a sampled token and the tokens that it forces."""
         if self.cursor.is_end(sample.token_id):
             self._append(sample, as_text=False)
             self.finish("stop", whole=True)
+        elif drafted and drafted.token == sample.token_id:
+            self.cursor = drafted.cursor
+            self.cursor.time.earn()
+            self.extend(sample, drafted.forced)
         else:
             self.extend(sample, self.advance(sample))
 
@@ -70,7 +75,8 @@ class Sequence(Scheduled):
         return forced
 
     def extend(self, sample: TokenLogprob | None, forced: list[int]) -> None:
-        run = [TokenLogprob(token, 0.0, ((token, 0.0),)[: self._top]) for token in forced]
+        has_top = self.request.top_logprobs
+        run = [TokenLogprob(token, 0.0, ((token, 0.0),) if has_top else ()) for token in forced]
         run = [sample, *run] if sample else run
         for entry in run:
             self.usage.forced_tokens += entry is not sample
@@ -107,10 +113,6 @@ class Sequence(Scheduled):
         self._sent_logprobs += len(logprobs)
         output = self._output if self.finished else None
         return Update(self.request.id, delta, output, tuple(logprobs))
-
-    @property
-    def _top(self) -> int:
-        return self.request.top_logprobs or 0
 
     def _is_looping(self, run: list[TokenLogprob]) -> bool:
         looping = self._loops is not None and self._loops.add([entry.token_id for entry in run])

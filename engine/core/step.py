@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 class Executor(Protocol):
-    def execute(self, spans: list[Span]) -> list[Verdict]: ...
+    def execute(self, spans: list[Span], meanwhile: Callable[[], None]) -> list[Verdict]:
+        """Calls `meanwhile` once: if the host has to wait for a device, during that."""
 
     def close(self) -> None: ...
 
@@ -110,7 +111,7 @@ class EngineCore:
         )
         spans = [work.span() for work in step]
         drafted = time.perf_counter()
-        verdicts = self.executor.execute(spans)
+        verdicts = self.executor.execute(spans, self.speculator.catch_up)
         executed = time.perf_counter()
         ends = list(map(self._commit, step, verdicts))
         self._totals["steps"] += 1
@@ -130,6 +131,7 @@ class EngineCore:
 
     def close(self) -> None:
         self._slow.close()
+        self.speculator.close()
         self.executor.close()
 
     def take_updates(self) -> list[Update]:
@@ -202,6 +204,7 @@ class EngineCore:
             usage.drafted_tokens += len(walk.rows) - 1
             self.speculator.observe(walk, verdict)
             with _failing_alone(sequence):
+                advances = iter(walk.advances)
                 for row, sample in zip(walk.rows, verdict.samples, strict=False):
                     if sequence.finished:
                         break
@@ -213,7 +216,7 @@ class EngineCore:
                     if sequence.cursor.time.is_slow and not sequence.cursor.is_end(sample.token_id):
                         self._slow.park(sequence, sample)
                         break
-                    sequence.commit(sample)
+                    sequence.commit(sample, next(advances, None))
         if verdict.error and not sequence.finished and sequence not in self._slow:
             sequence.finish("error", error=verdict.error.with_traceback(None))
         self.scheduler.advance(sequence, computed)

@@ -1,6 +1,6 @@
 """Runs the spans of a step on a CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from typedraft.decoding import bitmask
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.spans import Span, Verdict, verify
-from typedraft.engine.executors.local import LocalExecutor, Model
+from typedraft.engine.executors.local import LocalExecutor, Model, nothing
 from typedraft.engine.kernels.interface import Batch, CpuKernels
 
 
@@ -21,7 +21,10 @@ class CpuExecutor(LocalExecutor):
         self._kernels, cache, states = model.kernels, self.cache, self.states
         self._forward = model.kernels.compile(lambda: model.forward(cache, states), max_tokens)
 
-    def execute(self, spans: Sequence[Span]) -> list[Verdict]:
+    def execute(
+        self, spans: Sequence[Span], meanwhile: Callable[[], None] = nothing
+    ) -> list[Verdict]:
+        meanwhile()
         rows = iter(self.logits(spans))
         return [verify(span, list(islice(rows, len(span.rows)))) for span in spans]
 

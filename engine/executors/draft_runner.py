@@ -56,6 +56,9 @@ class PagedDraftRunner:
         if table := self._tables.pop(request, None):
             self.pool.shrink(table, 0)
 
+    def close(self) -> None:
+        self.executor.close()
+
     def _make_room(self, walk: Walk) -> bool:
         (tokens, committed, _), table = (
             self.translation.context(walk),

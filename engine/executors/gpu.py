@@ -2,29 +2,32 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
-from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from typedraft.decoding import bitmask, noise
-from typedraft.decoding.errors import ModelError
+from typedraft.decoding.errors import EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import GREEDY, Logits, Sampler, TokenLogprob
 from typedraft.decoding.spans import Drawn, Row, Span, Verdict, verify
-from typedraft.engine.executors.local import LocalExecutor, Model, flatten
+from typedraft.engine.executors.local import LocalExecutor, Model, flatten, nothing
 from typedraft.engine.kernels.cuda import launch as gpu
-from typedraft.engine.kernels.cuda.step_buffers import Staged, StepBuffers
+from typedraft.engine.kernels.cuda.graphs import Recorder, Replay
+from typedraft.engine.kernels.cuda.step_buffers import Shape, Staged, StepBuffers, shape_of
 
-GRAPH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-
-Replay: TypeAlias = Callable[[], Tensor]
+GRAPH_TOKENS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+TOKENS_PER_TILE = (1, 3, 8)
+"""Each size has a graph for each: the fewer the tiles, the more the keys are split."""
+SORTED_ROWS = 64
+"""At a time, for top-k and top-p, which bounds the memory that they take."""
 
 
 class GpuExecutor(LocalExecutor):
-    """Under Triton's interpreter the device is the CPU, and a "graph" runs its code again."""
+    """Under Triton's interpreter the device is the CPU."""
 
     def __init__(
         self, model: Model, blocks: int, block_size: int, max_tokens: int, *, graphs: bool
@@ -37,31 +40,28 @@ class GpuExecutor(LocalExecutor):
         self._model = model
         self._buffers = StepBuffers(device, max_tokens, min(blocks, -(-spec.context // block_size)))
         self._masks = Staged(device, torch.int32, max_tokens, bitmask.word_count(spec.vocab_size))
-        self._settings = Staged(device, torch.float64, max_tokens, 3)
+        self._settings = Staged(device, torch.float64, max_tokens, gpu.SETTINGS)
+        self._cuts = Staged(device, torch.float64, max_tokens, 5)
         self._wanted = Staged(device, torch.int64, max_tokens)
-        self._graphs: dict[int, Replay] = {}
-        if graphs:
+        self._graphs: dict[Shape, Replay] = {}
+        """The smallest first."""
+        if graphs and kernels.graphs:
             with self._on_device():
-                self._capture([size for size in GRAPH_SIZES if size <= max_tokens])
+                self._capture([size for size in GRAPH_TOKENS if size <= max_tokens])
 
-    def execute(self, spans: Sequence[Span]) -> list[Verdict]:
-        """Rows whose sampling needs more than a temperature go to the CPU's sampler."""
+    def execute(
+        self, spans: Sequence[Span], meanwhile: Callable[[], None] = nothing
+    ) -> list[Verdict]:
+        """Rows with penalties, a bias or alternatives go to the CPU's sampler."""
         rows = [(span.sampler, row) for span in spans for row in span.rows]
         with self._on_device():
             logits = self._masked_logits(spans)
-            for settings, (sampler, row) in zip(self._settings.host, rows, strict=False):
-                settings[2] = (
-                    temperature if (temperature := sampler.params.temperature) >= GREEDY else 0
-                )
-                if settings[2]:
-                    settings[:2] = noise.position_key(
-                        sampler.key, row.position - sampler.prompt_length
-                    )
             wanted = [index for index, (sampler, _) in enumerate(rows) if not sampler.is_plain]
             self._wanted.host[: len(wanted)] = wanted
             drawn, whole = self._fetch(
-                gpu.sample(logits, self._settings.send(len(rows))),
+                gpu.sample(logits, self._settings_for(rows, logits)),
                 logits[self._wanted.send(len(wanted))],
+                meanwhile=meanwhile,
             )
         contents: list[Logits | Drawn] = [
             Drawn(TokenLogprob(int(token), logprob), int(likeliest))
@@ -84,14 +84,31 @@ class GpuExecutor(LocalExecutor):
     def close(self) -> None:
         self._graphs.clear()
         del self._model, self.cache, self.states
-        torch.cuda.empty_cache()
+        with contextlib.suppress(RuntimeError):  # the card may be lost
+            torch.cuda.empty_cache()
 
     def _launch(self, spans: Sequence[Span]) -> Tensor:
-        batch = self.batch_of(spans)
-        size = min((size for size in self._graphs if size >= len(batch.token_ids)), default=None)
-        self._kernels.inputs = self._buffers.load(batch, size)
-        logits = self._graphs[size]() if size else self._forward_pass()
+        tokens, tiles = shape_of(batch := self.batch_of(spans))
+        padded = next((s for s in self._graphs if s.tokens >= tokens and s.tiles >= tiles), None)
+        self._kernels.inputs = self._buffers.load(batch, padded)
+        logits = self._graphs[padded]() if padded else self._forward_pass()
         return logits[: len(batch.logit_rows)]
+
+    def _settings_for(self, rows: Sequence[tuple[Sampler, Row]], logits: Tensor) -> Tensor:
+        self._settings.host[: len(rows)] = 0, 0, 0, -np.inf
+        cut = 0
+        for index, (sampler, row) in enumerate(rows):
+            if (params := sampler.params).temperature >= GREEDY:
+                key = noise.position_key(sampler.key, row.position - sampler.prompt_length)
+                self._settings.host[index, :3] = *key, params.temperature
+            if sampler.cuts and sampler.is_plain:
+                limits = params.min_p, min(params.top_k, self.vocab_size), params.top_p
+                self._cuts.host[cut], cut = (index, params.temperature, *limits), cut + 1
+        settings = self._settings.send(len(rows))
+        for cuts in torch.split(self._cuts.send(cut), SORTED_ROWS) if cut else ():
+            indices = cuts[:, 0].long()
+            settings[indices, 3] = gpu.lowest_kept(logits[indices], cuts[:, 1:]).double()
+        return settings
 
     def _forward_pass(self) -> Tensor:
         logits: Tensor = self._model.forward(self.cache, self.states)
@@ -105,65 +122,43 @@ class GpuExecutor(LocalExecutor):
             words[:] = mask
         return gpu.apply_bitmask(logits, self._masks.send(len(logits)))
 
-    def _fetch(self, *tensors: Tensor) -> list[Tensor]:
+    def _fetch(self, *tensors: Tensor, meanwhile: Callable[[], None] = nothing) -> list[Tensor]:
         """Copies to the host, and waits for the device: the step's one synchronisation."""
         copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
-        if self._device.type == "cuda":
-            torch.cuda.current_stream().synchronize()
+        meanwhile()
+        self._wait()
         return copies
+
+    def _wait(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()
 
     def _capture(self, sizes: list[int]) -> None:
         """Largest first, so that the smaller graphs fit in the memory that it leaves."""
-        pool = torch.cuda.graph_pool_handle() if self._device.type == "cuda" else None
-        sampler = Sampler(SamplingParams(), b"", 0)
-        self._buffers.load(flatten([Span([0], 0, 1, [0], sampler)], self.block_size), 1)
-        for size in reversed(sizes):
+        recorder, sampler = Recorder(self._device), Sampler(SamplingParams(), b"", 0)
+        self._buffers.load(flatten([Span([0], 0, 1, [0], sampler)], self.block_size))
+        shapes = {Shape(size, -(-size // each)) for size in sizes for each in TOKENS_PER_TILE}
+        # A graph would otherwise keep logits of its own, which add up to gigabytes.
+        logits = torch.empty(
+            sizes[-1], self.vocab_size, dtype=self._kernels.dtype, device=self._device
+        )
 
-            def forward(size: int = size) -> Tensor:
-                self._kernels.inputs = self._buffers.views(size, size, size)
-                return self._forward_pass()
+        def forward(shape: Shape) -> Tensor:
+            self._kernels.inputs = self._buffers.views(shape.tokens, *shape)
+            return logits[: shape.tokens].copy_(self._forward_pass())
 
-            self._graphs[size] = forward if pool is None else _graph_of(forward, pool)
+        graphs = {s: recorder.record(partial(forward, s)) for s in sorted(shapes, reverse=True)}
+        self._graphs = dict(reversed(graphs.items()))
+        self._wait()
 
     @contextlib.contextmanager
     def _on_device(self) -> Iterator[None]:
-        with (
-            torch.no_grad(),
-            torch.cuda.device(self._device if self._device.type == "cuda" else -1),
-        ):
-            yield
-
-
-def _graph_of(forward: Replay, pool: "torch.cuda._POOL_HANDLE") -> Replay:
-    forward()  # compiles the kernels, which cannot happen during a capture
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
-        logits = forward()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return logits
-
-    return replay
-
-
-def memory_for_cache(model: Model, utilization: float, block_size: int, max_tokens: int) -> int:
-    """The card's share, less what is in use and what the largest step needs."""
-    device, length = model.kernels.device, min(max_tokens, model.spec.context)
-    blocks = range(-(-length // block_size))
-    mask = bitmask.from_ids([0], model.spec.vocab_size)
-    rows = [Row(position + 1, mask) for position in range(length)]
-    torch.cuda.reset_peak_memory_stats(device)
-    before = torch.cuda.memory_allocated(device)
-    trial = GpuExecutor(model, len(blocks), block_size, max_tokens, graphs=False)
-    trial.execute([Span([0] * length, 0, length, blocks, Sampler(SamplingParams(), b"", 0), rows)])
-    step = torch.cuda.max_memory_allocated(device) - before
-    trial.close()
-    free, total = torch.cuda.mem_get_info(device)
-    # The graphs keep about as much again as the largest step takes.
-    if (left := int(total * utilization) - (total - free) - 2 * step) <= 0:
-        raise ModelError(
-            f"{(total - free) / 1e9:.1f} of the GPU's {total / 1e9:.1f} GB are in use, which "
-            "leaves no room for the KV cache. Raise gpu_memory_utilization, or use a smaller model."
-        )
-    return left
+        try:
+            with gpu.on_device(self._device):
+                yield
+        except RuntimeError as error:
+            try:
+                self._wait()
+            except RuntimeError:  # CUDA now fails every call, until the process ends
+                raise EngineClosedError(f"The GPU is lost. Restart the process. {error}") from error
+            raise

@@ -1,7 +1,7 @@
 """What the executors that run a model in this process have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -28,6 +28,10 @@ class Model(Protocol):
     def forward(self, cache: Pages, states: Pages) -> Any: ...
 
 
+def nothing() -> None:
+    pass
+
+
 class LocalExecutor(ABC):
     """Holds a model and its KV cache in this process."""
 
@@ -44,7 +48,9 @@ class LocalExecutor(ABC):
         return replace(flatten(spans, self.block_size), scans=self._slots.plan(spans))
 
     @abstractmethod
-    def execute(self, spans: Sequence[Span]) -> list[Verdict]: ...
+    def execute(
+        self, spans: Sequence[Span], meanwhile: Callable[[], None] = nothing
+    ) -> list[Verdict]: ...
 
     @abstractmethod
     def logits(self, spans: Sequence[Span]) -> list[Logits]:

@@ -161,7 +161,7 @@ class TorchOps:
         for table, (start, end) in zip(
             inputs.block_tables, pairwise(inputs.spans.tolist()), strict=True
         ):
-            seen = torch.arange(int(inputs.positions[end - 1]) + 1)
+            seen = torch.arange(int(inputs.positions[end - 1]) + 1, device=self.device)
             distance = inputs.positions[start:end, None] - seen
             visible = (distance >= 0) & (distance < (spec.window or len(seen)))
             where = table[seen // size], seen % size
@@ -185,7 +185,10 @@ class TorchOps:
         self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: DeltaNet
     ) -> Tensor:
         assert self.inputs.scans is not None
-        heads, key_width = torch.arange(net.value_heads), net.key_heads * net.key_dim
+        heads, key_width = (
+            torch.arange(net.value_heads, device=self.device),
+            net.key_heads * net.key_dim,
+        )
         ratio = net.value_heads // net.key_heads
         key_heads = heads % net.key_heads if net.tiled else heads // ratio
 
@@ -202,7 +205,7 @@ class TorchOps:
             values = mixed[:, 2 * key_width :].view(-1, net.value_heads, 1, net.value_dim)
             strengths, times = history[:, qkv.shape[1] :].chunk(2, 1)
             decays = (-net.decay_rates * functional.softplus(times + net.time_bias)).exp()
-            state = torch.zeros(net.value_heads, net.key_dim, net.value_dim)
+            state = qkv.new_zeros(net.value_heads, net.key_dim, net.value_dim)
             if folded:
                 state = states[slot].view_as(state)
             for at in range(folded, len(history)):
@@ -223,7 +226,7 @@ class TorchOps:
         for table, (start, end) in zip(
             inputs.block_tables, pairwise(inputs.spans.tolist()), strict=True
         ):
-            seen = torch.arange(int(inputs.positions[end - 1]) + 1)
+            seen = torch.arange(int(inputs.positions[end - 1]) + 1, device=self.device)
             yield cache[table[seen // size], seen % size].float(), int(inputs.positions[start])
 
     def select(self, x: Tensor) -> Tensor:
@@ -250,26 +253,31 @@ class TorchOps:
 
 
 class TorchKernels(TorchOps):
-    name = "torch"
-    device, dtype = torch.device("cpu"), torch.float32
+    """In float32. They run on a card too, where Triton's do not."""
 
-    def __init__(self, cache_dtype: str = "float32") -> None:
-        self.cache_dtype = cache_dtype
+    name = "torch"
+    dtype = torch.float32
+
+    def __init__(self, cache_dtype: str = "float32", device: str = "cpu") -> None:
+        self.cache_dtype, self.device = cache_dtype, torch.device(device)
 
     def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
         def forward(batch: Batch) -> NDArray[np.float32]:
             arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
             arrays_of_spans = (batch.query_starts, batch.block_tables, batch.scans)
-            self.inputs = Inputs(*map(torch.from_numpy, (*arrays, *arrays_of_spans)))
+            self.inputs = Inputs(*map(self._on_device, (*arrays, *arrays_of_spans)))
             self._masks: Bitmask = batch.masks
             with torch.no_grad():
-                return model().numpy()
+                return model().cpu().numpy()
 
         return forward
 
     def masked(self, logits: Tensor) -> Tensor:
-        allowed = torch.from_numpy(bitmask.to_flags(self._masks)[:, : logits.shape[1]])
+        allowed = self._on_device(bitmask.to_flags(self._masks)[:, : logits.shape[1]])
         return logits.masked_fill(~allowed, -torch.inf)
+
+    def _on_device(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
 
 def _rotate(heads: Tensor, angles: Tensor | None) -> Tensor:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -16,7 +15,14 @@ from typedraft.engine.config import EngineConfig
 from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.shard import Shard, check_split
 from typedraft.engine.parallel.rendezvous import LOOPBACK, Rendezvous, host_rendezvous
-from typedraft.engine.process.workers import Placement, Worker, WorkerSpec, gather, start_worker
+from typedraft.engine.process.workers import (
+    Placement,
+    Worker,
+    WorkerSpec,
+    check_same_model,
+    gather,
+    start_worker,
+)
 
 MICROBATCH_TOKENS = 64
 """A smaller part of a step would not repay reading the weights once more."""
@@ -40,6 +46,10 @@ class RankExecutor:
                     Rank, (config, index), place.split(index, config.ranks), True, gpu
                 )
                 self._workers.append(start_worker(backend, spec))
+            identities, devices = zip(*self._all("find_model"), strict=True)
+            check_same_model([source.identity, *identities])
+            if len({device == "cpu" for device in devices}) > 1:
+                raise ConfigError('Only some of the ranks have a usable GPU. Pass device="cpu".')
             address = LOOPBACK
             if backend == "ray":
                 from typedraft.engine.process.on_ray import node_address
@@ -50,17 +60,18 @@ class RankExecutor:
             self.close()
             raise
 
-    def allocate(self, useful: Callable[[int], int]) -> tuple[int, int, str]:
+    def allocate(self, draft_bytes: int, useful: Callable[[int], int]) -> tuple[int, int, str]:
         """The pool's blocks, the bytes of one over all ranks, and the name of the kernels."""
-        blocks = useful(min(self._all("affordable_blocks")))
+        blocks = useful(min(self._all("affordable_blocks", draft_bytes)))
         sizes, names = zip(*self._all("allocate", blocks), strict=True)
         return blocks, sum(sizes), names[0]
 
-    def execute(self, spans: list[Span]) -> list[Verdict]:
+    def execute(self, spans: list[Span], meanwhile: Callable[[], None]) -> list[Verdict]:
         """The parts go in order, so a span still finds the blocks that an earlier one computes."""
         calls = [
             worker.call("step", part) for part in self._parts(spans) for worker in self._workers
         ]
+        meanwhile()
         try:
             answers = gather(calls)[self._head :: len(self._workers)]
         except TypedraftError as error:  # the others may be stuck in a collective for good
@@ -94,13 +105,17 @@ class Rank:
     def __init__(self, place: Placement, config: EngineConfig, index: int) -> None:
         self._place, self._config, self._index = place, config, index
 
+    def find_model(self) -> tuple[str, str]:
+        """Its identity and its device, before any rank waits for another."""
+        self._source = ModelSource.of(self._config)
+        self._device = self._source.choose_device(self._config.device, self._place.card)
+        return self._source.identity, self._device
+
     def load(self, rendezvous: Rendezvous) -> None:
-        config = self._config
-        source = ModelSource.of(config)
-        device = source.choose_device(config.device, self._place.card)
-        if rendezvous.port is None:
-            interface = "lo0" if sys.platform == "darwin" else "lo"
-            os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
+        config, source, device = self._config, self._source, self._device
+        # Left alone, both listen at whatever the host's name resolves to.
+        interface = rendezvous.interface()
+        os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
         if device != "cpu":
             torch.cuda.set_device(device)
         distributed.init_process_group(
@@ -112,8 +127,10 @@ class Rank:
         self._shard = self._link()
         self._model = source.load(device, self._place.siblings, self._shard)
 
-    def affordable_blocks(self) -> int:
-        return affordable_blocks(self._model, None, self._config, self._place.siblings)
+    def affordable_blocks(self, draft_bytes: int) -> int:
+        """The draft model is in the calling process, and so beside the first rank."""
+        beside = draft_bytes if self._index == 0 else 0
+        return affordable_blocks(self._model, beside, self._config, self._place.siblings)
 
     def allocate(self, blocks: int) -> tuple[int, str]:
         size, budget = self._config.block_size, self._config.token_budget

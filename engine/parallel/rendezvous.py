@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 
 LOOPBACK = "127.0.0.1"
@@ -24,6 +25,14 @@ class Rendezvous(NamedTuple):
         if self.port is None:
             return FileStore(self.where)
         return TCPStore(self.where, self.port, timeout=TIMEOUT)
+
+    def interface(self) -> str:
+        """The one through which this machine reaches the others."""
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.connect((self.where, self.port) if self.port else (LOOPBACK, 1))  # sends nothing
+            own = probe.getsockname()[0]
+        interfaces = psutil.net_if_addrs().items()
+        return next(name for name, ends in interfaces if any(end.address == own for end in ends))
 
 
 @contextlib.contextmanager

@@ -1,15 +1,16 @@
 """Workers as Ray actors, and the local Ray that is started if none is running."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 from unittest import mock
 
-from typedraft.decoding.errors import ConfigError, EngineClosedError
+from typedraft.decoding.errors import ConfigError, EngineClosedError, ModelError, TypedraftError
 from typedraft.engine.limits import set_thread_count, usable_cores
 from typedraft.engine.process.workers import Hosted, Placement, WorkerSpec, settle
 
@@ -17,6 +18,9 @@ try:
     import ray
 except ImportError as error:
     raise ConfigError("Ray is not installed. Install typedraft with its `ray` extra.") from error
+
+PULSE_SECONDS, SILENCE_SECONDS = 1.0, 15.0
+"""Ray itself can take minutes to notice a machine that has been cut off."""
 
 _lock = threading.Lock()
 _users = 0
@@ -31,7 +35,8 @@ def using_ray() -> Iterator[None]:
         ours = _users > 0 or not ray.is_initialized()
         if ours and not _users:
             if os.environ.get("RAY_ADDRESS"):
-                ray.init()
+                with mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):
+                    ray.init()
             else:
                 _start_private()
         _users += ours
@@ -82,7 +87,7 @@ class RayWorker:
         place = Placement(0, -(-spec.place.siblings // len(nodes)))
         threads = max(1, int(max(node.get("CPU", 1) for node in nodes)) // place.siblings)
         self._actor: Any = (
-            ray.remote(_Actor)
+            ray.remote(concurrency_groups={"pulse": 1})(_Actor)
             .options(
                 num_cpus=0,
                 num_gpus=int(gpus),
@@ -91,30 +96,81 @@ class RayWorker:
             )
             .remote(spec._replace(place=place), threads)
         )
+        self._calls: set[Future[Any]] = set()
+        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._cause = "A Ray actor of the engine was stopped."
+        threading.Thread(target=self._watch, args=[self._actor], daemon=True).start()
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
 
         def forward(done: Future[Any]) -> None:
             if error := done.exception():
-                settle(future, None, EngineClosedError(f"A Ray actor of the engine died: {error}"))
+                self._answer(
+                    future, None, EngineClosedError(f"A Ray actor of the engine died: {error}")
+                )
             else:
-                settle(future, *done.result())
+                self._answer(future, *done.result())
 
+        with self._lock:
+            self._calls.add(future)
         if (actor := self._actor) and ray.is_initialized():  # or the call would start a new Ray
             actor.call.remote(method, *arguments).future().add_done_callback(forward)
         else:
-            settle(future, None, EngineClosedError("A Ray actor of the engine was stopped."))
+            self._answer(future, None, EngineClosedError(self._cause))
         return future
 
     def kill(self) -> None:
-        actor, self._actor = self._actor, None
-        if actor and ray.is_initialized():
-            ray.kill(actor)
+        self._stop()
         self._session.close()
 
+    def _stop(self) -> None:
+        self._stopped.set()
+        with self._lock:
+            actor, self._actor, calls = self._actor, None, [*self._calls]
+        for future in calls:
+            self._answer(future, None, EngineClosedError(self._cause))
+        if actor and ray.is_initialized():
+            ray.kill(actor)
 
-class _Actor(Hosted):
+    def _answer(self, future: Future[Any], value: Any, error: BaseException | None) -> None:
+        with self._lock:
+            is_first = future in self._calls
+            self._calls.discard(future)
+        if is_first:
+            settle(future, value, error)
+
+    def _watch(self, actor: Any) -> None:
+        """An actor that has died fails its calls itself. One that is starting may take any time."""
+        patience = None
+        while ray.is_initialized() and not self._stopped.is_set():
+            pulse = actor.pulse.options(concurrency_group="pulse").remote().future()
+            if not wait([pulse], patience).done:
+                self._cause = (
+                    f"A Ray actor of the engine was silent for {SILENCE_SECONDS:g} seconds."
+                )
+                self._stop()
+            elif not pulse.exception():
+                patience = SILENCE_SECONDS
+                self._stopped.wait(PULSE_SECONDS)
+            else:
+                return
+
+
+class _Actor:
+    """The object is built at the first call, so that the pulse goes on while a model loads."""
+
     def __init__(self, spec: WorkerSpec, threads: int) -> None:
         set_thread_count(threads)  # Ray limits an actor to one by default
-        super().__init__(spec, threads)
+        self._hosted, self._lock = functools.cache(lambda: Hosted(spec, threads)), threading.Lock()
+
+    def call(self, method: str, *arguments: Any) -> tuple[Any, TypedraftError | None]:
+        with self._lock:
+            hosted = self._hosted()
+        value, error = hosted.call(method, *arguments)
+        if isinstance(error, ModelError):  # a path may be good on one machine alone
+            error = ModelError(f"On the Ray node {node_address()}: {error}")
+        return value, error
+
+    def pulse(self) -> None:
+        pass

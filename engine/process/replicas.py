@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ from typing import Any
 from typedraft.decoding.errors import EngineClosedError, ModelError, TypedraftError
 from typedraft.engine.handle import Engine, EngineInfo, Sink, check_not_forked, notify
 from typedraft.engine.limits import yield_to_the_kernels
-from typedraft.engine.process.workers import Placement, Worker, gather, stop_all
+from typedraft.engine.process.workers import Placement, Worker, check_same_model, gather, stop_all
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.budget import AbandonedError
 
@@ -27,6 +27,10 @@ REQUEST_COST_TOKENS = 256
 """What a running request is taken to cost a newcomer, in tokens of prompt."""
 SILENCE_SECONDS = 10.0
 """A replica answers a poll every second."""
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
+"""Before a lost replica is started again. The pause doubles while that fails."""
+MAX_TRIES = 3
+"""A request that has seen so many replicas die may be what kills them."""
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +65,8 @@ class Replica:
 @dataclass(eq=False)
 class _ReplicaState:
     worker: Worker
+    start: Callable[[], Worker]
+    """Starts another in its place."""
     flights: dict[int, "_InFlight"] = field(default_factory=dict)
     prefixes: OrderedDict[int, None] = field(default_factory=OrderedDict)
     last_heard: float = field(default_factory=time.monotonic)
@@ -74,6 +80,7 @@ class _InFlight:
     started: float = field(default_factory=time.monotonic)
     submitted: Future[Any] = field(default_factory=Future)
     aborted: bool = False
+    tries: int = 1
     shown: str = ""
     """The text that the sink has had."""
     shown_tokens: int = 0
@@ -101,14 +108,15 @@ class _InFlight:
 
 
 class ReplicaLoop:
-    def __init__(self, workers: list[Worker]) -> None:
-        self._workers = workers
-        self._replicas = [_ReplicaState(worker) for worker in workers]
-        self._lock = threading.RLock()
+    def __init__(self, replicas: list[_ReplicaState], identity: str) -> None:
+        self._workers = {replica.worker for replica in replicas}
+        """With those that are still loading."""
+        self._replicas, self._identity = replicas, identity
+        self._lock, self._ended = threading.RLock(), threading.Event()
         self._failure, self._process = "", os.getpid()
         self._last_stats = self.stats()
         for replica in self._replicas:
-            threading.Thread(target=self._listen, args=[replica], daemon=True).start()
+            threading.Thread(target=self._keep_alive, args=[replica], daemon=True).start()
 
     def check_open(self) -> None:
         check_not_forked(self._process)
@@ -152,7 +160,9 @@ class ReplicaLoop:
                 for flight in replica.flights.values():
                     flight.fail(EngineClosedError("The LLM was closed during the request."))
                 replica.flights.clear()
-        stop_all(self._workers)
+            workers = [*self._workers]
+            self._ended.set()
+        stop_all(workers)
 
     def _dispatch(self, flight: _InFlight) -> None:
         """To the replica with the least to do first: its own requests, and the uncached prompt."""
@@ -179,6 +189,38 @@ class ReplicaLoop:
         is_lost = isinstance(error, EngineClosedError) and not isinstance(error, AbandonedError)
         if isinstance(error, TypedraftError) and not is_lost:
             self._receive(replica, [Update.failure(request, error)])
+
+    def _keep_alive(self, replica: _ReplicaState) -> None:
+        self._listen(replica)
+        pause = FIRST_PAUSE_SECONDS
+        while not self._ended.wait(pause):
+            if fresh := self._restarted(replica.start):
+                self._listen(fresh)
+            pause = FIRST_PAUSE_SECONDS if fresh else min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    def _restarted(self, start: Callable[[], Worker]) -> _ReplicaState | None:
+        worker = None
+        try:
+            with self._lock:
+                self.check_open()
+                self._workers.add(worker := start())
+            check_same_model([self._identity, worker.call("info").result().identity])
+            with self._lock:
+                self.check_open()
+                self._replicas.append(fresh := _ReplicaState(worker, start))
+        except Exception as error:
+            if not self._ended.is_set():
+                _log.error("A replica could not be started again: %s", error)
+            if worker:
+                self._discard(worker)
+            return None
+        _log.info("A replica has been started again")
+        return fresh
+
+    def _discard(self, worker: Worker) -> None:
+        stop_all([worker])
+        with self._lock:
+            self._workers.discard(worker)
 
     def _listen(self, replica: _ReplicaState) -> None:
         try:
@@ -212,23 +254,29 @@ class ReplicaLoop:
             self._replicas.remove(replica)
             if not self._replicas:
                 self._failure = f"The engine has stopped. {cause}"
+                self._ended.set()
             flights, replica.flights = replica.flights, {}
             for flight in flights.values():
                 if self._failure or flight.aborted:
                     flight.fail(EngineClosedError(self._failure))
+                elif flight.tries == MAX_TRIES:
+                    flight.fail(ModelError(f"{MAX_TRIES} replicas died during this request."))
                 else:
-                    self._dispatch(replace(flight, text="", tokens=0))
-        stop_all([replica.worker])
+                    self._dispatch(replace(flight, text="", tokens=0, tries=flight.tries + 1))
+        self._discard(replica.worker)
 
 
 def _abort(worker: Worker, request: int, submitted: Future[Any]) -> None:
     worker.call("abort", request)
 
 
-def connect_replicas(workers: list[Worker]) -> tuple[ReplicaLoop, EngineInfo]:
+def connect_replicas(
+    workers: list[Worker], starters: Sequence[Callable[[], Worker]]
+) -> tuple[ReplicaLoop, EngineInfo]:
     each: list[EngineInfo] = gather([worker.call("info") for worker in workers])
+    check_same_model(info.identity for info in each)
     together = each[0]._replace(
         kv_cache_tokens=min(info.kv_cache_tokens for info in each),
         max_num_seqs=sum(info.max_num_seqs for info in each),
     )
-    return ReplicaLoop(workers), together
+    return ReplicaLoop([*map(_ReplicaState, workers, starters)], together.identity), together

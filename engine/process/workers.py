@@ -75,6 +75,13 @@ def gather(futures: Sequence[Future[Any]]) -> list[Any]:
     return [future.result() for future in futures]
 
 
+def check_same_model(identities: Iterable[str]) -> None:
+    if len(set(identities)) > 1:
+        raise ModelError(
+            "The model's files differ between the machines. Copy or download them anew."
+        )
+
+
 def stop_all(workers: Iterable[Worker], grace_seconds: float = 5.0) -> None:
     """Each may first stop workers of its own."""
     workers = list(workers)

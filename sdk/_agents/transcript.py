@@ -163,7 +163,7 @@ class Transcript:
         return call
 
     def _last_turn(self) -> dict[str, Any]:
-        return next(m for m in reversed(self.run.messages) if m["role"] != "tool")
+        return [message for message in self.run.messages if message["role"] != "tool"][-1]
 
     def _results_of_this_turn(self) -> dict[Hashable, str]:
         """Of its calls that have run, by their `sameness`."""

@@ -140,7 +140,9 @@ class Extraction:
                 bar.update()
 
             texts = self._texts(checkpoint, show)
-            for key, result in run_rows(plan, texts, checkpoint, extractor and extractor.samples):
+            for key, result in run_rows(
+                plan, texts, checkpoint, extractor.samples if extractor else None
+            ):
                 show(as_row(plan, key, result))
 
     def _texts(

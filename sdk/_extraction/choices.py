@@ -79,7 +79,9 @@ class _Wording:
 
     def accuracy(self) -> float:
         trials = [*enumerate(self._texts)][:: max(len(self._texts) // TRIALS, 1)]
-        picks = [self._options[self.nearness(text, n).argmax()] == own for n, (text, own) in trials]
+        picks = [
+            self._options[int(self.nearness(text, n).argmax())] == own for n, (text, own) in trials
+        ]
         return sum(picks) / max(len(picks), 1)
 
 

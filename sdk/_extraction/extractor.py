@@ -132,8 +132,8 @@ class Extractor:
 
     def _merged(self, progress: _Progress, asked: list[Result[Finding]]) -> Sample:
         findings = [each.value for each in asked]
-        ending = "closed" if any(each.finish_reason == "closed" for each in asked) else "stop"
-        plain = Result[Any](finish_reason=ending)
+        is_closed = any(each.finish_reason == "closed" for each in asked)
+        plain = Result[Any](finish_reason="closed" if is_closed else "stop")
         result = self._validated(progress.text, merged := merge(findings), plain)
         if result.error:  # no part may have offered a required field, so the first has to
             asked.append(

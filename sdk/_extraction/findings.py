@@ -17,7 +17,8 @@ UNMASKED = "x-verbatim"
 
 @dataclass(eq=False)
 class Finding:
-    content: "list[Finding] | dict[str, Finding] | Any"
+    content: Any
+    """A list or a dict of findings, or a scalar."""
     rules: dict[str, Any]
     """The keywords of the subschemas that apply to it."""
     kind: tuple[str, ...]

@@ -64,7 +64,7 @@ class Mentions:
 
 
 def _is_plain_list(member: Any) -> bool:
-    def rules(schema: Any) -> Any:
+    def rules(schema: Any) -> dict[str, Any]:
         return (
             {k: v for k, v in schema.items() if k not in NOTES} if isinstance(schema, dict) else {}
         )

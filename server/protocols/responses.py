@@ -95,7 +95,8 @@ class ResponsesRequest(Conversation):
         )
 
     def options(self, abilities: ChatAbilities) -> dict[str, Any]:
-        tools, choice = [*map(_function, self.tools)], self.tool_choice
+        tools = [*map(_function, self.tools)]
+        choice: str | Json = self.tool_choice
         match choice:
             case {"type": "function", "name": str(name)}:
                 choice = name

@@ -186,6 +186,7 @@ class Machine:
             started, self.requests = self.now, self.requests + batch
             walks = [walk_of(self.vocabulary, [5], self.requests + i) for i in range(batch)]
             self.speculator.draft(walks, batch, 512 - batch)
+            self.speculator.catch_up()
             kept = 0
             for walk in walks:
                 count = [*walk.tokens[1:], 51].index(51) + 1

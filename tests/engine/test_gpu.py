@@ -24,6 +24,7 @@ from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.gpu import GpuExecutor
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cuda import launch as gpu
+from typedraft.engine.kernels.cuda.self_check import check_card
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
 from typedraft.engine.kernels.interface import Attention, Norm
 from typedraft.engine.kernels.reference import TorchKernels
@@ -119,12 +120,45 @@ def test_masks_and_sampling_equal_the_cpus_on_a_large_vocabulary():
     masked = gpu.apply_bitmask(logits.to(DEVICE), torch.from_numpy(masks.view(np.int32)).to(DEVICE))
     wanted = np.where(bitmask.to_flags(masks)[:, :size], logits.float().numpy(), -np.inf)
     assert np.array_equal(masked.cpu().numpy(), wanted)
-    settings = [[*noise.position_key(b"key", row), t] for row, t in enumerate(temperatures)]
+    settings = [
+        [*noise.position_key(b"key", row), t, -np.inf] for row, t in enumerate(temperatures)
+    ]
     drawn = gpu.sample(masked, torch.from_numpy(np.array(settings, np.float64)).to(DEVICE)).tolist()
     for row, (token, logprob, likeliest) in enumerate(drawn):
         sampler = Sampler(SamplingParams(temperature=temperatures[row]), b"key", 0)
         assert (token, likeliest) == (sampler.pick(wanted[row], [], row), wanted[row].argmax())
         assert logprob == pytest.approx(logprob_of(int(token), wanted[row]).logprob, abs=1e-4)
+
+
+def test_cuts_on_the_device_keep_what_the_cpus_keep():
+    chance, logits = np.random.default_rng(0), 2 * randn(60, 700)
+    logits[::2, 100:] = -torch.inf
+    samplers = [
+        Sampler(SamplingParams(temperature=t, min_p=m, top_k=int(k), top_p=p), b"key", 0)
+        for t, m, k, p in zip(
+            *(
+                chance.choice(each, 60).tolist()
+                for each in ([0.7, 3], [0, 0.1], [0, 1, 9, 300], [1, 0.3, 0.9])
+            ),
+            strict=True,
+        )
+    ]
+    cuts = [[(p := s.params).temperature, p.min_p, p.top_k, p.top_p] for s in samplers]
+    lowest = gpu.lowest_kept(logits.to(DEVICE), torch.tensor(cuts, device=DEVICE)).tolist()
+    settings = [[*noise.position_key(b"key", row), cuts[row][0], lowest[row]] for row in range(60)]
+    drawn = gpu.sample(logits.to(DEVICE), torch.from_numpy(np.array(settings)).to(DEVICE))
+    assert drawn[:, 0].tolist() == [
+        s.pick(logits[n].numpy(), [], n) for n, s in enumerate(samplers)
+    ]
+
+
+def test_the_self_check_passes_and_finds_a_wrong_kernel(monkeypatch):
+    dtype, shapes = "bfloat16" if ON_GPU else "float16", ((2, 1, 16),)
+    assert check_card.__wrapped__(DEVICE, dtype, shapes) == ("graphs", "")
+    attend = gpu.TritonKernels._attend
+    monkeypatch.setattr(gpu.TritonKernels, "_attend", lambda *each: attend(*each).flip(0))
+    path, cause = check_card.__wrapped__(DEVICE, dtype, shapes)
+    assert path == "torch" and "differs from the CPU's" in cause
 
 
 @pytest.fixture
@@ -154,10 +188,26 @@ def test_padded_graphs_equal_eager_and_write_no_other_slot(model, on_triton):
             for step in steps
         ]
         runs.append((np.concatenate(logits), executor.cache.cpu().numpy()))
-    assert sorted(executor._graphs) == [1, 2, 4, 8, 16, 24, 32]
+    assert sorted({shape.tokens for shape in executor._graphs}) == [1, 2, 4, 8, 16, 24, 32]
     for eager, replayed in zip(*runs, strict=True):
         np.testing.assert_allclose(replayed, eager, atol=1e-4)
     assert (runs[1][1][[0, 3, 5]] == 7).all()
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
+def test_closing_one_engine_leaves_anothers_graphs_whole(open_llm):
+    first, second = (open_llm(device="cuda", gpu_memory_utilization=0.3) for _ in range(2))
+    wanted = second.complete("Ada", max_tokens=9, cache_salt="a").token_ids
+    first.close()
+    torch.full((1 << 26,), torch.nan, device=DEVICE)  # over whatever was freed
+    assert second.complete("Ada", max_tokens=9, cache_salt="b").token_ids == wanted
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
+def test_plain_torch_on_the_card(open_llm, model, monkeypatch):
+    monkeypatch.setattr(ModelSource, "_path_on", lambda *_: "torch")
+    assert_logprobs_match(llm := open_llm(dtype="float32"), model, 1e-3)
+    assert llm.stats().kernels == "torch"
 
 
 @pytest.mark.slow
@@ -182,7 +232,11 @@ def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_
     shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
     folder = tiny.save_model(tmp_path, family, dtype=torch.float32, **shape)
     options = {"schema": Record, "describe_schema": False, "seed": 1, "logprobs": 0}
-    runs = [{}, {"temperature": 0.8}, {"temperature": 0.8, "top_p": 0.9, "presence_penalty": 1}]
+    runs = [
+        {},
+        {"temperature": 0.8, "top_k": 5, "top_p": 0.9},
+        {"temperature": 0.8, "top_p": 0.9, "presence_penalty": 1},
+    ]
     oracle = open_llm(folder, device="cpu")
     on_triton()
     draft = {"model": folder, "adaptive": False} if family == "qwen3" else {"adaptive": False}
@@ -203,13 +257,17 @@ def test_the_whole_engine_with_a_grammar_and_speculation(tmp_path, open_llm, on_
 
 
 @pytest.mark.slow
-def test_every_kernel_compiles_for_sm_80_and_sm_90():
+def test_every_kernel_compiles_within_each_cards_shared_memory():
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     script = Path(tiny.__file__).with_name("ahead_of_time.py")
-    compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
+    runs = [
+        subprocess.Popen([sys.executable, script, *cards], env=environment, stdout=subprocess.PIPE)
+        for cards in (("75", "90"), ("80", "89"))
+    ]
+    compiled = b"".join(run.communicate()[0] for run in runs).decode()
     kernels = ["apply_bitmask", "join_splits", "paged_attention", "rms_norm", "rotate_and_write"]
     kernels += ["sample_stretch", "gate_times", "write_rows", "convolve", "delta_scan"]
-    assert set(compiled.splitlines()) == {f"{k} {sm}" for k in kernels for sm in (80, 90)}
+    assert set(compiled.splitlines()) == {f"{k} {sm}" for k in kernels for sm in (75, 80, 89, 90)}
 
 
 @pytest.mark.slow

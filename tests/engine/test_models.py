@@ -46,7 +46,7 @@ def test_fewer_bits_stay_close(model, open_llm, options, tolerance):
 
 def test_without_a_compiler_it_warns_once_and_runs(open_llm, monkeypatch, recwarn):
     monkeypatch.setattr(abi, "_path", lambda name: None)
-    choose._warn_once.cache_clear()
+    choose._warn.cache_clear()
     for _ in range(2):
         assert isinstance(open_llm().generate("hi", schema=bool), bool)
     assert sum("native kernels" in str(warning.message) for warning in recwarn) == 1

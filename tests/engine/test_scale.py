@@ -120,7 +120,10 @@ def test_replicas_route_by_prefix_and_a_dead_one_loses_no_request(model, wanted,
         with LLM(model, **EXACT) as single:
             whole = [*busy_stream(single)[1]][-1].text
         assert "".join(piece.delta for piece in pieces) == whole
-        descendants()[0].kill()
+        eventually(lambda: len(members) == 2 and victim not in members)
+        assert answers(replicas) == wanted
+        for process in descendants():
+            process.kill()
         with pytest.raises(EngineClosedError, match="stopped"):
             replicas.generate("hi")
 

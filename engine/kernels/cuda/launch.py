@@ -1,11 +1,14 @@
 """The kernels on an NVIDIA GPU: cuBLAS for the linear layers, and Triton for the rest."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from triton import cdiv, next_power_of_2
+from triton.runtime.errors import OutOfResources
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cuda import triton_recurrent as recurrent
@@ -20,7 +23,8 @@ MAX_SPLITS = 16
 STRETCH = 4096
 MAX_HEAD_DIM = 512
 KEY_TILE_BYTES = 16384
-"""Keeps wide heads within a card's shared memory."""
+SETTINGS = 4
+"""Of a row that is sampled: its two key words, its temperature, and its lowest logit."""
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: object) -> None:
@@ -28,14 +32,30 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: 
         kernel[grid](*arguments, **constants)
 
 
+@contextlib.contextmanager
+def on_device(device: torch.device) -> Iterator[None]:
+    """Whatever modes the caller's thread is in."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.cuda.device(device if device.type == "cuda" else -1),
+    ):
+        yield
+
+
 class TritonKernels(TorchOps):
     """`GpuExecutor` sets `inputs`, and applies the masks after the forward pass."""
 
     name = "triton"
 
-    def __init__(self, device: str, dtype: str, cache_dtype: str | None = None) -> None:
+    def __init__(
+        self, device: str, dtype: str, cache_dtype: str | None = None, *, graphs: bool = True
+    ) -> None:
         self.device, self.dtype = torch.device(device), getattr(torch, dtype)
         self.cache_dtype = cache_dtype or dtype
+        self.graphs = graphs
+        """Whether they work on this card."""
+        self._too_large: set[tuple[int, ...]] = set()
 
     def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
         if norm is None:
@@ -136,8 +156,27 @@ class TritonKernels(TorchOps):
     def _attend(
         self, queries: Tensor, cache: Tensor, spec: Attention, shape: dict[str, int]
     ) -> Tensor:
+        """With the largest tiles for which the card has the shared memory."""
+        group, dim_block = spec.heads // spec.kv_heads, max(next_power_of_2(spec.head_dim), 16)
+        heads = min(next_power_of_2(group), 4 if spec.head_dim <= 256 else 1)
+        keys = min(max(KEY_TILE_BYTES // (dim_block * self.dtype.itemsize), 16), 64)
+        for tiles in ((heads, keys, 2), (heads, keys, 1), (min(heads, 2), 16, 1), (1, 16, 1)):
+            if (dim_block, *tiles) not in self._too_large:
+                with contextlib.suppress(OutOfResources):
+                    return self._attend_in(tiles, queries, cache, spec, shape)
+                self._too_large.add((dim_block, *tiles))
+        raise ModelError(f"This card has too little shared memory for heads of {spec.head_dim}.")
+
+    def _attend_in(
+        self,
+        tiles: tuple[int, int, int],
+        queries: Tensor,
+        cache: Tensor,
+        spec: Attention,
+        shape: dict[str, int],
+    ) -> Tensor:
         inputs, group = self.inputs, spec.heads // spec.kv_heads
-        tile_heads = min(next_power_of_2(group), 4 if spec.head_dim <= 256 else 1)
+        tile_heads, keys, stages = tiles
         grid = len(inputs.spans), spec.kv_heads * cdiv(group, tile_heads)
         # This depends on no context length, so that one CUDA graph serves them all.
         splits = min(next_power_of_2(cdiv(BUSY_PROGRAMS, grid[0] * grid[1])), MAX_SPLITS)
@@ -157,9 +196,9 @@ class TritonKernels(TorchOps):
             SPLIT=splits > 1,
             TILE=TILE,
             TILE_HEADS=tile_heads,
-            KEYS=min(max(KEY_TILE_BYTES // (dim_block * self.dtype.itemsize), 16), 64),
+            KEYS=keys,
             DIM_BLOCK=dim_block,
-            num_stages=2,
+            num_stages=stages,
             **shape,
         )
         if splits > 1:
@@ -176,10 +215,23 @@ def apply_bitmask(logits: Tensor, masks: Tensor) -> Tensor:
     return out
 
 
+def lowest_kept(logits: Tensor, cuts: Tensor) -> Tensor:
+    """Each row's lowest logit that its cuts keep, as `Sampler` applies them. A row of `cuts` is its
+    temperature, min-p, top-k (0 for none) and top-p."""
+    temperature, min_p, top_k, top_p = cuts.float().T[:, :, None]
+    ranked = logits.sort(descending=True).values
+    scores = (ranked - ranked[:, :1]) / temperature
+    last = torch.where(top_k > 0, top_k, ranked.shape[1]).clamp(max=ranked.shape[1]).long() - 1
+    is_kept = (scores >= min_p.log()) & (ranked >= ranked.gather(1, last))
+    sums = (scores.exp() * is_kept).cumsum(1)
+    nucleus = torch.where(top_p < 1, (sums < top_p * sums[:, -1:]).sum(1, keepdim=True), last)
+    return ranked.gather(1, nucleus.minimum(is_kept.sum(1, keepdim=True) - 1).clamp(min=0))[:, 0]
+
+
 def sample(logits: Tensor, settings: Tensor) -> Tensor:
     """For each row: the sampled token, its log probability, and the likeliest token."""
     rows, size = logits.shape
-    found = logits.new_empty(rows, cdiv(size, STRETCH), 6, dtype=torch.float64)
+    found = logits.new_empty(rows, cdiv(size, STRETCH), 6)
     launch(source.sample_stretch, found.shape[:2], logits, settings, found, size, BLOCK=STRETCH)
     scores, tokens, chosen, highest, likeliest, sums = found.unbind(-1)
     winner, leader = scores.argmax(1, keepdim=True), highest.argmax(1, keepdim=True)

@@ -1,6 +1,7 @@
 """A step's inputs at fixed addresses and in a few sizes, as CUDA graphs need them."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,15 @@ TILE = 16
 """The most tokens of one span that one attention program takes."""
 
 
+class Shape(NamedTuple):
+    tokens: int
+    tiles: int
+
+
+def shape_of(batch: Batch) -> Shape:
+    return Shape(len(batch.token_ids), int((-(-np.diff(batch.query_starts) // TILE)).sum()))
+
+
 class Staged:
     """A tensor on the device, and a pinned twin to fill on the host.
 
@@ -19,9 +29,11 @@ class Staged:
     """
 
     def __init__(self, device: torch.device, dtype: torch.dtype, *shape: int) -> None:
-        self._host = torch.zeros(shape, dtype=dtype, pin_memory=device.type == "cuda")
+        with torch.inference_mode(False):  # or another thread could not write to them
+            is_card = device.type == "cuda"
+            self._host = torch.zeros(shape, dtype=dtype, device="cpu", pin_memory=is_card)
+            self.device = torch.zeros(shape, dtype=dtype, device=device)
         self.host = self._host.numpy()
-        self.device = torch.zeros(shape, dtype=dtype, device=device)
 
     def send(self, rows: int) -> torch.Tensor:
         return self.device[:rows].copy_(self._host[:rows], non_blocking=True)
@@ -34,8 +46,8 @@ class StepBuffers:
         self._part = max_tokens + -max_tokens % 4  # keeps each part aligned to 16 bytes
         self._buffer = Staged(device, torch.int32, 7 * self._part + max_tokens * table_width)
 
-    def load(self, batch: Batch, size: int | None = None) -> Inputs:
-        """With a `size`, tokens, tiles and logit rows are each padded to that many.
+    def load(self, batch: Batch, padded: Shape | None = None) -> Inputs:
+        """Tokens and logit rows are each `padded` to its tokens, and tiles to its tiles.
 
         Padding writes no key, since its slot is -1, and is in no tile, so it reads none either.
         """
@@ -53,8 +65,8 @@ class StepBuffers:
             host[index * part :][: len(values)] = values
         host[7 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
         self._buffer.send(7 * part + batch.block_tables.size)
-        tokens = size or len(batch.token_ids)
-        inputs = self.views(tokens, size or len(batch.logit_rows), size or len(tiles) // 3)
+        tokens, count = padded or shape_of(batch)
+        inputs = self.views(tokens, tokens if padded else len(batch.logit_rows), count)
         if not len(batch.scans):
             return inputs
         starts = batch.query_starts

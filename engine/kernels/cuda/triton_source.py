@@ -194,21 +194,31 @@ def _mixed(bits):
 
 
 @triton.jit
+def _exponential(bits):
+    """-log(u), for u = (bits + 0.5) / 2**32. Near 1, float32 holds only 1 - u exactly enough."""
+    uniform = (bits.to(tl.float32) + 0.5) * (1 / 4294967296)
+    rest = ((bits ^ tl.full([], 0xFFFFFFFF, tl.uint32)).to(tl.float32) + 0.5) * (1 / 4294967296)
+    series = rest * (1 + rest * (1 / 2 + rest * (1 / 3 + rest * (1 / 4 + rest / 5))))
+    return tl.where(rest < 1 / 16, series, -tl.log(uniform))
+
+
+@triton.jit
 def sample_stretch(logits, settings, out, vocab_size, BLOCK: tl.constexpr):
     """Gumbel-max over one stretch of a row, with the noise of decoding/noise.py.
 
-    A row's settings are its two key words and its temperature. Out go the best score, its token
-    and its logit, then the highest logit, its token, and the sum of exp(logit - highest).
+    A row's settings are its two key words, its temperature and the lowest logit that may be picked.
+    Out go the best score, its token and its logit, then the highest logit, its token, and the sum
+    of exp(logit - highest).
     """
     row, base = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK
-    tokens = base + tl.arange(0, BLOCK)
+    tokens, own = base + tl.arange(0, BLOCK), settings + 4 * row
     values = tl.load(logits + row * vocab_size + tokens, tokens < vocab_size, other=float("-inf"))
-    scores, temperature = values.to(tl.float64), tl.load(settings + 3 * row + 2)
+    scores, temperature = values, tl.load(own + 2).to(tl.float32)
     if temperature > 0:
-        bits = _mixed(tokens.to(tl.uint32) ^ tl.load(settings + 3 * row).to(tl.uint32))
-        bits = _mixed(bits ^ tl.load(settings + 3 * row + 1).to(tl.uint32))
-        uniform = (bits.to(tl.float64) + 0.5) * (1 / 4294967296)
-        scores = scores / temperature - tl.log(-tl.log(uniform))
+        bits = _mixed(tokens.to(tl.uint32) ^ tl.load(own).to(tl.uint32))
+        bits = _mixed(bits ^ tl.load(own + 1).to(tl.uint32))
+        kept = tl.where(values >= tl.load(own + 3).to(tl.float32), values, float("-inf"))
+        scores = kept / temperature - tl.log(_exponential(bits))
     best, highest = tl.argmax(scores, 0), tl.max(values, 0)
     found = out + (row * tl.num_programs(1) + tl.program_id(1)) * 6
     tl.store(found, tl.max(scores, 0))

@@ -1,62 +1,66 @@
-"""Extracts typed records from support messages with the default model, and shows the speed."""
+"""Reads support emails with the default model, and shows where each value stands in its text."""
 
 import time
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from typedraft import LLM
+from typedraft import LLM, Verbatim
 
 
 class Ticket(BaseModel):
-    customer: str
-    order_number: int
-    product: str
+    customer: Verbatim | None
+    order_number: Annotated[Verbatim, Field(pattern=r"^[A-Z-]*\d{4,}$")] | None
+    product: Verbatim
     problem: Literal["damaged", "late", "wrong item", "overcharged"]
 
 
 EXAMPLES = [
     (
-        "Order 7731 was meant to arrive last Monday and I am still waiting for my rain jacket. "
-        "Regards, Tom Weller",
-        Ticket(customer="Tom Weller", order_number=7731, product="rain jacket", problem="late"),
+        "Subject: still waiting\n\nOrder 7731 was meant to arrive last Monday, and there is no "
+        "sign of my rain jacket.\n\nRegards,\nTom Weller",
+        Ticket(customer="Tom Weller", order_number="7731", product="rain jacket", problem="late"),
     ),
     (
-        "This is Ines Duarte. You billed me twice for the table fan in order 20954.",
+        "Subject: double charge\n\nYou billed me twice for the table fan. Please refund one.",
+        Ticket(customer=None, order_number=None, product="table fan", problem="overcharged"),
+    ),
+    (
+        "Subject: A-20954\n\nThis is Ines Duarte. The vase came today, smashed to bits.",
+        Ticket(customer="Ines Duarte", order_number="A-20954", product="vase", problem="damaged"),
+    ),
+    (
+        "Subject: not mine\n\nI asked for a garden hose in order 5502, and got a rake.\nSam Ito",
         Ticket(
-            customer="Ines Duarte", order_number=20954, product="table fan", problem="overcharged"
+            customer="Sam Ito", order_number="5502", product="garden hose", problem="wrong item"
         ),
     ),
 ]
-MESSAGES = [
-    "Hi, my name is Priya Nair. The espresso machine from order 48213 came with a cracked tank.",
-    "It has been three weeks and the standing desk has not arrived. Order 90417. Marcus Webb",
-    "Elena Rossi here, about order 11852: the hiking boots were listed at $89 but I paid $129.",
-    "The box was crushed and the ceramic vase inside is in pieces. Order number 66390. Kenji Sato",
-    "I ordered a wool blanket (order 35076) and you sent the wrong item, a pillow. - Amara Okafor",
-    "Where is my bike helmet? Order 72148 is ten days overdue. Thanks, Lucas Meyer",
+EMAILS = [
+    "Subject: Re: your delivery on 4 March\n\nHello,\n\nThe espresso machine from order 48213 came "
+    "with a cracked tank, and leaks all over the counter. I can send photos.\n\nPriya Nair\n"
+    "Tel. 020 7946 0311",
+    "Subject: where is it?\n\nIt has been three weeks and the standing desk has not arrived. "
+    "I have called twice.\n\nMarcus Webb",
+    "Subject: invoice for order B-11852\n\nThe hiking boots were listed at $89 but I paid $129. "
+    "Please return the difference to my card.\n\nThanks,\nElena Rossi",
+    "Subject: 35076\n\nI ordered a wool blanket and you sent me a pillow.\n\n- Amara Okafor",
 ]
 
 
 def main() -> None:
     with LLM() as llm:
         started = time.perf_counter()
-        tokens = steps = 0
-        for message in MESSAGES:
-            result = llm.complete(message, schema=Ticket, examples=EXAMPLES)
-            usage = result.usage
-            print(f"\n{message}\n  {result.value!r}")
-            print(
-                f"  {usage.output_tokens} tokens, {usage.steps} steps, {usage.total_seconds:.2f} s"
-            )
-            for field, confidence in result.uncertain(0.7).items():
-                print(f"  unsure of {field}: {confidence:.2f}")
-            tokens, steps = tokens + usage.output_tokens, steps + usage.steps
+        results = llm.extract(EMAILS, schema=Ticket, examples=EXAMPLES, progress=False)
         seconds = time.perf_counter() - started
-        print(
-            f"\n{60 * len(MESSAGES) / seconds:.0f} records a minute, {tokens / seconds:.0f} "
-            f"tokens a second, {tokens / steps:.1f} tokens a step ({llm.stats().kernels} kernels)"
-        )
+    for email, result in zip(EMAILS, results, strict=True):
+        print(f"\n{email}\n")
+        for field, value in result.value:
+            source = result.sources.get(f"/{field}")
+            where = f"text[{source.start}:{source.end}]" if source else ""
+            sure = result.confidence[f"/{field}"]
+            print(f"    {field:13} {value!r:20} {where:14} confidence {sure:.2f}")
+    print(f"\n{60 * len(EMAILS) / seconds:.0f} records a minute")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """From a text to its result: split, ask for each part, ground, merge, validate."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -11,9 +11,10 @@ from typedraft._extraction.findings import Finding, read_findings
 from typedraft._extraction.grounding import CORRECTED, ground
 from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._extraction.loops import without_loops
-from typedraft._extraction.mentions import Mentions
+from typedraft._extraction.mentions import COPIED, Mentions
 from typedraft._extraction.merging import merge
 from typedraft._extraction.parts import split
+from typedraft._extraction.primer import trim_messages
 from typedraft._extraction.prompts import Prompts, is_small
 from typedraft._extraction.schemas import for_a_part, has_lists, with_optional_values_unmasked
 from typedraft._prompts.messages import Framed, Message, correction
@@ -26,7 +27,7 @@ from typedraft._requests.result import Result, Source, content_of
 from typedraft._schemas.constraint import compile_schema
 from typedraft.decoding.errors import ConfigError, TruncatedError, TypedraftError
 from typedraft.engine.handle import Engine
-from typedraft.engine.request import total_usage
+from typedraft.engine.request import Output, Request, total_usage
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import Choice, JsonSchema, StructuralTags
@@ -34,6 +35,8 @@ from typedraft.grammars.verbatim import Passage, held_to
 
 ANSWER_TOKENS, ANSWER_PER_TEXT_TOKEN = 160, 3
 """An answer that is longer than this is looked at for loops."""
+TRIMMED_CHARS, SURE_TRIM = 80, 0.7
+"""A value of up to so many characters is cut down, if the model is so sure of that."""
 MAX_ROUNDS = 8
 """Unless `max_tokens` is given, an answer may be so many times that."""
 
@@ -161,11 +164,25 @@ class Extractor:
             written, confidence = self._mentions.read(written, confidence)
         finding = read_findings(question.document, written, confidence)
         ground(finding, passage)
+        if self._prompts.primed_fields:
+            result = _spent(result, [result, *(yield from self._trim(finding))])
         if self._choices:
             self._choices.reconsider(finding, passage)
         finding.find_places(passage, part.start)
         probabilities = result.probabilities if finding.value == written else None
         return replace(result, _value=finding, probabilities=probabilities)
+
+    def _trim(self, record: Finding) -> Generator[Request, Output, list[Result[Any]]]:
+        """Under masks, a small model tends to copy on to the end of the line."""
+        asked = []
+        for name, member in record.children.items():
+            value = member.content or ""
+            if " " in value and len(value) <= TRIMMED_CHARS:
+                prompt = Framed(trim_messages(name, value), value)
+                asked.append(result := (yield from run_sample(self._for_trimming, prompt)))
+                if not result.error and result.confidence[""] >= SURE_TRIM:
+                    member.content = result.value
+        return [replace(each, attempts=0) for each in asked]
 
     def _run(self, plan: Plan, prompt: Framed, passage: Passage) -> Sample:
         params = plan.settings.params
@@ -202,6 +219,10 @@ class Extractor:
     @cached_property
     def _for_parts(self) -> tuple[_Question, _Question]:
         return self._questions(for_a_part(self._schema), self._settings.params.retries)
+
+    @cached_property
+    def _for_trimming(self) -> Plan:
+        return self._question(COPIED, retries=0).plan
 
     def _questions(self, schema: Any, retries: int) -> tuple[_Question, _Question]:
         """The one to ask first, and the one with all masks."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
+from typedraft._extraction.primer import listed_fields, record_messages
 from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
 from typedraft._prompts.messages import Message, message_of
@@ -20,6 +21,8 @@ FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_TOKENS = 2, 16, 1000
 REPEATED_TOKENS = 300
 """With no examples a model follows best what it has read last. Longer instructions still come
 first, where they are cached."""
+PRIMED_CONTEXT = 2048
+"""A shorter one has no room for the made-up examples."""
 TURN_TOKENS = 12
 """About what a template adds for an example."""
 WHOLE_CHARS, LIST_CHARS, FEWEST_CHARS = 3000, 800, 300
@@ -53,6 +56,10 @@ class Prompts:
         self._asks_last = self.count_tokens(f"{self._system}{self._instruction}") <= REPEATED_TOKENS
         self._copies = schema.has_verbatim
         context = min(engine.info.max_model_len, engine.info.kv_cache_tokens)
+        is_primed = describes and self._copies and is_small(engine) and not self.has_seen_answers
+        self.primed_fields: list[str] = []
+        if is_primed and context >= PRIMED_CONTEXT and isinstance(schema.spec, JsonSchema):
+            self.primed_fields = listed_fields(json.loads(schema.spec.text))
         fixed = self.count_tokens(f"{self._system or ''}{self._instruction}") + 4 * TURN_TOKENS
         self._share = max(context - fixed, 0) // 3
         """The tokens that the examples, the text and the answer may each count on."""
@@ -63,6 +70,8 @@ class Prompts:
 
     def messages(self, text: str) -> list[Message]:
         text = text.replace("\r\n", "\n")
+        if self.primed_fields:
+            return record_messages(self._system, self.primed_fields, text)
         if self._asks_last and not self.has_seen_answers:
             copy = "Copy the values from the text above." if self._copies else ""
             request = " ".join(filter(None, (self._system, copy, self._instruction)))

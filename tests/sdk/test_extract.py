@@ -16,6 +16,7 @@ from typedraft._learning.swaps import Swaps
 from typedraft.grammars.schema.document import Document
 from typedraft.testing import ScriptedLLM
 
+import tiny
 from scripts import says
 
 
@@ -217,3 +218,15 @@ def test_swapped_rows_still_have_their_values_in_their_texts():
     assert all(
         row.text == "{people[0]} left {city}".format(**json.loads(row.answer)) for row in varied
     )
+
+
+def test_a_small_model_with_no_examples_is_asked_to_trim_a_value(scripted, tmp_path):
+    class Bill(BaseModel):
+        paid_on: Verbatim
+
+    def answer(prompt):
+        return '"3 May"' if "only the paid on" in prompt else '{"paid_on": "3 May 14:20"}'
+
+    path = tiny.save_model(tmp_path, max_position_embeddings=2048)
+    result = scripted(says(answer), path=path).extract("Paid 3 May 14:20", schema=Bill)
+    assert (result.value.paid_on, result.sources["/paid_on"].end) == ("3 May", 10)

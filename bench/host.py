@@ -93,7 +93,9 @@ def measure_host(
     def new_core(blocks: int) -> EngineCore:
         pool = BlockPool(blocks, size, caching=config.enable_prefix_caching, idle_limit=None)
         scheduler = Scheduler[Any](pool, config.sequence_budget, config.token_budget)
-        speculator = Speculator(config.speculative_config, vocabulary, source.spec.attention_parity)
+        speculator = Speculator(
+            config.speculative_config, vocabulary, source.spec.attention_parity, on_card=True
+        )
         return EngineCore(scheduler, speculator, card, vocabulary, context)
 
     idle = EngineLoop(new_core(1), compiler, 1.0)

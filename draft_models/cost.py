@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 
 SHARPNESS = 2
-PRIOR_FREE_TOKENS = 12
-"""Until the clock says otherwise, multiplying this many tokens takes as long as the reading."""
-MAX_FREE_TOKENS = 256
+CPU_FREE_TOKENS, CARD_FREE_TOKENS = 12, 800
+"""Until the clock says otherwise, multiplying this many tokens takes as long as the reading. For a
+card that is hopeful, since long drafts soon correct it, and none never would."""
+MAX_FREE_RATIO = 20
+"""The clock may say so many times that."""
 MAX_LOG_ERROR = 0.5
 MIN_RATE = 0.1
 
@@ -14,7 +16,10 @@ MIN_RATE = 0.1
 class StepCost:
     """The longer of reading the weights and multiplying the tokens, with a soft knee between."""
 
-    def __init__(self, reads: Callable[[float], float] | None = None) -> None:
+    def __init__(
+        self, reads: Callable[[float], float] | None = None, *, on_card: bool = False
+    ) -> None:
+        self._free_tokens = CARD_FREE_TOKENS if on_card else CPU_FREE_TOKENS
         self._reads = reads
         """With experts, more tokens read more weights: how many times as much as one token."""
         self.floor_seconds = 0.0
@@ -30,7 +35,7 @@ class StepCost:
     def observe(self, tokens: float, seconds: float) -> None:
         seconds = max(seconds, 1e-7)
         if not self.floor_seconds:
-            self.floor_seconds, self.token_seconds = PRIOR_FREE_TOKENS, 1
+            self.floor_seconds, self.token_seconds = self._free_tokens, 1
             scale = seconds / self.seconds(tokens)
             self.floor_seconds, self.token_seconds = self.floor_seconds * scale, scale
             return
@@ -41,9 +46,8 @@ class StepCost:
         self.floor_seconds *= math.exp(self._rate(0, 1 - compute_share) * error)
         self.token_seconds *= math.exp(self._rate(1, compute_share) * error)
         # Steps of one size say nothing about the other term, which must not be left far behind.
-        self.token_seconds = min(
-            max(self.token_seconds, self.floor_seconds / MAX_FREE_TOKENS), self.floor_seconds
-        )
+        least = self.floor_seconds / (MAX_FREE_RATIO * self._free_tokens)
+        self.token_seconds = min(max(self.token_seconds, least), self.floor_seconds)
 
     def _rate(self, term: int, share: float) -> float:
         self._evidence[term] += share

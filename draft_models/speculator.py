@@ -10,7 +10,7 @@ The host's own time for a guess is part of what it adds, and beside a fast card,
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.spans import Verdict
@@ -36,8 +36,6 @@ HORIZON_GUESSES = 48
 PRIOR_ACCURACY = 0.7
 ACCURACY_RATE, PROBE_ACCURACY_RATE = 0.04, 0.3
 """How far one guess moves a drafter's estimated accuracy. Probes are rare, so they weigh more."""
-LOOKUP_SHARE = 0.7
-"""Of the host's time for a row, about what the slower lookups take."""
 WORTH_RATE = 0.1
 """How far one step moves the averages behind `worth`."""
 MAX_OVERHEAD_FLOORS = 4
@@ -50,7 +48,7 @@ class _Account:
     """A drafter's record."""
 
     drafter: Drafter
-    cost: StepCost = field(default_factory=StepCost)
+    cost: StepCost
     accuracy: float = PRIOR_ACCURACY
     credit_seconds: float = 0.0
     """What it may spend on probes."""
@@ -64,6 +62,8 @@ class Speculator:
         attention_parity: int,
         runner: DraftRunner | None = None,
         reads: Callable[[float], float] | None = None,
+        *,
+        on_card: bool = False,
     ) -> None:
         self._lookups: list[Lookup] = []  # the quickest first
         if config.method in ("suffix", "auto"):
@@ -75,7 +75,7 @@ class Speculator:
             self._lookups += [GrammarLookup(), ngram]
         drafters: list[Drafter] = [CustomDrafter(config.proposer)] if config.proposer else []
         drafters += [ModelDrafter(runner)] if runner else []
-        self._accounts = [_Account(drafter) for drafter in drafters]
+        self._accounts = [_Account(drafter, StepCost(on_card=on_card)) for drafter in drafters]
         self._learners = [*self._lookups, *drafters]
         self._late = [lookup for lookup in self._lookups if lookup.learns_late]
         self._prompt = [learner for learner in self._learners if learner not in self._late]
@@ -88,7 +88,7 @@ class Speculator:
         self._max_guesses = limit
         self._attention_parity = attention_parity
         self._odds = Odds()
-        self._cost = StepCost(reads)
+        self._cost = StepCost(reads, on_card=on_card)
         self._overhead = self._samples = self._worth = 0.0
         self._load = 0.0  # of the step being drafted, in tokens at an empty context
         self._room = 0
@@ -120,6 +120,8 @@ class Speculator:
         self._host.charge(time.thread_time() - started)
 
     def observe(self, walk: Walk, verdict: Verdict) -> None:
+        if self._learners:
+            self._unlearnt.append((walk, verdict))
         if not walk.is_watched:
             return
         for position, guesses in enumerate(walk.guesses[:-1]):
@@ -127,7 +129,6 @@ class Speculator:
             self.accepted[guesses[0].source, position] += position < len(verdict.samples) - 1
         for learner in self._prompt:
             learner.observe(walk, verdict)
-        self._unlearnt.append((walk, verdict))
 
     def catch_up(self) -> None:
         """The learning from the last step that could wait until a device is busy with the next."""
@@ -145,17 +146,18 @@ class Speculator:
     def observe_step(
         self, load: float, kept: float, samples: int, forward_seconds: float, total_seconds: float
     ) -> None:
-        """Learns from a step's times. `kept` is the part of its load that was not rejected."""
+        """Learns from a step's times. `kept` is the part of its load that was not rejected.
+        The total leaves out the commit, which takes as long for a token however that was found."""
         cost = self._cost
         cost.observe(load, forward_seconds)
-        self._host.end_step()
+        drafting_seconds = self._host.end_step(PROBE_SHARE * total_seconds)
         for account in self._accounts:
             earned = account.credit_seconds + PROBE_SHARE * total_seconds
             account.credit_seconds = min(earned, MAX_PROBE_CREDIT_SECONDS)
         if samples:
             # From the model and not the clock, since the difference of two large times is noise.
             overhead = cost.seconds(load) - cost.token_seconds * kept
-            overhead += total_seconds - forward_seconds
+            overhead += max(total_seconds - forward_seconds - drafting_seconds, 0)
             usual = max(cost.floor_seconds, self._overhead / 2)
             overhead = min(overhead, MAX_OVERHEAD_FLOORS * usual)
             self._overhead += (overhead - self._overhead) * WORTH_RATE
@@ -170,12 +172,13 @@ class Speculator:
         """Asks no further once a better guess could not repay the asking."""
         guesses, chance, walk.is_watched = walk.guesses[-1], 0.0, True
         for lookup in self._lookups:
+            at_stake = walk.reach * (1 - chance) * self._worth
+            is_optional = self._adaptive and lookup is not self._lookups[0]
+            if is_optional and 0 < at_stake < lookup.rows_of_work * self._host.row_seconds:
+                break
             if found := [guess for guess in lookup.guess(walk) if walk.allows(guess.token)]:
                 guesses += found
                 chance = self._odds.rank(guesses)
-                at_stake = walk.reach * (1 - chance) * self._worth
-                if self._adaptive and at_stake < LOOKUP_SHARE * self._host.row_seconds:
-                    break
         return chance
 
     def _gain(self, walk: Walk, chance: float, tokens: int = 1) -> float:
@@ -183,7 +186,11 @@ class Speculator:
         load = self.load_of(len(walk.tokens), len(walk.tokens) + tokens)
         added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
         kept = walk.reach * chance
-        return kept * (self._worth + load * self._cost.token_seconds) - added
+        return (
+            kept * (self._worth + load * self._cost.token_seconds)
+            + self._host.spared_seconds(kept)
+            - added
+        )
 
     def _consult(self, account: _Account, chances: dict[Walk, float]) -> None:
         drafter = account.drafter

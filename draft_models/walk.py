@@ -49,7 +49,7 @@ class Walk:
     advances: list[Advance] = field(default_factory=list)
     """From each row, as far as the grammar was followed."""
     is_watched: bool = False
-    """Whether the lookups were asked, and so are to learn from it."""
+    """Whether the lookups were asked for it."""
     reach: float = 1.0
     """The chance that the whole draft is right."""
 
@@ -86,6 +86,8 @@ class Learner:
 class Lookup(Learner):
     """Guesses in microseconds, and so is asked unless even those do not pay."""
 
+    rows_of_work = 0.2
+    """About what must be at stake to ask it, in the host's usual time for a row."""
     learns_late = False
     """Whether it can observe a step during the next, when the request may have ended."""
 

@@ -88,9 +88,13 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
             runner = PagedDraftRunner(drafting, pool(), translated, draft.spec.context, budget)
         on_failure.pop_all()
     reads = _relative_reads(target.spec) if target.spec.has_experts else None
+    parity, on_card = target.spec.attention_parity, kernels == "triton"
+    speculator = Speculator(
+        speculation, tokenizer.vocabulary, parity, runner, reads, on_card=on_card
+    )
     core = EngineCore(
         Scheduler(pool(), config.sequence_budget, budget),
-        Speculator(speculation, tokenizer.vocabulary, target.spec.attention_parity, runner, reads),
+        speculator,
         executor,
         tokenizer.vocabulary,
         max_length=min(context, blocks * size),

@@ -58,6 +58,8 @@ class _Context:
 
 
 class NgramLookup(Lookup):
+    rows_of_work = 2.0
+
     def __init__(self, vocabulary: Vocabulary, shortest: int, longest: int) -> None:
         self._vocabulary = vocabulary
         self._lengths = range(shortest, longest + 1)

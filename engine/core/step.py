@@ -120,7 +120,7 @@ class EngineCore:
             kept=sum(load_of(span.start, end) for span, end in zip(spans, ends, strict=True)),
             samples=sum(len(verdict.samples) for verdict in verdicts),
             forward_seconds=executed - drafted,
-            total_seconds=time.perf_counter() - started,
+            total_seconds=executed - started,
         )
 
     def fail_running(self, error: TypedraftError) -> None:

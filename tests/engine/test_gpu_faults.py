@@ -168,11 +168,11 @@ def test_a_sticky_error_closes_the_engine(open_llm, interpreted, monkeypatch, is
 
 def test_guesses_that_cost_the_host_more_than_they_save_are_only_probed():
     host = HostTime()
-    for benefit, walks in ((1e-3, 256), (1e-5, 8), (1e-3, 256)):
+    for benefit, walks in ((1e-3, 256), (1e-5, 1), (1e-3, 256)):
         for _ in range(50):
             host.charge(1e-4)
             host.count_row(benefit)
-            host.end_step()
+            host.end_step(1e-4 if host.affordable(256) else 2.5e-4)
         assert host.affordable(256) == walks
 
 

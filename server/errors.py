@@ -29,6 +29,10 @@ ANTHROPIC_TYPES = {
 _log = logging.getLogger(__name__)
 
 
+class NoThreadsError(errors.ConfigError):
+    """Anthropic's tool runner knows its code, and then sends whole conversations."""
+
+
 def failure_body(
     error: Exception, status: int | None = None, code: str | None = None
 ) -> tuple[int, dict[str, Any]]:
@@ -54,7 +58,10 @@ def failure_body(
 
 def anthropic_body(status: int, body: dict[str, Any]) -> dict[str, Any]:
     kind = ANTHROPIC_TYPES.get(status, "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": body["error"]["message"]}}
+    error = {"type": kind, "message": body["error"]["message"]}
+    if body["error"]["cause"] == NoThreadsError.__name__:
+        error["details"] = {"error_code": "thread_unsupported_request"}
+    return {"type": "error", "error": error}
 
 
 def failure(

@@ -8,6 +8,7 @@ from pydantic import Field, StrictBool
 
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.abilities import ChatAbilities
+from typedraft.server.errors import NoThreadsError
 from typedraft.server.protocols.body import (
     Body,
     Conversation,
@@ -93,8 +94,11 @@ class CountRequest(Conversation):
 class MessagesRequest(CountRequest):
     max_tokens: Annotated[int, Field(ge=0)]
     """0 only puts the prompt into the cache."""
+    thread: Json | None = None
 
     def options(self, abilities: ChatAbilities) -> dict[str, Any]:
+        if self.thread:
+            raise NoThreadsError("thread: this server keeps none. Send the whole conversation.")
         return super().options(abilities) | {"max_tokens": max(self.max_tokens, 1)}
 
 

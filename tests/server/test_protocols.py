@@ -229,6 +229,7 @@ def test_the_stop_sequence_is_named(claude):
     [
         ({}, "wrong", 401, "authentication_error"),
         ({"model": "other"}, KEY, 404, "not_found_error"),
+        ({"thread": {"type": "create"}}, KEY, 400, "thread_unsupported_request"),
         ({"max_tokens": None}, KEY, 400, "invalid_request_error"),
         ({"tools": [{"type": "web_search_20250305", "name": "w"}]}, KEY, 400, "web_search"),
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, KEY, 400, "below max_tokens"),

@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import Any
@@ -16,12 +17,16 @@ from typedraft.engine.process.workers import Hosted, Placement, WorkerSpec, sett
 
 try:
     import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ImportError as error:
     raise ConfigError("Ray is not installed. Install typedraft with its `ray` extra.") from error
 
 PULSE_SECONDS, SILENCE_SECONDS = 1.0, 15.0
 """Ray itself can take minutes to notice a machine that has been cut off."""
+SHUNNED_SECONDS = 120.0
+"""For so long after that, no worker is started there."""
 
+_fell_silent: dict[str, float] = {}
 _lock = threading.Lock()
 _users = 0
 """Of the Ray that this module started. With the last of them, it stops."""
@@ -77,22 +82,38 @@ def node_address() -> str:
     return str(ray.util.get_node_ip_address())
 
 
+def _usable_nodes() -> list[dict[str, Any]]:
+    """This process's own comes first."""
+    own, recently = ray.get_runtime_context().get_node_id(), time.monotonic() - SHUNNED_SECONDS
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    working = [node for node in alive if node["Resources"].keys() & {"CPU", "GPU"}]
+    heard = [node for node in working if _fell_silent.get(node["NodeID"], recently) <= recently]
+    return sorted(heard or alive, key=lambda node: (node["NodeID"] != own, node["NodeID"]))
+
+
 class RayWorker:
     def __init__(self, spec: WorkerSpec) -> None:
         self._session = contextlib.ExitStack()
         self._session.enter_context(using_ray())
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = spec.needs_gpu and any(node.get("GPU") for node in nodes)
-        # Ray shows an actor only its own GPU, and spreads the actors over the nodes.
-        place = Placement(0, -(-spec.place.siblings // len(nodes)))
-        threads = max(1, int(max(node.get("CPU", 1) for node in nodes)) // place.siblings)
+        nodes = _usable_nodes()
+        cards = [node for node in nodes for _ in range(int(node["Resources"].get("GPU", 0)))]
+        gpus, (index, count) = spec.needs_gpu and bool(cards), spec.place
+        # Unless it must not, Ray puts an actor that reserves nothing on any node at random.
+        node = (
+            cards[index % len(cards)] if gpus else nodes[index * len(nodes) // count % len(nodes)]
+        )
+        self._node: str = node["NodeID"]
+        place = Placement(0, -(-count // len(nodes)))  # Ray shows an actor only its own GPU
+        threads = max(1, int(node["Resources"].get("CPU", 1)) // place.siblings)
         self._actor: Any = (
             ray.remote(concurrency_groups={"pulse": 1})(_Actor)
             .options(
                 num_cpus=0,
                 num_gpus=int(gpus),
                 max_concurrency=1 if spec.ordered else 256,
-                scheduling_strategy="SPREAD",
+                scheduling_strategy=NodeAffinitySchedulingStrategy(
+                    self._node, soft=gpus, _spill_on_unavailable=gpus
+                ),
             )
             .remote(spec._replace(place=place), threads)
         )
@@ -149,6 +170,7 @@ class RayWorker:
                 self._cause = (
                     f"A Ray actor of the engine was silent for {SILENCE_SECONDS:g} seconds."
                 )
+                _fell_silent[self._node] = time.monotonic()
                 self._stop()
             elif not pulse.exception():
                 patience = SILENCE_SECONDS

@@ -54,3 +54,8 @@ def test_a_lost_host_loses_no_row_and_hangs_nothing(hosts, fault):
     check(head, fault, other.kill if fault == "kill" else lambda: other.run(*cut, "down"))
     other.kill()
     other.run(*cut, "up")
+
+
+def test_ray_looked_for_no_address_outside(hosts):
+    for host in hosts:
+        host.run("sh", "-c", "! grep -r --include='*.err' 'external connectivity' /tmp/ray")

@@ -5,9 +5,11 @@ Each has its own /tmp and /dev/shm. They share this machine's other files, as ov
 
 import contextlib
 import os
+import secrets
 import shlex
 import subprocess
 import sys
+import tempfile
 
 import psutil
 
@@ -17,14 +19,22 @@ ENVIRONMENT = {
     "RAY_ADDRESS": f"{ADDRESSES[0]}:6379",
     "RAY_memory_monitor_refresh_ms": "0",
     "TYPEDRAFT_CACHE": "/tmp/cache",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),
     "TMPDIR": "/tmp",
     "OMP_NUM_THREADS": "1",
 }
-START_RAY = """
-import sys
+DISCOVERY = "ray._private.services.node_ip_address_from_perspective"
+"""It looks for a route to a public address, even if Ray is told its own."""
+START_RAY = f"""
+import os, sys
 from unittest import mock
 from ray.scripts.scripts import main
-with mock.patch("ray._private.node.Node.start_api_server"):  # which asks cloud metadata services
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # so that its agents look for no address
+with (
+    mock.patch("ray._private.node.Node.start_api_server"),  # which asks cloud metadata services
+    mock.patch("{DISCOVERY}", return_value=sys.argv.pop(1)),
+):
     main()
 """
 
@@ -52,13 +62,16 @@ class Host:
         return ["nsenter", f"--target={self.holder.pid}", "--net", "--mount", *map(str, words)]
 
     def run(self, *words):
-        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.run(self.command(*words), check=True, env=os.environ | ENVIRONMENT, **quiet)
+        with tempfile.TemporaryFile("w+") as log:  # a daemon would keep a pipe open
+            options = {"env": os.environ | ENVIRONMENT, "stdout": log, "stderr": log}
+            if subprocess.run(self.command(*words), **options).returncode:
+                log.seek(0)
+                raise RuntimeError(log.read())
 
     def start_ray(self, address, *flags):
         sizes = ["--num-cpus=1", "--object-store-memory=200000000", '--resources={"TPU": 0}']
         own = [f"--node-ip-address={address}", "--disable-usage-stats", *sizes]
-        self.run(sys.executable, "-c", START_RAY, "start", *own, *flags)
+        self.run(sys.executable, "-c", START_RAY, address, "start", *own, *flags)
 
     def processes(self):
         def is_here(process):
@@ -68,9 +81,10 @@ class Host:
         return [p for p in psutil.process_iter() if p.pid != self.holder.pid and is_here(p)]
 
     def kill(self):
-        for process in self.processes():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        while processes := self.processes():
+            for process in processes:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def close(self):
         self.kill()
@@ -94,7 +108,7 @@ def two_hosts(shared):
                 "netns",
                 other.holder.pid,
             )
-        except subprocess.CalledProcessError as error:
+        except RuntimeError as error:
             raise OSError("this kernel makes no veth pair") from error
         for number, host in enumerate((head, other)):
             host.run("ip", "address", "add", f"{ADDRESSES[number]}/24", "dev", f"link{number}")

@@ -4,10 +4,12 @@ To have a fault made, it prints its name, and waits for a line.
 """
 
 import json
+import logging
 import os
 import shutil
 import sys
 import time
+from unittest import mock
 
 import psutil
 import pytest
@@ -15,7 +17,7 @@ import ray
 
 from typedraft import LLM, EngineClosedError, ModelError, ray_data
 
-from hosts import ADDRESSES
+from hosts import ADDRESSES, DISCOVERY
 from serving import eventually
 
 ROWS = {n: f"The quick brown fox {n} jumps over the lazy dog. " * 3 for n in range(300)}
@@ -47,16 +49,13 @@ def outputs():
         with LLM("model", **{split: 2}, **ON_RAY) as llm:
             assert answers(llm) == wanted and actors() == [*ADDRESSES], (split, actors())
             ranks = [p for p in psutil.process_iter() if p.name().startswith("ray::_Actor")]
-            ends = [s.laddr for p in (psutil.Process(), *ranks) for s in p.net_connections()]
-            assert not {end.ip for end in ends} & {"0.0.0.0", "::"}, ends
+            for process in (psutil.Process(), *ranks):
+                ends = [each.laddr.ip for each in process.net_connections()]
+                assert ends.count("::") + ends.count("0.0.0.0") <= 1, ends  # Ray's own port
         eventually(lambda: not actors())
-    for _ in range(2):  # Ray takes the hosts in turn
-        with LLM("model", disaggregated_prefill=True, **ON_RAY) as llm:
-            assert answers(llm) == wanted and not llm.stats().failed_transfers
-            if actors() == [ADDRESSES[1]]:
-                break
-    else:
-        raise AssertionError("no prompt was computed on the other host")
+    with LLM("model", disaggregated_prefill=True, **ON_RAY) as llm:
+        assert answers(llm) == wanted and llm.stats().transferred_tokens
+        assert actors() == [ADDRESSES[1]]
     dataset = ray.data.from_items([{"n": n, "text": ROWS[n]} for n in range(6)])
     options = {"schema": SCHEMA, "model": "model", "engine_options": EXACT, "batch_size": 2}
     rows = ray_data.extract(dataset, "text", replicas=2, cpus=0.6, **options).take_all()
@@ -85,10 +84,13 @@ def faults(fault):
         assert time.monotonic() - started < 30
         assert sorted((key, result.value) for key, result in [*done, *job]) == [*enumerate(wanted)]
         now = replicas._engine.loop._replicas
-        eventually(lambda: len(now) == 2 and set(now) != set(lost), 150)
+        eventually(lambda: len(now) == 2 and set(now) != set(lost), 30)
         assert answers(replicas) == wanted[:6]
 
 
+logging.basicConfig(format="%(asctime)s %(message)s")
+logging.getLogger("typedraft").setLevel("INFO")
 os.chdir("/mnt")
+mock.patch(DISCOVERY, return_value=ADDRESSES[0]).start()
 ray.init(logging_level="ERROR")
 outputs() if sys.argv[1] == "outputs" else faults(sys.argv[1])

@@ -63,8 +63,12 @@ def notify(notice: str) -> None:
 
 def _page(name: str) -> Path:
     """So that it cannot be the input or the output, and fails before the work and not after."""
+    from typedraft._requests.review import is_a_page
+
     if (path := Path(name)).suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"{name!r} is no .html file in a folder that exists")
+    if path.exists() and not is_a_page(path):
+        raise argparse.ArgumentTypeError(f"{name!r} exists, and is no earlier review page")
     return path
 
 

@@ -38,6 +38,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     target = ModelSource.of(config)
     # Under Ray, the ranks' cards need not be in this process's machine.
     is_remote = config.ranks > 1 and config.distributed_executor_backend == "ray"
+    is_remote &= config.device != "cpu"
     device = target.choose_device(
         "auto" if is_remote else config.device, 0 if is_remote else place.card
     )

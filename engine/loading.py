@@ -1,6 +1,5 @@
 """From a model's name to an executor, on the kernels that suit the model and the device."""
 
-import logging
 from dataclasses import dataclass
 from typing import Self
 
@@ -40,8 +39,6 @@ KV_SHARE = 0.5
 """Of the main memory that is free once the weights are loaded."""
 QUANTIZED_BYTES = {"int8": 1.06, "int4": 0.6}
 """For each weight."""
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

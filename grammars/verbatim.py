@@ -1,7 +1,7 @@
 """Verbatim strings: the text that they are held to, and where in it they stand."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,8 +27,10 @@ TRIMMED = e.seq(_NOT_BLANK, e.optional(e.seq(e.ANY_TEXT, _NOT_BLANK)))
 class Passage:
     """The text of one request. A stretch of it is a run of atoms, with no blank at either end."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, found: Iterable[tuple[int, int]] = ()) -> None:
+        """Stretches that have been `found` need no search, which a long text would make slow."""
         self.text = text
+        self._found = {text[start:end] for start, end in found}
 
     @cached_property
     def atoms(self) -> list[str]:
@@ -44,7 +46,7 @@ class Passage:
             start = self.text.find(value, start + 1)
 
     def has(self, value: str) -> bool:
-        return next(self.starts_of(value), None) is not None
+        return value in self._found or next(self.starts_of(value), None) is not None
 
     @cached_property
     def _edges(self) -> set[int]:

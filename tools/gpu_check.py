@@ -62,11 +62,22 @@ def gather(kit: Path, python: str) -> None:
     subprocess.run(
         [sys.executable, "-m", *command, *platforms, f"--dest={kit}", *PACKAGES], check=True
     )
-    for wheel in kit.glob("*.whl"):
+    for wheel in [*kit.glob("*.whl")]:
         if wheel.name.startswith(UNUSED):
             wheel.unlink()
+        else:
+            _repack(wheel)
     megabytes = sum(wheel.stat().st_size for wheel in kit.glob("*.whl")) / 1e6
     print(f"{kit} has {megabytes:.1f} MB for Python {python}. Copy it with the checkout.")
+
+
+def _repack(wheel: Path) -> None:
+    """Smaller, and without its own tests. Only `run` has to read it."""
+    with zipfile.ZipFile(wheel) as old:
+        files = {name: old.read(name) for name in old.namelist() if "/tests/" not in name}
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=9) as new:
+        for name, data in files.items():
+            new.writestr(name, data)
 
 
 def run(kit: Path, report: Path) -> bool:

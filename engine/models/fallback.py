@@ -126,6 +126,7 @@ def load_fallback(
             attn_implementation="eager",
             trust_remote_code=checkpoint.trust_remote_code,
             use_safetensors=True,
+            use_kernels=False,  # which would be code from the hub
             output_loading_info=True,
         )
     except Exception as error:

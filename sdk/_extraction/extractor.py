@@ -198,7 +198,7 @@ class Extractor:
             asked, text=written, _content=written, _value=None, confidence={}, sources={}
         )
         try:
-            with held_to(Passage(text)):
+            with held_to(Passage(text, ((at.start, at.end) for at in finding.places))):
                 value = self._answer.parse(written)
         except Exception as error:
             failure = as_failure(error)

@@ -37,7 +37,9 @@ class Trainer:
         self._device, self._chance = torch.device(device), random.Random(seed)
         self._is_fast_in_bfloat16 = _has_bfloat16(self._device)
         base = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.bfloat16 if self._is_fast_in_bfloat16 else torch.float32
+            folder,
+            dtype=torch.bfloat16 if self._is_fast_in_bfloat16 else torch.float32,
+            use_kernels=False,
         )
         config = peft.LoraConfig(
             r=rank, lora_alpha=rank, target_modules="all-linear", task_type="CAUSAL_LM"

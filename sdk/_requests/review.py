@@ -13,6 +13,7 @@ from typedraft._requests.result import SURE, Result, Source, content_of
 from typedraft.grammars.json_text import leaves
 
 MAX_REVIEWS = 1000
+OPENING = '<!doctype html><meta charset="utf-8"><meta name="generator" content="typedraft">'
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 STYLE = """
 .typedraft { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
@@ -62,6 +63,11 @@ def fragment(review: Review) -> str:
     return f"<style>{STYLE}</style>{_section(review, f'n{next(_fragments)}')}"
 
 
+def is_a_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(OPENING)) in (OPENING.encode(), b"")
+
+
 def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str = "") -> None:
     counter = count()
     shown = heapq.nsmallest(
@@ -70,7 +76,7 @@ def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str =
     order = f"{len(shown):,} of {next(counter):,} texts, the least sure first."
     key = f"Yellow has a confidence under {SURE}. A value links to its place."
     page = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        OPENING,
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title><style>{STYLE}",

@@ -293,6 +293,9 @@ def test_the_review_page_keeps_text_as_text(run):
         page = BeautifulSoup(markup, "html.parser")
         assert page.select_one(".text").text == text and not page(["script", "img", "b"])
         assert [mark.text for mark in page("mark")] == ["Ada", "Bob"]
+    Path("mine.html").write_text("<p>A document")
+    with pytest.raises(SystemExit):
+        run("extract", "mine.html", "--out", "b.jsonl", "--html", "mine.html")
 
 
 LABELS = [("Ada met Bob", ["Ada", "Bob"]), ("Then cy left", ["cy"]), ("nobody", [])]

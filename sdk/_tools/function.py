@@ -58,7 +58,7 @@ class ToolFunction:
     def needs_approval(self, call: ToolCall) -> bool:
         return self.approval(call.arguments) if callable(self.approval) else self.approval
 
-    def prepared(self, call: ToolCall, context: object) -> Callable[[], Any]:
+    def prepared(self, call: ToolCall, context: object = None) -> Callable[[], Any]:
         """The function, with its arguments validated and typed."""
         assert self.fn is not None
         positional, keywords = self.binding.arguments(self._validated(call), context)

@@ -16,7 +16,7 @@ class Spool:
         """Reads them all, so that a fault in the input is found before a model loads."""
         self._database = sqlite3.connect("")
         self._database.executescript(
-            "PRAGMA cache_size = -256; CREATE TABLE rows (key UNIQUE, row)"
+            "PRAGMA cache_size = -8000; CREATE TABLE rows (key UNIQUE, row)"
         )
         self.count = 0
         self.columns: dict[str, None] = {}
@@ -28,6 +28,11 @@ class Spool:
             except sqlite3.IntegrityError:
                 raise ConfigError(
                     f"The key {record.key!r} appears twice. Choose another --key."
+                ) from None
+            except sqlite3.OperationalError as error:
+                raise OSError(
+                    f"The input cannot be copied to a temporary file ({error}). "
+                    "Make room, or set TMPDIR."
                 ) from None
             self.count += 1
             if len(self.columns) < MAX_COLUMNS:

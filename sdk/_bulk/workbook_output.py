@@ -50,7 +50,7 @@ class Workbook(Output):
             sheet.column_dimensions[letter(number)].width = WIDTHS.get(name, max(len(name) + 4, 20))
         titles = [self._cell(sheet, Entry(Cell.of(name))) for name in self._header]
         for title in titles:
-            title.font = self._openpyxl.styles.Font(bold=True)
+            title.font = self._openpyxl.styles.Font("Calibri", 11, bold=True)
         sheet.append(titles)
         count = 1
         for row in rows:

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from typedraft._extraction.choices import Choices
-from typedraft._extraction.findings import Finding, read_findings
+from typedraft._extraction.findings import Finding, Spelled, read_findings
 from typedraft._extraction.grounding import CORRECTED, ground
 from typedraft._extraction.labelled import labelled
 from typedraft._extraction.learnt import learnt_for
@@ -155,6 +155,8 @@ class Extractor:
         if result.error:
             return result
         written, confidence = result.value, result.confidence
+        if self._answer.is_json:
+            written = json.loads(content_of(result), parse_float=Spelled)
         if self._mentions:
             written, confidence = self._mentions.read(written, confidence)
         finding = read_findings(question.document, written, confidence)
@@ -188,7 +190,7 @@ class Extractor:
         return without_loops(sample, plan, passage, usual) if self._has_lists else sample
 
     def _validated(self, text: str, finding: Finding, asked: Result[Any]) -> Result[Any]:
-        written = dumps(finding.value) if self._answer.is_json else finding.value
+        written = finding.as_json() if self._answer.is_json else finding.value
         result = replace(
             asked, text=written, _content=written, _value=None, confidence={}, sources={}
         )

@@ -9,10 +9,18 @@ from typedraft._requests.result import Source
 from typedraft._requests.sources import locate
 from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.verbatim import VERBATIM, Passage
 
 UNMASKED = "x-verbatim"
 """Marks a verbatim string that the model writes freely, and that is looked up afterwards."""
+
+
+class Spelled(float):
+    """A number that keeps its digits, of which a `Decimal` may want more than a float has."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 @dataclass(eq=False)
@@ -54,6 +62,14 @@ class Finding:
             return [item.value for item in self.content]
         return self.content if self.is_scalar else {k: v.value for k, v in self.content.items()}
 
+    def as_json(self) -> str:
+        if isinstance(self.content, list):
+            return f"[{', '.join(item.as_json() for item in self.content)}]"
+        if isinstance(self.content, dict):
+            members = (f"{dumps(key)}: {each.as_json()}" for key, each in self.content.items())
+            return f"{{{', '.join(members)}}}"
+        return self.content.text if isinstance(self.content, Spelled) else dumps(self.content)
+
     @property
     def places(self) -> list[Source]:
         return [each.place for _, each in self.walk() if each.place]
@@ -67,7 +83,9 @@ class Finding:
         """`passage` begins at `offset` in the whole text."""
         nodes = {pointer: each for pointer, each in self.walk() if each.is_scalar}
         spelled = {
-            p: str(n.content) for p, n in nodes.items() if type(n.content) in (str, int, float)
+            pointer: node.content if isinstance(node.content, str) else node.as_json()
+            for pointer, node in nodes.items()
+            if not isinstance(node.content, bool | None)
         }
         for pointer, at in locate(
             passage, {p: s for p, s in spelled.items() if passage.has(s)}

@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import re
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -230,3 +231,10 @@ def test_a_small_model_with_no_examples_is_asked_to_trim_a_value(scripted, tmp_p
     path = tiny.save_model(tmp_path, max_position_embeddings=2048)
     result = scripted(says(answer), path=path).extract("Paid 3 May 14:20", schema=Bill)
     assert (result.value.paid_on, result.sources["/paid_on"].end) == ("3 May", 10)
+
+
+def test_a_decimal_keeps_all_its_digits():
+    digits = "12345678901234567.89"
+    assert ScriptedLLM([f"[{digits}]"]).extract(digits, schema=list[Decimal]).value == [
+        Decimal(digits)
+    ]

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from typedraft._extraction.choices import Choices
 from typedraft._extraction.findings import Finding, Spelled, read_findings
 from typedraft._extraction.grounding import CORRECTED, ground
-from typedraft._extraction.labelled import labelled
-from typedraft._extraction.learnt import learnt_for
+from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._extraction.loops import without_loops
 from typedraft._extraction.mentions import COPIED, Mentions
 from typedraft._extraction.merging import merge
@@ -70,10 +69,16 @@ class Extractor:
             for number, example in enumerate(asked.examples or (), 1)
         ]
         self._schema, self._examples = _as_json_schema(self._answer.spec), examples
-        learnt = learnt_for(engine, self._answer)
-        uses_mentions = learnt.mentions if learnt else bool(examples) and is_small(engine)
-        self._mentions = Mentions.of(self._schema) if uses_mentions else None
-        examples = [*map(self._mentions.write, examples)] if self._mentions else examples
+        self._mentions = (
+            Mentions.of(self._schema)
+            if examples and is_small(engine) and not engine.info.adapter_prompting
+            else None
+        )
+        if mentions := self._mentions:
+            examples = [
+                Labelled(each.text, dumps(mentions.write(json.loads(each.answer), each.text)))
+                for each in examples
+            ]
         self._prompts = Prompts(engine, self._answer, asked.system, examples, asked.describe_schema)
         self._has_lists = has_lists(self._schema)
         self._for_wholes = self._questions(self._schema, retries=0)

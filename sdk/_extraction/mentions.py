@@ -4,14 +4,11 @@ A small model fills the first list with whatever it sees. Once it has written a 
 better at saying what kind of value that is.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from typedraft._extraction.labelled import Labelled
 from typedraft.grammars.json_text import pointer_step
-from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.verbatim import VERBATIM
 
 KEY = "mentions"
@@ -46,12 +43,10 @@ class Mentions:
             "required": [*required, KEY],
         }
 
-    def write(self, row: Labelled) -> Labelled:
-        value = json.loads(row.answer)
+    def write(self, value: Mapping[str, Any], text: str) -> dict[str, Any]:
         mentions = [{"text": x, "field": name} for name in self.fields for x in value.get(name, ())]
-        mentions.sort(key=lambda each: row.text.find(each["text"]))
         others = {name: member for name, member in value.items() if name not in self.fields}
-        return Labelled(row.text, dumps({**others, KEY: mentions}))
+        return {**others, KEY: sorted(mentions, key=lambda each: text.find(each["text"]))}
 
     def read(
         self, written: Mapping[str, Any], confidence: Mapping[str, float]

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.learnt import learnt_for
+from typedraft._extraction.learnt import Learnt
 from typedraft._extraction.primer import listed_fields, record_messages
 from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
@@ -41,7 +41,7 @@ class Prompts:
         describes: bool,
     ) -> None:
         self._vocabulary, self.examples = engine.tokenizer.vocabulary, examples
-        self.learnt = learnt_for(engine, schema)
+        self.learnt = _learnt_for(engine, schema)
         self._scale = 1 if is_small(engine) else LARGE_SCALE
         self._system = self.learnt.system if self.learnt and system is None else system
         self._instruction = self.lead = ""
@@ -132,3 +132,15 @@ def is_small(engine: Engine) -> bool:
 
 def usual_chars(examples: Sequence[Labelled]) -> int:
     return int(np.quantile([len(each.text) for each in examples], 0.9)) if examples else 0
+
+
+def _learnt_for(engine: Engine, schema: CompiledSchema) -> Learnt | None:
+    """None unless the adapter was trained on these fields."""
+    if not (engine.info.adapter_prompting and isinstance(schema.spec, JsonSchema)):
+        return None
+    learnt = Learnt.loads(engine.info.adapter_prompting)
+    fields = [
+        {*each.get("properties", ())} if isinstance(each, dict) else set()
+        for each in (learnt.schema, json.loads(schema.spec.text))
+    ]
+    return learnt if fields[0] == fields[1] else None

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from typedraft._engine_options import engine_config
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
-from typedraft._extraction.mentions import Mentions
 from typedraft._extraction.prompts import Prompts, usual_chars
 from typedraft._learning.rows import checked_rows, json_answer
 from typedraft._learning.scoring import Scores
@@ -76,9 +75,8 @@ def learn(
     named = rows.items() if isinstance(rows, Mapping) else _numbered(rows)
     training, held_out = _divided(checked_rows(named, answer), chance := random.Random(seed))
     assert isinstance(answer.spec, JsonSchema)
-    document, examples = Document(answer.spec.text), [*training.values()]
-    mentions, swaps = Mentions.of(document.root.schema), Swaps(document, examples, chance)
-    learnt = Learnt(system, json.loads(answer.spec.text), usual_chars(examples), bool(mentions))
+    learnt = Learnt(system, json.loads(answer.spec.text), usual_chars([*training.values()]))
+    swaps = Swaps(Document(answer.spec.text), [*training.values()], chance)
 
     from typedraft.engine.loading import ModelSource
     from typedraft.engine.models.weights.checkpoint import Checkpoint
@@ -90,7 +88,7 @@ def learn(
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
         with LLM(model, device=device) as llm:
-            lessons = _Lessons(engine_of(llm), answer, learnt, mentions)
+            lessons = _Lessons(engine_of(llm), answer, learnt)
             plain = [lessons.of(name, row) for name, row in training.items()]
             affordable = round(TRAINING_TOKENS / sum(lesson.length for lesson in plain))
             epochs = epochs or min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS)
@@ -153,10 +151,7 @@ def _divided(
 class _Lessons:
     """Writes rows in the very tokens that `extract` will ask with, once it has the adapter."""
 
-    def __init__(
-        self, engine: Engine, answer: CompiledSchema, learnt: Learnt, mentions: Mentions | None
-    ) -> None:
-        self._mentions = mentions
+    def __init__(self, engine: Engine, answer: CompiledSchema, learnt: Learnt) -> None:
         engine = replace(engine, info=engine.info._replace(adapter_prompting=learnt.dumps()))
         self._prompts = Prompts(engine, answer, None, (), describes=False)
         settings = read_options(None, {"describe_schema": False})
@@ -165,7 +160,6 @@ class _Lessons:
     def of(self, name: str, row: Labelled) -> "Lesson":
         from typedraft._learning.training import Lesson
 
-        row = self._mentions.write(row) if self._mentions else row
         plan, vocabulary = self._plan, self._plan.engine.tokenizer.vocabulary
         answer = vocabulary.encode((" " * plan.opens_with_space + row.answer).encode())
         if row.answer[-1].isdecimal():  # nothing else says where a bare number ends

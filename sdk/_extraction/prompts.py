@@ -23,6 +23,7 @@ REPEATED_TOKENS = 300
 first, where they are cached."""
 PRIMED_CONTEXT = 2048
 """A shorter one has no room for the made-up examples."""
+NULL_RULE = "Write null for each field that the text does not state. Do not guess."
 TURN_TOKENS = 12
 """About what a template adds for an example."""
 WHOLE_CHARS, LIST_CHARS, FEWEST_CHARS = 3000, 800, 300
@@ -47,6 +48,8 @@ class Prompts:
         self._instruction = self.lead = ""
         if describes and not self.learnt:
             self._instruction, self.lead = describe(schema.spec)
+        if '"null"' in self._instruction and not is_small(engine):
+            self._instruction += f"\n{NULL_RULE}"
         if (
             len(examples) >= MOST_EXAMPLES
             and '"description": ' not in self._instruction

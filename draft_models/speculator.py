@@ -120,8 +120,6 @@ class Speculator:
         self._host.charge(time.thread_time() - started)
 
     def observe(self, walk: Walk, verdict: Verdict) -> None:
-        if self._learners:
-            self._unlearnt.append((walk, verdict))
         if not walk.is_watched:
             return
         for position, guesses in enumerate(walk.guesses[:-1]):
@@ -129,6 +127,7 @@ class Speculator:
             self.accepted[guesses[0].source, position] += position < len(verdict.samples) - 1
         for learner in self._prompt:
             learner.observe(walk, verdict)
+        self._unlearnt.append((walk, verdict))
 
     def catch_up(self) -> None:
         """The learning from the last step that could wait until a device is busy with the next."""

@@ -27,8 +27,8 @@ Rows rows(int width) {
 
 // Only some formats can be made from floats. For the others, these small floats pass for blocks.
 Matrix packed(Context* context, int64_t format, int outputs, int inputs) {
-  bool rounded = format <= Q4_0 || format == Q5_0 || format == Q8_0;
-  if (!rounded && inputs % QUANT_BLOCK) format = Q8_0, rounded = true;
+  bool rounded = format <= ROTATED8;
+  if (!rounded && inputs % QUANT_BLOCK) format = ROTATED8, rounded = true;
   Matrix source{reinterpret_cast<char*>(floats(outputs * inputs)), FLOAT32, outputs, inputs};
   if (!rounded) {
     source.format = format;

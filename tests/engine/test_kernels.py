@@ -164,6 +164,30 @@ def test_one_layer_may_have_several_gguf_types(outputs):
     assert relative_error(got, randn(9, 256) @ np.vstack(weights).T) < 0.008
 
 
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("precision", ["int4", "int5", "int8"])
+def test_a_product_uses_the_weights_that_were_stored_and_an_outlier_spoils_no_other_input(
+    isa, precision
+):
+    """The outlier meets weights of zero, so all error is that of the inputs beside it."""
+    weights, rows = randn(64, 600), randn(30, 600, seed=1)
+    weights[:, :32], rows[:, 5] = 0, 40
+    got = product(NativeKernels(isa, 2), rows, [weights], precision)()
+    assert relative_error(got, rows @ read_back(isa, weights, precision).T) < 0.02
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("precision", ["int4", "int5", "int8"])
+def test_the_largest_rotated_sums_are_exact(isa, precision):
+    """One value in a group rotates to 32 of one size, which all get the most extreme code."""
+    rows = np.zeros((64, 256), np.float32)
+    rows[np.arange(32), np.arange(32)] = 1
+    rows[32:] = -rows[:32]
+    rows = np.tile(rows[:, :32], 8)
+    got = product(NativeKernels(isa, 1), rows, [rows], precision)()
+    np.testing.assert_allclose(got, rows @ read_back(isa, rows, precision).T, atol=1e-4)
+
+
 def test_int4_rounds_better_than_llama_cpp():
     weights, kind = randn(64, 256), gguf.GGMLQuantizationType.Q4_0
     theirs = gguf.dequantize(gguf.quantize(weights, kind), kind)

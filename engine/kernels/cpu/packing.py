@@ -74,11 +74,11 @@ class Packer:
     def _format(self, stored: Format, precision: Precision) -> Format:
         match precision:
             case "int4":
-                return Format.Q4_0
+                return Format.ROTATED4
             case "int5":
-                return Format.Q5_0
+                return Format.ROTATED5
             case "int8":
-                return Format.Q8_0 if self._instruction_set in BYTE_PRODUCTS else Format.FIXED8
+                return Format.ROTATED8 if self._instruction_set in BYTE_PRODUCTS else Format.FIXED8
             # Only x86 has an int16 dot product here. Without one, floats are faster.
             case "fast" if stored == Format.BFLOAT16 and self._instruction_set.startswith("avx"):
                 return Format.FIXED12

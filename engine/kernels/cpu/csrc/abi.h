@@ -5,6 +5,7 @@
 
 enum Format : int64_t {
   FLOAT32, FLOAT16, BFLOAT16, FIXED12, FIXED8,            // weights.h
+  ROTATED4, ROTATED5, ROTATED8,                           // rotated.h
   Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0, IQ4_NL, IQ4_XS,     // quants.h
 };
 enum Kind : int64_t {

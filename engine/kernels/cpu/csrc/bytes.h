@@ -5,13 +5,14 @@
 #include "simd.h"
 
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
 typedef int8_t Bytes __attribute__((vector_size(4 * LANES)));
 typedef int8_t LaneBytes __attribute__((vector_size(LANES)));
 
 enum Codes {
-  NIBBLES,  // 0 to 15, so that eight steps fit in int16 sums
-  SMALL,    // 0 to 63
-  SIGNED,   // any int8
+  TINY,    // so small that eight steps fit in int16 sums
+  SMALL,   // 0 to 63
+  SIGNED,  // any int8
 };
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
@@ -37,7 +38,7 @@ constexpr bool SHORT_SUMS = false;
 constexpr int SIGNED_OFFSET = 0;
 
 template <Codes CODES>
-constexpr bool SHORT_SUMS = CODES == NIBBLES;
+constexpr bool SHORT_SUMS = CODES == TINY;
 
 // Signed weights give their signs to the activations. A pair of products then fits in an int16.
 template <Codes CODES>
@@ -102,6 +103,36 @@ struct Square {
 
 #endif
 
+// Adds STEPS steps to ROWS rows and two vectors of columns. `weights(step, half)` gives a vector,
+// and `values(row)` the row's activations from the first step on.
+template <Codes CODES, int STEPS, int ROWS, class Weights, class Values>
+INLINE void add_steps(Weights weights, Values values, Ints (&products)[ROWS][2]) {
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+  if constexpr (ROWS > 1) {
+    UNROLL for (int half = 0; half < 2; half++) {
+      Square squares[ceil_div(ROWS, 2)] = {};
+      UNROLL for (int step = 0; step < STEPS; step += 2) {
+        Ints first = weights(step, half), second = weights(step + 1, half);
+        UNROLL for (int row = 0; row < ROWS; row += 2)
+          squares[row / 2].add(first, second, values(row) + 4 * step,
+                               values(std::min(row + 1, ROWS - 1)) + 4 * step);
+      }
+      UNROLL for (int row = 0; row < ROWS; row++)
+        products[row][half] += squares[row / 2].row(row % 2);
+    }
+    return;
+  }
+#endif
+  UNROLL for (int step = 0; step < STEPS; step++) {
+    Ints w[2] = {weights(step, 0), weights(step, 1)};
+    UNROLL for (int row = 0; row < ROWS; row++) {
+      Ints value = splat(load<int32_t>(values(row) + 4 * step));
+      UNROLL for (int half = 0; half < 2; half++)
+        products[row][half] = add_products<CODES>(w[half], value, products[row][half]);
+    }
+  }
+}
+
 // Adds up each lane's two int16 values.
 INLINE Ints add_pairs(Ints x) {
 #if defined(__AVX512F__)
@@ -129,13 +160,13 @@ INLINE Words look_up(const int8_t (&table)[16], Words indices) {
 #endif
 }
 
-INLINE Floats bytes_to_floats(const void* from) {
+INLINE Ints bytes_to_ints(const void* from) {
 #if defined(__AVX512F__)
-  return to_floats((Ints)_mm512_cvtepi8_epi32(load<__m128i>(from)));
+  return (Ints)_mm512_cvtepi8_epi32(load<__m128i>(from));
 #elif defined(__AVX2__)
-  return to_floats((Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+  return (Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
 #else
-  return __builtin_convertvector(load<LaneBytes>(from), Floats);
+  return __builtin_convertvector(load<LaneBytes>(from), Ints);
 #endif
 }
 

@@ -2,8 +2,27 @@
 #pragma once
 
 #include "quant_matmul.h"
+#include "rotated_matmul.h"
 
 constexpr int RUN_ROWS = 144;  // rows whose sums stay in L1 beside a block of weights
+
+template <class Body>
+void with_format(int64_t format, Body body) {
+  switch (format) {
+    case ROTATED4: return body(Rotated<4>{});
+    case ROTATED5: return body(Rotated<5>{});
+    case ROTATED8: return body(Rotated<8>{});
+    case Q4_0: return body(Quant<Q4_0>{});
+    case Q4_K: return body(Quant<Q4_K>{});
+    case Q5_0: return body(Quant<Q5_0>{});
+    case Q5_K: return body(Quant<Q5_K>{});
+    case Q6_K: return body(Quant<Q6_K>{});
+    case Q8_0: return body(Quant<Q8_0>{});
+    case IQ4_NL: return body(Quant<IQ4_NL>{});
+    case IQ4_XS: return body(Quant<IQ4_XS>{});
+    default: return with_layout(format, body);
+  }
+}
 
 // Rows that one matrix multiplies. A plain layer has one for all of them, and each expert its own.
 struct Run {
@@ -40,8 +59,7 @@ template <class L>
 void masked_panel(const Op& op, const Batch& batch, int panel, const Staged<L>& x, int first_row,
                   int end_row, float* sums) {
   auto word = [&](int row) { return batch.masks[row * batch.mask_words + panel]; };
-  Ints lane_bits;
-  for (int lane = 0; lane < LANES; lane++) lane_bits[lane] = 1 << lane;
+  Ints lane_bits = splat(1) << lane_numbers();
   for (int row = first_row, run_start = row, run_end = row; row < end_row; row++) {
     if (row >= run_end && word(row)) {
       for (run_start = run_end = row; run_end < end_row && word(run_end);) run_end++;

@@ -11,6 +11,17 @@ constexpr int TILE_ROWS = REGISTERS == 32 ? 12 : 6;
 constexpr int TILE_COLUMNS = 2 * LANES;
 constexpr int PREFETCH_BYTES = 8192;
 
+// The weights to come, of which each tile prefetches a share for each of its groups.
+struct Ahead {
+  const char* next;
+  int bytes;
+
+  INLINE void prefetch() {
+    for (int line = 0; line < bytes; line += 64) __builtin_prefetch(next + line);
+    next += bytes;
+  }
+};
+
 // The input rows in the weights' number format, as [block][row][BLOCK].
 template <class L>
 struct Staged {

@@ -1,6 +1,7 @@
 // The library's entry points. A whole forward pass is one call, made without the GIL.
 #include "attention.h"
 #include "experts.h"
+#include "gguf.h"
 #include "quantize.h"
 #include "recurrent.h"
 

@@ -1,4 +1,4 @@
-// Multiplies rows by one panel of quantized weights, with activations of 8 bits.
+// Multiplies rows by one panel in a format of quants.h, with activations of 8 bits.
 //
 // A group's products are summed exactly, and groups are added in input order. So a row's result is
 // independent of the batch and of the thread count.
@@ -56,63 +56,29 @@ struct Staged<Quant<FORMAT>> {
   }
 };
 
-// The weights to come, of which each tile prefetches a share for each of its groups.
-struct Ahead {
-  const char* next;
-  int bytes;
-};
-
-// Adds the products of one part of a group, for ROWS rows and two vectors of columns.
-template <class W, int ROWS>
-INLINE void part_products(const StagedGroup* x, const char* block, int group, int part, int column,
-                          Ints (&products)[ROWS][2]) {
-  constexpr int STEPS = GROUP_STEPS / W::PARTS;
-  auto codes = [&](int step, int half) {
-    return W::codes(block, group, step, column + half * LANES);
-  };
-  auto values = [&](int row, int step) { return x[row * BLOCK_GROUPS].values + 4 * step; };
-#if defined(__ARM_FEATURE_MATMUL_INT8)
-  if constexpr (ROWS > 1) {
-    UNROLL for (int half = 0; half < 2; half++) {
-      Square squares[ceil_div(ROWS, 2)] = {};
-      UNROLL for (int step = part * STEPS; step < (part + 1) * STEPS; step += 2)
-        UNROLL for (int row = 0; row < ROWS; row += 2)
-          squares[row / 2].add(codes(step, half), codes(step + 1, half), values(row, step),
-                               values(std::min(row + 1, ROWS - 1), step));
-      UNROLL for (int row = 0; row < ROWS; row++)
-        products[row][half] += squares[row / 2].row(row % 2);
-    }
-    return;
-  }
-#endif
-  UNROLL for (int step = part * STEPS; step < (part + 1) * STEPS; step++) {
-    Ints w[2] = {codes(step, 0), codes(step, 1)};
-    UNROLL for (int row = 0; row < ROWS; row++) {
-      Ints value = splat(load<int32_t>(values(row, step)));
-      UNROLL for (int half = 0; half < 2; half++)
-        products[row][half] = add_products<W::CODES>(w[half], value, products[row][half]);
-    }
-  }
-}
-
 // Adds one block's products to ROWS x TILE_COLUMNS sums. W is a `Quant` or an `Expanded`.
 template <class W, int ROWS>
 __attribute__((noinline)) void quant_tile(const StagedGroup* x, const char* block, int groups,
                                           int column, Ahead ahead, float* sums) {
   constexpr bool SHORT = SHORT_SUMS<W::CODES>;
+  constexpr int STEPS = GROUP_STEPS / W::PARTS;
   sums += column;
   Floats totals[ROWS][2];
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int half = 0; half < 2; half++)
       totals[row][half] = load(sums + row * PANEL + half * LANES);
-  for (int group = 0; group < groups; group++, x++, ahead.next += ahead.bytes) {
-    for (int line = 0; line < ahead.bytes; line += 64) __builtin_prefetch(ahead.next + line);
+  for (int group = 0; group < groups; group++, x++) {
+    ahead.prefetch();
     UNROLL for (int part = 0; part < W::PARTS; part++) {
       Ints products[ROWS][2];
       UNROLL for (int row = 0; row < ROWS; row++)
         products[row][0] = products[row][1] =
             splat(SHORT ? 0 : x[row * BLOCK_GROUPS].offsets[part]);
-      part_products<W>(x, block, group, part, column, products);
+      auto codes = [&](int step, int half) {
+        return W::codes(block, group, part * STEPS + step, column + half * LANES);
+      };
+      auto values = [&](int row) { return x[row * BLOCK_GROUPS].values + 4 * part * STEPS; };
+      add_steps<W::CODES, STEPS>(codes, values, products);
       Floats scales[2], minima[2];
       UNROLL for (int half = 0; half < 2; half++) {
         scales[half] = W::scale(block, group, part, column + half * LANES);

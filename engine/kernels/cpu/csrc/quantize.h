@@ -1,145 +1,98 @@
-// Fills the layouts of quants.h: from the blocks of a GGUF file as they are, or from float weights.
+// Rounds float weights to the formats of rotated.h. Throughout, a lane is a column.
 #pragma once
 
-#include "quants.h"
+#include "rotated.h"
 
-// One group of one row in GGUF's own layout.
-template <Format FORMAT>
-struct FileGroup {
-  using Q = Quant<FORMAT>;
-  static constexpr int INPUTS = Q::HAS_HEADER ? QUANT_BLOCK : GROUP;
-  static constexpr int BYTES = FORMAT == Q4_K     ? 144
-                               : FORMAT == Q5_K   ? 176
-                               : FORMAT == Q6_K   ? 210
-                               : FORMAT == IQ4_XS ? 136
-                                                  : 2 + 4 * Q::BITS;
-  uint8_t codes[GROUP];
-  int8_t small_scales[2];  // of each part, or the scale and the minimum
-  const uint8_t* float_scales;
+using GroupWeights = Floats[GROUP];
 
-  FileGroup(const uint8_t* block, int g) : float_scales(FORMAT == Q6_K ? block + 208 : block) {
-    if constexpr (FORMAT == Q8_0) {
-      std::memcpy(codes, block + 2, GROUP);
-    } else if constexpr (Q::MINIMA) {
-      const uint8_t *s = block + 4, *high = block + 16, *low = block + BYTES - 128 + g / 2 * GROUP;
-      for (int i = 0; i < GROUP; i++)
-        codes[i] = (low[i] >> g % 2 * 4 & 15) | (Q::BITS == 5 ? (high[i] >> g & 1) << 4 : 0);
-      small_scales[0] = g < 4 ? s[g] & 63 : (s[g + 4] & 15) | s[g - 4] >> 6 << 4;
-      small_scales[1] = g < 4 ? s[g + 4] & 63 : s[g + 4] >> 4 | s[g] >> 6 << 4;
-    } else if constexpr (FORMAT == Q6_K) {
-      const uint8_t *low = block + g / 4 * 64 + g % 2 * GROUP, *high = block + 128 + g / 4 * GROUP;
-      for (int i = 0; i < GROUP; i++)
-        codes[i] = (low[i] >> g % 4 / 2 * 4 & 15) | (high[i] >> g % 4 * 2 & 3) << 4;
-      std::memcpy(small_scales, block + 192 + 2 * g, 2);
-    } else {
-      const uint8_t* low = FORMAT == IQ4_XS ? block + 8 + 16 * g : block + BYTES - 16;
-      for (int i = 0; i < 16; i++) codes[i] = low[i] & 15, codes[16 + i] = low[i] >> 4;
-      if constexpr (FORMAT == Q5_0)
-        for (int i = 0; i < GROUP; i++) codes[i] |= (load<uint32_t>(block + 2) >> i & 1) << 4;
-      if constexpr (FORMAT == IQ4_XS) {
-        int high = load<uint16_t>(block + 2) >> 2 * g & 3;
-        small_scales[0] = ((block[4 + g / 2] >> g % 2 * 4 & 15) | high << 4) - 32;
-      }
-    }
-  }
-};
-
-template <Format FORMAT>
-void copy_group(const Matrix& source, int panel, int first, char* block) {
-  using Q = Quant<FORMAT>;
-  using File = FileGroup<FORMAT>;
-  int group = first % QUANT_BLOCK / GROUP;
-  char* scales = block + Q::offset(group, Q::BITS);
-  uint32_t words[GROUP_STEPS][PANEL] = {};
-  for (int column = 0; column < PANEL; column++) {
-    int64_t row = std::min<int64_t>(panel * PANEL + column, source.outputs - 1);
-    const char* at = source.data + (row * source.inputs + first) / File::INPUTS * File::BYTES;
-    File file(reinterpret_cast<const uint8_t*>(at), group);
-    for (int step = 0; step < GROUP_STEPS; step++)
-      words[step][column] = load<uint32_t>(file.codes + 4 * step);
-    for (int i = 0; i < 1 + Q::MINIMA; i++)
-      std::memcpy((Q::HAS_HEADER ? block : scales) + 2 * (i * PANEL + column),
-                  file.float_scales + 2 * i, 2);
-    for (int i = 0; Q::HAS_HEADER && i < Q::PARTS + Q::MINIMA; i++)
-      scales[i * PANEL + column] = file.small_scales[i];
-  }
-  Q::store_codes(words, block, group);
+INLINE Floats nearest(Floats x, float lowest, float highest) {
+  return to_floats(round_to_ints(-max(-max(x, splat(lowest)), splat(-highest))));
 }
 
-INLINE Floats nearest_code(Floats x, float lowest) {
-  x = max(x, splat(lowest));
-  return to_floats(round_to_ints(x < -lowest - 1 ? x : splat(-lowest - 1)));
+INLINE Floats inverse_or_zero(Floats x) { return x == 0 ? x : 1.f / x; }
+
+// The value of the largest size, with its sign.
+template <int COUNT>
+Floats extreme_of(const Floats (&values)[COUNT]) {
+  Floats extreme{};
+  for (const Floats& x : values) extreme = max(x, -x) > max(extreme, -extreme) ? x : extreme;
+  return extreme;
 }
 
-// A lane is a column. Of several ways to round a group, this keeps the one with the least error.
-// Large weights count for more, since clipping them costs perplexity.
-template <int BITS>
-Floats best_scale(const Floats (&x)[GROUP]) {
-  constexpr float LOWEST = -(1 << (BITS - 1)), SPACING = 0.25f;
-  constexpr int TRIES = 3;  // on each side
-  Floats extreme{}, squares{}, weight[GROUP];
-  for (const Floats& value : x) {
-    extreme = value * value > extreme * extreme ? value : extreme;
-    squares += value * value;
+inline void read_rotated(const Matrix& source, int first_row, int first, GroupWeights& x) {
+  float by_input[GROUP][LANES];
+  for (int lane = 0; lane < LANES; lane++) {
+    int64_t row = std::min<int64_t>(first_row + lane, source.outputs - 1);
+    float group[GROUP] = {};
+    read_floats<GROUP>(source, row * source.inputs + first,
+                       std::min<int>(GROUP, source.inputs - first), group);
+    rotate_group(group, group);
+    for (int i = 0; i < GROUP; i++) by_input[i][lane] = group[i];
   }
-  if constexpr (BITS == 8) return max(extreme, -extreme) / 127.f;
-  for (int i = 0; i < GROUP; i++) weight[i] = x[i] * x[i] + squares / float(GROUP);
-  Floats best{}, best_fit{};
-  for (int shift = -TRIES; shift <= TRIES; shift++) {
-    Floats inverse = extreme == 0 ? extreme : (LOWEST + SPACING * shift) / extreme;
-    Floats along{}, length = splat(1e-37f);
-    for (int i = 0; i < GROUP; i++) {
-      Floats code = nearest_code(x[i] * inverse, LOWEST), weighted = code * weight[i];
-      along = multiply_add(weighted, x[i], along);
-      length = multiply_add(weighted, code, length);
+  std::memcpy(x, by_input, sizeof x);
+}
+
+// Tries those near the one that gives the group's extreme the lowest code, and keeps the one with
+// the least squared error. A few of the other sign give the extreme the highest code.
+template <class R>
+Floats best_multiplier(const GroupWeights& x, Floats extreme, Floats scale) {
+  constexpr std::pair<float, float> TRIES[] = {{1, 0}, {1, -1}, {1, 1}, {1, -2}, {-1, 0}, {-1, 1}};
+  Floats fitting = extreme * inverse_or_zero(scale) / float(-R::ZERO);
+  Floats signs = fitting < 0 ? splat(-1.f) : splat(1.f), best{}, least = splat(INFINITY);
+  for (auto [factor, shift] : TRIES) {
+    Floats multiplier =
+        nearest(factor * (fitting + shift * signs), 1 - R::MAX_MULTIPLIER, R::MAX_MULTIPLIER);
+    Floats spacing = multiplier * scale, inverse = inverse_or_zero(spacing), squares{};
+    for (const Floats& value : x) {
+      Floats error = multiply_add(nearest(value * inverse, -R::ZERO, R::ZERO - 1), spacing, -value);
+      squares = multiply_add(error, error, squares);
     }
-    Floats scale = along / length, fit = scale * along;
-    best = fit > best_fit ? scale : best;
-    best_fit = max(fit, best_fit);
+    best = squares < least ? multiplier : best;
+    least = squares < least ? squares : least;
   }
   return best;
 }
 
-template <Format FORMAT>
-void round_group(const Matrix& source, int panel, int first, char* block) {
-  using Q = Quant<FORMAT>;
-  constexpr int HALF_RANGE = 1 << (Q::BITS - 1);
-  int group = first % QUANT_BLOCK / GROUP, count = std::min<int>(GROUP, source.inputs - first);
-  uint32_t words[GROUP_STEPS][PANEL] = {};
+template <class R>
+void round_block(const Matrix& source, int panel, int first, char* block) {
+  int groups = std::min(BLOCK_GROUPS, ceil_div(source.inputs - first, GROUP));
+  uint32_t words[BLOCK_GROUPS][GROUP_STEPS][PANEL] = {};
   for (int column = 0; column < PANEL; column += LANES) {
-    float columns[LANES][GROUP], by_input[GROUP][LANES];
-    for (int lane = 0; lane < LANES; lane++) {
-      int64_t row = std::min<int64_t>(panel * PANEL + column + lane, source.outputs - 1);
-      read_floats<GROUP>(source, row * source.inputs + first, count, columns[lane]);
-      for (int i = 0; i < GROUP; i++) by_input[i][lane] = columns[lane][i];
+    GroupWeights x[BLOCK_GROUPS];
+    Floats extremes[BLOCK_GROUPS] = {};
+    for (int group = 0; group < groups; group++) {
+      read_rotated(source, panel * PANEL + column, first + group * GROUP, x[group]);
+      extremes[group] = extreme_of(x[group]);
     }
-    Floats x[GROUP];
-    std::memcpy(x, by_input, sizeof x);
-    Floats scale = best_scale<Q::BITS>(x);
+    Floats scale = extreme_of(extremes) / -128.f;
     for (int lane = 0; lane < LANES; lane++)
-      store(block + Q::offset(group, Q::BITS) + 2 * (column + lane), to_float16(scale[lane]));
-    scale = Q::scale(block, group, 0, column);
-    Floats inverse = scale == 0 ? scale : 1.f / scale;
-    for (int i = 0; i < GROUP; i++) {
-      Ints code = round_to_ints(nearest_code(x[i] * inverse, -HALF_RANGE));
-      Words byte = (Words)(Q::CODES == SIGNED ? code & 0xff : code + HALF_RANGE);
-      store(&words[i / 4][column], load<Words>(&words[i / 4][column]) | byte << i % 4 * 8);
+      store(block + 2 * (column + lane), to_bfloat16(scale[lane]));
+    scale = R::scales(block, column);
+    for (int group = 0; group < groups; group++) {
+      Floats multiplier = splat(1.f);
+      if constexpr (R::HAS_MULTIPLIERS) {
+        multiplier = best_multiplier<R>(x[group], extremes[group], scale);
+        store_as_bytes(reinterpret_cast<int8_t*>(block) + R::multiplier_offset(group) + column,
+                       round_to_ints(multiplier));
+      }
+      Floats inverse = inverse_or_zero(multiplier * scale);
+      for (int i = 0; i < GROUP; i++) {
+        Ints code = round_to_ints(nearest(x[group][i] * inverse, -R::ZERO, R::ZERO - 1)) + R::ZERO;
+        uint32_t* word = &words[group][i / 4][column];
+        store(word, load<Words>(word) | (Words)code << i % 4 * 8);
+      }
     }
   }
-  Q::store_codes(words, block, group);
+  for (int group = 0; group < groups; group++)
+    store_codes<R::BITS>(words[group], block + R::group_offset(group));
 }
 
-// `source` has this format, in GGUF's layout. For Q4_0, Q5_0 and Q8_0 it may also have floats.
-template <Format FORMAT>
-void pack(Quant<FORMAT>, Pool& pool, const Matrix& source, const Matrix& packed) {
-  using Q = Quant<FORMAT>;
+template <int BITS>
+void pack(Rotated<BITS>, Pool& pool, const Matrix& source, const Matrix& packed) {
+  using R = Rotated<BITS>;
   pool.for_each(ceil_div(source.outputs, PANEL), [&](int panel) {
-    char* start = packed.data + panel * Q::panel_bytes(source.inputs);
-    for (int first = 0; first < source.inputs; first += GROUP) {
-      char* block = start + first / QUANT_BLOCK * Q::BLOCK_BYTES;
-      if (source.format == FORMAT) copy_group<FORMAT>(source, panel, first, block);
-      else if constexpr (!Q::HAS_HEADER && !Q::LOOKUP)
-        round_group<FORMAT>(source, panel, first, block);
-    }
+    char* block = packed.data + panel * R::panel_bytes(source.inputs);
+    for (int first = 0; first < source.inputs; first += QUANT_BLOCK, block += R::BLOCK_BYTES)
+      round_block<R>(source, panel, first, block);
   });
 }

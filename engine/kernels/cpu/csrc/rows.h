@@ -23,7 +23,10 @@ class NormedRow {
   INLINE const float* piece(int first, float (&room)[SIZE]) const {
     int count = std::min(SIZE, width_ - first);
     if (!norm_ && count == SIZE) return x_ + first;
-    if (norm_)
+    if (norm_ && count == SIZE)
+      for (int i = 0; i < SIZE; i += LANES)
+        store(room + i, load(x_ + first + i) * factor_ * load(norm_ + first + i));
+    else if (norm_)
       for (int i = 0; i < count; i++) room[i] = x_[first + i] * factor_ * norm_[first + i];
     else
       std::copy_n(x_ + first, count, room);

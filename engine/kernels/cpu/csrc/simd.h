@@ -152,17 +152,26 @@ INLINE Shorts shift_left(Shorts x, Shorts counts) {
 #endif
 }
 
+// Each lane trades places with the one whose number differs in the bit `distance`.
+INLINE Floats exchange_lanes(Floats x, int distance) {
+  Floats exchanged;
+  UNROLL for (int lane = 0; lane < LANES; lane++) exchanged[lane] = x[lane ^ distance];
+  return exchanged;
+}
+
+INLINE Ints lane_numbers() {
+  static constexpr int32_t NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(NUMBERS);
+}
+
 // Folds the lanes pairwise, always in the same order.
 template <class Combine>
 INLINE float fold(Floats x, Combine combine) {
-  float lanes[LANES];
-  store(lanes, x);
-  UNROLL for (int half = LANES / 2; half; half /= 2)
-    for (int i = 0; i < half; i++) lanes[i] = combine(lanes[i], lanes[i + half]);
-  return lanes[0];
+  UNROLL for (int half = LANES / 2; half; half /= 2) x = combine(x, exchange_lanes(x, half));
+  return x[0];
 }
-INLINE float lane_sum(Floats x) { return fold(x, [](float a, float b) { return a + b; }); }
-INLINE float lane_max(Floats x) { return fold(x, [](float a, float b) { return a > b ? a : b; }); }
+INLINE float lane_sum(Floats x) { return fold(x, [](Floats a, Floats b) { return a + b; }); }
+INLINE float lane_max(Floats x) { return fold(x, [](Floats a, Floats b) { return max(a, b); }); }
 
 // To the nearest integer, for |x| < 2^22: the addition leaves it in the low mantissa bits.
 INLINE Ints round_to_ints(Floats x) { return (Ints)(x + 0x1.8p23f) - 0x4b400000; }

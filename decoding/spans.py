@@ -34,6 +34,8 @@ class Span:
     request: int | None = None
     committed: int = 0
     """How many of `tokens` are. With `request`, it lets an executor keep a state between steps."""
+    copy_from: int | None = None
+    """A block to copy to the one with `start` in it, before anything is computed."""
 
 
 @dataclass(slots=True)

@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from typedraft.engine.core.followers import Followers
+
 
 @dataclass
 class BlockTable:
@@ -19,6 +21,10 @@ class BlockTable:
     """Leading blocks that have been offered to the prefix cache."""
     hashes: list[bytes] = field(default_factory=list)
     """Of the full blocks of committed tokens, each chained from the one before."""
+    recorded: int = 0
+    """Leading blocks that are known to be computed, and so can be copied."""
+    copy_from: int | None = None
+    """A block that the next step first copies to the one where it starts. It is held until then."""
 
 
 class BlockPool:
@@ -40,6 +46,7 @@ class BlockPool:
         self._idle: OrderedDict[int, None] = OrderedDict()
         self._by_hash: dict[bytes, int] = {}
         self._hash_of: dict[int, bytes] = {}
+        self._followers = Followers()
 
     @property
     def touched(self) -> int:
@@ -65,11 +72,18 @@ class BlockPool:
         if self._blocks_for(len(tokens)) - shared > self.free:
             return False
         for block in hits:
-            self._holders[block] += 1
-            self._idle.pop(block, None)
-        table.blocks, table.published = hits, len(hits)
+            self._hold(block)
+        table.blocks, table.published, table.recorded = hits, len(hits), len(hits)
         table.computed = len(hits) * self.block_size
         return self.grow(table, len(tokens))
+
+    def extend_hit(self, table: BlockTable, tokens: Sequence[int]) -> None:
+        """For a table that was just admitted: its hit may go on into a block that it copies."""
+        rest = tokens[table.computed : min(table.computed + self.block_size, len(tokens) - 1)]
+        if found := self._followers.find(_hash_before(table, table.published), rest):
+            table.copy_from, shared = found
+            table.computed += shared
+            self._hold(table.copy_from)
 
     def grow(self, table: BlockTable, length: int) -> bool:
         """Makes room for `length` tokens, or changes nothing."""
@@ -81,15 +95,11 @@ class BlockPool:
 
     def shrink(self, table: BlockTable, length: int) -> None:
         """Gives back the blocks past `length` tokens, the tail first: it is least worth keeping."""
+        if table.copy_from is not None:
+            self._release(table.copy_from)
+            table.copy_from = None
         while len(table.blocks) > self._blocks_for(length):
-            block = table.blocks.pop()
-            self._holders[block] -= 1
-            if self._holders[block]:
-                continue
-            if block in self._hash_of:
-                self._idle[block] = None
-            else:
-                self._empty.append(block)
+            self._release(table.blocks.pop())
         table.computed = min(table.computed, length)
         table.published = min(table.published, len(table.blocks))
 
@@ -103,7 +113,18 @@ class BlockPool:
                 self._hash_of[block] = digest
             table.published += 1
 
+    def record(self, table: BlockTable, tokens: Sequence[int]) -> None:
+        """Lets others copy the start of the table's published blocks, once those are computed."""
+        size = self.block_size
+        while table.recorded < min(table.published, table.computed // size):
+            index = table.recorded
+            if table.blocks[index] in self._hash_of:
+                content = tokens[index * size : (index + 1) * size]
+                self._followers.add(_hash_before(table, index), table.blocks[index], content)
+            table.recorded += 1
+
     def forget_prefixes(self) -> None:
+        self._followers = Followers()
         self._empty += self._idle
         self._idle.clear()
         self._by_hash.clear()
@@ -116,10 +137,22 @@ class BlockPool:
         size, hashes = self.block_size, table.hashes
         count = length // size if self._caching else 0
         for index in range(len(hashes), count):
-            parent = hashes[-1] if hashes else hashlib.sha256(ascii(table.salt).encode()).digest()
             content = array("i", tokens[index * size : (index + 1) * size])
-            hashes.append(hashlib.sha256(parent + content.tobytes()).digest())
+            hashes.append(hashlib.sha256(_hash_before(table, index) + content.tobytes()).digest())
         return hashes[:count]
+
+    def _hold(self, block: int) -> None:
+        self._holders[block] += 1
+        self._idle.pop(block, None)
+
+    def _release(self, block: int) -> None:
+        self._holders[block] -= 1
+        if self._holders[block]:
+            return
+        if block in self._hash_of:
+            self._idle[block] = None
+        else:
+            self._empty.append(block)
 
     def _take(self) -> int:
         if self._empty:
@@ -130,5 +163,11 @@ class BlockPool:
         else:
             block, _ = self._idle.popitem(last=False)
             del self._by_hash[self._hash_of.pop(block)]
+            self._followers.discard(block)
         self._holders[block] = 1
         return block
+
+
+def _hash_before(table: BlockTable, index: int) -> bytes:
+    """Of all that comes before a block, the salt included."""
+    return table.hashes[index - 1] if index else hashlib.sha256(ascii(table.salt).encode()).digest()

@@ -67,6 +67,7 @@ class Scheduler(Generic[Item]):
         """Records what a step computed and kept. Blocks that held a rejected draft go back."""
         sequence.table.computed = computed
         self.pool.publish(sequence.table, sequence.tokens, computed)
+        self.pool.record(sequence.table, sequence.tokens)
         self.pool.shrink(sequence.table, len(sequence.tokens))
 
     def _make_room(self) -> bool:
@@ -91,6 +92,7 @@ class Scheduler(Generic[Item]):
             sequence.table, sequence.tokens
         ):
             return False
+        self.pool.extend_hit(sequence.table, sequence.tokens)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.table.computed
         self.waiting.remove(sequence)

@@ -54,6 +54,7 @@ class _Work:
             walk.rows if walk else (),
             sequence.request.id,
             len(sequence.tokens),
+            sequence.table.copy_from,
         )
 
 

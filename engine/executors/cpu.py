@@ -40,7 +40,7 @@ class CpuExecutor(LocalExecutor):
         self._kernels.close()
 
     def _batch(self, spans: Sequence[Span]) -> tuple[Batch, NDArray[np.intp]]:
-        batch = self.batch_of(spans)
+        batch = self.prepare(spans)
         masks = np.array([row.mask for span in spans for row in span.rows], np.uint32)
         masks = masks.reshape(len(batch.logit_rows), bitmask.word_count(self.vocab_size))
         # With wide masks side by side, the output head multiplies them in one pass over each panel.

@@ -88,7 +88,7 @@ class GpuExecutor(LocalExecutor):
             torch.cuda.empty_cache()
 
     def _launch(self, spans: Sequence[Span]) -> Tensor:
-        tokens, tiles = shape_of(batch := self.batch_of(spans))
+        tokens, tiles = shape_of(batch := self.prepare(spans))
         padded = next((s for s in self._graphs if s.tokens >= tokens and s.tiles >= tiles), None)
         self._kernels.inputs = self._buffers.load(batch, padded)
         logits = self._graphs[padded]() if padded else self._forward_pass()

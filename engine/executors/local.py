@@ -43,8 +43,11 @@ class LocalExecutor(ABC):
         self.states = kernels.pages((slots, spec.state_width), "float32")
         self._slots = StateSlots(slots)
 
-    def batch_of(self, spans: Sequence[Span]) -> Batch:
-        """Without its masks."""
+    def prepare(self, spans: Sequence[Span]) -> Batch:
+        """Readies the cache and the states for a step, and gives its batch, without the masks."""
+        for span in spans:
+            if span.copy_from is not None:
+                self.cache[span.blocks[span.start // self.block_size]] = self.cache[span.copy_from]
         return replace(flatten(spans, self.block_size), scans=self._slots.plan(spans))
 
     @abstractmethod

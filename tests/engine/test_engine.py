@@ -47,7 +47,7 @@ def test_warm_equals_cold_at_block_boundaries(open_llm, length):
     llm = open_llm()
     cold, warm = (llm.complete("~" * length, raw=True, max_tokens=20, logprobs=1) for _ in range(2))
     assert (cold.usage.prompt_tokens, cold.usage.cached_tokens) == (length, 0)
-    assert warm.usage.cached_tokens == (length - 1) // 16 * 16
+    assert warm.usage.cached_tokens == length - 1
     assert warm.logprobs == cold.logprobs
 
 

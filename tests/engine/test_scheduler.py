@@ -56,8 +56,11 @@ def test_random_traffic_neither_leaks_nor_starves_nor_corrupts(seed):
         assert step and (foremost is None or min(item.rank for item, _ in step) <= foremost.rank)
         assert sum(count for _, count in step) <= budget and len(step) <= max_seqs
         assert all(count > 0 for _, count in step) and dict(step).keys() == set(scheduler.running)
-        spans = []
+        spans, before = [], dict(slots)
         for item, count in step:
+            if (source := item.table.copy_from) is not None:
+                block = item.table.blocks[item.table.computed // size]
+                slots |= {(block, at): before[source, at] for at in range(size)}
             draft = [chance.randrange(3) for _ in range(chance.randrange(4))]
             length = len(item.tokens) + len(draft)
             if count < item.pending or length >= goals[item] or not pool.grow(item.table, length):
@@ -87,6 +90,15 @@ def test_a_common_prefix_is_computed_once():
     for arrival in range(3):
         scheduler.add(sequence([*range(12), 50 + arrival], arrival))
     assert [count for _, count in run(scheduler)] == [13, 1, 1]
+
+
+def test_a_hit_ends_at_the_first_token_that_differs():
+    scheduler = Scheduler(BlockPool(99, 4), 8, 100)
+    for ending, salt, computed in [(50, None, 9), (51, None, 3), (52, "a", 9), (53, None, 3)]:
+        scheduler.add(item := sequence([*range(6), ending, 7, 8], salt=salt))
+        assert run(scheduler) == [(item, computed)]
+        scheduler.remove(item)
+    assert scheduler.pool.free == 99
 
 
 def test_priority_goes_first_and_is_preempted_last():

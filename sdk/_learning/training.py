@@ -1,6 +1,7 @@
 """Trains a LoRA with PEFT, on token ids."""
 
 import random
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from tqdm.auto import tqdm
 
 from typedraft.decoding.errors import ModelError
 
-ROWS_IN_A_STEP = 4
+STEP_TOKENS, MOST_STEP_ROWS = 250, 4
+"""Long rows go fewer to a step. With a few hundred rows, more steps teach more."""
 PASS_TOKENS = 768
 """The most in one forward pass, padding included, unless one row has more. This bounds memory."""
 CHECKPOINTED_TOKENS = 1024
@@ -81,11 +83,13 @@ class Trainer:
         (folder / "README.md").unlink(missing_ok=True)  # a model card of empty headings
 
     def _steps(self, lessons: Sequence[Lesson]) -> list[list[Lesson]]:
-        shuffled, size = self._chance.sample(lessons, len(lessons)), ROWS_IN_A_STEP * SORTED_STEPS
+        usual = statistics.fmean(lesson.length for lesson in lessons)
+        rows = min(max(round(STEP_TOKENS / usual), 1), MOST_STEP_ROWS)
+        shuffled, size = self._chance.sample(lessons, len(lessons)), rows * SORTED_STEPS
         steps = []
         for start in range(0, len(shuffled), size):
             alike = sorted(shuffled[start : start + size], key=lambda lesson: lesson.length)
-            steps += [alike[n : n + ROWS_IN_A_STEP] for n in range(0, len(alike), ROWS_IN_A_STEP)]
+            steps += [alike[n : n + rows] for n in range(0, len(alike), rows)]
         return self._chance.sample(steps, len(steps))
 
     def _backward(self, lessons: Sequence[Lesson], step: Sequence[Lesson]) -> float:

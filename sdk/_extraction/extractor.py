@@ -17,6 +17,7 @@ from typedraft._extraction.parts import split
 from typedraft._extraction.primer import trim_messages
 from typedraft._extraction.prompts import Prompts, is_small
 from typedraft._extraction.schemas import for_a_part, has_lists, with_optional_values_unmasked
+from typedraft._extraction.spans import Spans, fit_taggers
 from typedraft._prompts.messages import Framed, Message, correction
 from typedraft._requests.attempts import Sample, may_be_mended, run_sample
 from typedraft._requests.dispatch import PartialSample
@@ -80,6 +81,7 @@ class Extractor:
                 for each in examples
             ]
         self._prompts = Prompts(engine, self._answer, asked.system, examples, asked.describe_schema)
+        self._spans = self._second_opinion_on_spans()
         self._has_lists = has_lists(self._schema)
         self._for_wholes = self._questions(self._schema, retries=0)
         self.plan = replace(self._for_wholes[1].plan, settings=settings, answer=self._answer)
@@ -170,6 +172,8 @@ class Extractor:
             result = _spent(result, [result, *(yield from self._trim(finding))])
         if self._choices:
             self._choices.reconsider(finding, passage)
+        if self._spans and not added:  # or it would undo the correction
+            self._spans.reconsider(finding, passage)
         finding.find_places(passage, part.start)
         probabilities = result.probabilities if finding.value == written else None
         return replace(result, _value=finding, probabilities=probabilities)
@@ -248,6 +252,12 @@ class Extractor:
         )
         plan.prompts.lead = "" if bare.reasoning_tokens else self._prompts.lead
         return _Question(plan, Document(json.dumps(schema)))
+
+    def _second_opinion_on_spans(self) -> Spans | None:
+        taggers = self._prompts.learnt.taggers if self._prompts.learnt else {}
+        if self._examples and self._answer.has_verbatim and not taggers:
+            taggers = fit_taggers(json.dumps(self._schema), tuple(self._examples))
+        return Spans(taggers, is_large_model=not is_small(self._engine)) if taggers else None
 
     @cached_property
     def _choices(self) -> Choices | None:

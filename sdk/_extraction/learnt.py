@@ -1,9 +1,10 @@
 """The file beside a learnt adapter that says how it was prompted."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+from typedraft._extraction.tagger import Tagger
 from typedraft.decoding.errors import ModelError
 
 FORMAT, VERSION = "typedraft-adapter", 1
@@ -17,9 +18,13 @@ class Learnt:
     schema: Any
     text_chars: int
     """The length of the longer ones of its texts."""
+    taggers: dict[str, Tagger] = field(default_factory=dict)
+    """By JSON pointer."""
 
     def dumps(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=2) + "\n"
+        taggers = {pointer: tagger.as_json() for pointer, tagger in self.taggers.items()}
+        content = {"format": FORMAT, "version": VERSION, **vars(self), "taggers": taggers}
+        return json.dumps(content, indent=2) + "\n"
 
     @classmethod
     def loads(cls, text: str) -> Self:
@@ -27,6 +32,7 @@ class Learnt:
             content = json.loads(text)
             if content["format"] == FORMAT and content["version"] > VERSION:
                 raise ModelError("The adapter is from a later version. Upgrade typedraft.")
-            return cls(content["system"], content["schema"], int(content["text_chars"]))
-        except (ValueError, LookupError, TypeError) as error:
+            taggers = {k: Tagger.from_json(v) for k, v in content.get("taggers", {}).items()}
+            return cls(content["system"], content["schema"], int(content["text_chars"]), taggers)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(f"The adapter's typedraft.json is damaged: {error!r}.") from None

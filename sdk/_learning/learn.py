@@ -15,6 +15,7 @@ from typedraft._engine_options import engine_config
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
 from typedraft._extraction.prompts import Prompts, usual_chars
+from typedraft._extraction.spans import fit_taggers
 from typedraft._learning.rows import checked_rows, json_answer
 from typedraft._learning.scoring import Scores
 from typedraft._learning.swaps import Swaps
@@ -75,8 +76,10 @@ def learn(
     named = rows.items() if isinstance(rows, Mapping) else _numbered(rows)
     training, held_out = _divided(checked_rows(named, answer), chance := random.Random(seed))
     assert isinstance(answer.spec, JsonSchema)
-    learnt = Learnt(system, json.loads(answer.spec.text), usual_chars([*training.values()]))
-    swaps = Swaps(Document(answer.spec.text), [*training.values()], chance)
+    taught = tuple(training.values())
+    taggers = fit_taggers(answer.spec.text, taught)
+    learnt = Learnt(system, json.loads(answer.spec.text), usual_chars(taught), taggers)
+    swaps = Swaps(Document(answer.spec.text), taught, chance)
 
     from typedraft.engine.loading import ModelSource
     from typedraft.engine.models.weights.checkpoint import Checkpoint

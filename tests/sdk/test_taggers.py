@@ -1,0 +1,159 @@
+"""The second opinion on verbatim values, from where they stand in the examples."""
+
+import json
+import random
+from typing import Annotated
+
+import numpy as np
+import pytest
+from pydantic import BaseModel, Field, field_validator
+
+from typedraft import ModelError, Verbatim
+from typedraft._extraction import extractor
+from typedraft._extraction.labelled import Labelled
+from typedraft._extraction.learnt import Learnt
+from typedraft._extraction.spans import fit_taggers
+from typedraft._extraction.stretches import Stretches
+from typedraft._extraction.tagger import _Candidates
+from typedraft.grammars.verbatim import Passage
+from typedraft.testing import ScriptedLLM
+
+
+class Parcel(BaseModel):
+    weight: Verbatim
+    locker: Verbatim | None
+
+
+class Crew(BaseModel):
+    pilots: list[Verbatim]
+
+
+def parcels(count=30):
+    chance = random.Random(0)
+    for number in range(count):
+        weight, price = (f"{chance.randint(1, 99)}.{chance.randint(1, 9)}" for _ in range(2))
+        locker = f"L-{chance.randint(100, 999)}" if number % 2 else None
+        lines = [f"Postage {price}", f"Net weight {weight} kg", "Handle with care"]
+        lines += [f"Locker {locker}"] if locker else []
+        yield "\n".join(chance.sample(lines, len(lines))), {"weight": weight, "locker": locker}
+
+
+def crews(count=60):
+    chance = random.Random(0)
+    for _ in range(count):
+        a, b, c = ("".join(chance.sample("abcdeilmnorstu", 5)).title() for _ in range(3))
+        yield f"Captain {a} and Captain {b} flew to {c} today.", {"pilots": [a, b]}
+
+
+@pytest.fixture(autouse=True)
+def small(monkeypatch):
+    monkeypatch.setattr(extractor, "is_small", lambda engine: True)
+
+
+TEXT = "Locker L-207\nPostage 8.4\nNet weight 31.5 kg"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"weight": "8.4", "locker": None},
+        {"weight": "31.5 kg", "locker": "Locker L-207"},
+    ],
+)
+def test_a_wrong_number_a_wrong_edge_and_a_wrong_null_are_corrected_and_marked_unsure(written):
+    result = ScriptedLLM([written]).extract(TEXT, schema=Parcel, examples=[*parcels()])
+    assert result.value == Parcel(weight="31.5", locker="L-207")
+    assert [TEXT[at.start : at.end] for at in result.sources.values()] == ["31.5", "L-207"]
+    assert max(result.confidence.values()) <= 0.5
+
+
+def test_a_right_answer_stays_and_a_value_that_is_not_there_goes():
+    llm = ScriptedLLM([{"weight": "31.5", "locker": "care"}])
+    result = llm.extract(
+        "Net weight 31.5 kg\nHandle with care", schema=Parcel, examples=[*parcels()]
+    )
+    assert result.value == Parcel(weight="31.5", locker=None)
+    assert [*result.uncertain(0.8)] == ["/locker"]
+
+
+def test_with_few_examples_or_a_rule_of_the_fields_own_the_model_decides():
+    class Short(Parcel):
+        weight: Annotated[Verbatim, Field(max_length=4)]
+
+    for schema, count in [(Parcel, 3), (Short, 30)]:
+        llm = ScriptedLLM([{"weight": "8.4", "locker": None}])
+        assert llm.extract(TEXT, schema=schema, examples=[*parcels(count)]).value.weight == "8.4"
+
+
+def test_a_large_model_that_is_sure_outweighs_a_dozen_examples(monkeypatch):
+    llm = ScriptedLLM([{"weight": "8.4", "locker": None}] * 2)
+    assert llm.extract(TEXT, schema=Parcel, examples=[*parcels(12)]).value.weight == "31.5"
+    monkeypatch.setattr(extractor, "is_small", lambda engine: False)
+    assert llm.extract(TEXT, schema=Parcel, examples=[*parcels(12)]).value.weight == "8.4"
+
+
+def test_a_value_that_a_validator_refuses_is_not_put_in_again():
+    class Picky(Parcel):
+        @field_validator("weight")
+        @classmethod
+        def not_that(cls, weight):
+            assert weight != "31.55"
+            return weight
+
+    llm = ScriptedLLM([{"weight": "8.4", "locker": None}] * 2)
+    result = llm.extract(TEXT.replace("31.5", "31.55"), schema=Picky, examples=[*parcels()])
+    assert (result.value.weight, result.attempts) == ("8.4", 2)
+
+
+def test_a_list_gains_what_was_missed_and_loses_what_overlaps_a_better_item():
+    text, llm = (
+        "Captain Amira and Captain Jonas flew to Tunis today.",
+        ScriptedLLM([{"pilots": ["Captain Jonas", "Jonas"]}]),
+    )
+    result = llm.extract(text, schema=Crew, examples=[*crews()])
+    assert result.value.pilots == ["Amira", "Jonas"]
+    assert {"/pilots", "/pilots/0"} <= {*result.uncertain(0.6)}
+
+
+def test_a_part_of_a_long_text_is_not_made_to_have_a_required_value():
+    def reply(messages):
+        return {"weight": "31.5" if "31.5" in messages[-1]["content"] else None, "locker": None}
+
+    text = "Postage 8.4\n" * 1000 + "Net weight 31.5 kg"
+    result = ScriptedLLM([reply] * 20).extract(text, schema=Parcel, examples=[*parcels()])
+    assert result.value.weight == "31.5" and result.confidence["/weight"] > 0.8
+
+
+@pytest.mark.parametrize("text", ["", "x", "(", "a (b c) d)\r\n\n e", "東京 \ud800 é 👩‍👧 3.5"])
+def test_every_stretch_is_a_verbatim_value_with_its_brackets_whole(text):
+    stretches = Stretches(text)
+    values = [text[start:end] for start, end in zip(stretches.starts, stretches.ends, strict=True)]
+    assert all(Passage(text).has(x) and x.count("(") == x.count(")") for x in values)
+    assert len(stretches.features.whole) == len(values) and bool(values) == (text not in "(")
+
+
+def test_the_gradient_is_that_of_the_scores():
+    texts, chance = [Stretches(text) for text, _ in parcels(3)], np.random.default_rng(0)
+    known = np.unique(np.concatenate([x for text in texts for x in text.features], axis=None))[::2]
+    candidates, weights = _Candidates(texts, 3, known), chance.normal(0, 0.1, len(known))
+    errors = chance.normal(size=len(candidates.starts))
+    scores = np.log(candidates.odds(weights, 0))
+    assert candidates.gradient(errors) @ weights == pytest.approx(errors @ scores)
+
+
+def test_stored_taggers_read_back_whole_and_their_features_never_change():
+    rows = tuple(Labelled(text, json.dumps(value)) for text, value in parcels())
+    taggers = fit_taggers(json.dumps(Parcel.model_json_schema()), rows)
+    stored = Learnt(None, {}, 9, taggers).dumps()
+    for pointer in ("/weight", "/locker"):
+        read = Learnt.loads(stored).taggers[pointer]
+        assert read.chances(Stretches(TEXT)) == taggers[pointer].chances(Stretches(TEXT))
+    features = Stretches(f"{TEXT}\n(Zoë)\n\nend").features
+    assert [int(each.sum(dtype=np.uint32)) for each in features] == [
+        2579196777,
+        2718553083,
+        2114524723,
+        4251261073,
+    ]
+    with pytest.raises(ModelError, match="damaged"):
+        Learnt.loads(stored.replace('"weights": "', '"weights": "AAAAAAAA'))

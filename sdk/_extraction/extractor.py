@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from typedraft._extraction.choices import Choices
 from typedraft._extraction.findings import Finding, Spelled, read_findings
-from typedraft._extraction.grounding import CORRECTED, ground
+from typedraft._extraction.grounding import CORRECTED, ground, uncut_numbers
 from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._extraction.loops import without_loops
 from typedraft._extraction.mentions import COPIED, Mentions
@@ -170,6 +170,8 @@ class Extractor:
         ground(finding, passage)
         if self._prompts.primed_fields:
             result = _spent(result, [result, *(yield from self._trim(finding))])
+        if is_small(self._engine) and not self._prompts.has_seen_answers and not added:
+            uncut_numbers(finding, passage)
         if self._choices:
             self._choices.reconsider(finding, passage)
         if self._spans and not added:  # or it would undo the correction

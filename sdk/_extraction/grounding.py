@@ -12,6 +12,7 @@ from typedraft.grammars.verbatim import Passage
 
 CORRECTED = 0.5
 """The most confidence that a value has which the model did not write."""
+JOINED_DIGITS = re.compile(r"\d+(?P<sign>[-/.,:])\d+(?:(?P=sign)\d+)*")
 
 
 def ground(finding: Finding, passage: Passage) -> bool:
@@ -36,6 +37,18 @@ def ground(finding: Finding, passage: Passage) -> bool:
             ]
             finding.content = kept if len(kept) >= finding.rules.get("minItems", 0) else standing
     return True
+
+
+def uncut_numbers(finding: Finding, passage: Passage) -> None:
+    """A model that wants the month first copies 04/2018 out of 22/04/2018, and gets the whole.
+    Where the signs differ, as in 10:30-11:00, it has copied one of two numbers."""
+    for _, node in finding.walk():
+        is_free = node.is_verbatim and node.rules.keys().isdisjoint({"maxLength", "pattern"})
+        if is_free and (cut := JOINED_DIGITS.fullmatch(node.content)):
+            numbers = [found[0] for found in JOINED_DIGITS.finditer(passage.text)]
+            wholes = [x for x in numbers if x.endswith(cut["sign"] + cut[0]) and passage.has(x)]
+            if wholes and cut[0] not in numbers:
+                node.content, node.confidence = wholes[0], min(node.confidence, CORRECTED)
 
 
 def spelling_in(passage: Passage, value: str) -> str | None:

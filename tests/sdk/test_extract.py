@@ -238,3 +238,21 @@ def test_a_decimal_keeps_all_its_digits():
     assert ScriptedLLM([f"[{digits}]"]).extract(digits, schema=list[Decimal]).value == [
         Decimal(digits)
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "wanted"),
+    [
+        ("Paid 22/04/2018.", "04/2018", "22/04/2018"),
+        ("Paid 22/04/2018 for 04/2018.", "04/2018", "04/2018"),
+        ("Paid 22/04/2018.", "2018", "2018"),
+        ("Open 10:30-11:00.", "11:00", "11:00"),
+    ],
+)
+def test_a_small_model_with_no_examples_cannot_cut_the_start_off_a_number(
+    monkeypatch, text, written, wanted
+):
+    monkeypatch.setattr("typedraft._extraction.extractor.is_small", lambda engine: True)
+    result = ScriptedLLM([{"city": written, "people": []}]).extract(text, schema=Note)
+    source = result.sources["/city"]
+    assert result.value.city == text[source.start : source.end] == wanted

@@ -154,7 +154,7 @@ INLINE Shorts shift_left(Shorts x, Shorts counts) {
 
 // Each lane trades places with the one whose number differs in the bit `distance`.
 INLINE Floats exchange_lanes(Floats x, int distance) {
-  Floats exchanged;
+  Floats exchanged{};
   UNROLL for (int lane = 0; lane < LANES; lane++) exchanged[lane] = x[lane ^ distance];
   return exchanged;
 }

@@ -93,4 +93,6 @@ logging.getLogger("typedraft").setLevel("INFO")
 os.chdir("/mnt")
 mock.patch(DISCOVERY, return_value=ADDRESSES[0]).start()
 ray.init(logging_level="ERROR")
+# Until it has missed enough heartbeats, Ray places actors on the node that an earlier check lost.
+eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == len(ADDRESSES), 90)
 outputs() if sys.argv[1] == "outputs" else faults(sys.argv[1])

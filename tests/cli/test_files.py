@@ -366,5 +366,25 @@ def test_learn_teaches_a_model_and_leaves_a_plain_adapter(model, tmp_path, monke
         learn(rows, **options)
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_long_rows_teach_the_same_from_recomputed_activations(model, monkeypatch):
+    import torch
+
+    from typedraft._learning import training
+
+    def trained():
+        trainer = training.Trainer(Path(model), "cpu", rank=4, seed=0)
+        passes, layer = [], trainer._model.get_base_model().model.layers[0]
+        layer.mlp.register_forward_pre_hook(lambda *_: passes.append(1))
+        trainer.train([[training.Lesson([5, 6, 7], [8, 9])]] * 3, 0.01, progress=False)
+        learnt = [w.flatten() for name, w in trainer._model.named_parameters() if "lora_B" in name]
+        return torch.cat(learnt), len(passes)
+
+    kept, passes = trained()
+    monkeypatch.setattr(training, "CHECKPOINTED_TOKENS", 4)
+    recomputed, more_passes = trained()
+    assert more_passes == 2 * passes and torch.cosine_similarity(kept, recomputed, dim=0) > 0.95
+
+
 def interrupt():
     raise KeyboardInterrupt

@@ -167,7 +167,8 @@ class Machine:
     def __init__(self, vocabulary, monkeypatch, accuracy, propose_seconds=0.0):
         self.vocabulary, self.accuracy, self.propose_seconds = vocabulary, accuracy, propose_seconds
         self.now, self.chance, self.requests = 0.0, random.Random(0), 0
-        monkeypatch.setattr(speculator.time, "perf_counter", lambda: self.now)
+        for clock in ("perf_counter", "thread_time"):
+            monkeypatch.setattr(speculator.time, clock, lambda: self.now)
         config = SpeculativeConfig(method="none", proposer=self)
         self.speculator = speculator.Speculator(config, vocabulary, 10**9)
 

@@ -52,9 +52,11 @@ def test_greedy_output_equals_transformers_in_float32(llm):
             assert entry.logprob == pytest.approx(row[entry.token_id].item(), abs=0.02)
 
 
-def test_a_typed_record(llm):
+def test_a_typed_record():
     examples = [("Bo, 7, lives in Oslo.", Person(name="Bo", age=7, city="Oslo"))]
-    result = llm.complete("Ada, 36, lives in London.", schema=Person, examples=examples)
+    # Adaptive drafts follow the clock, and so would the number of steps.
+    with LLM(MODEL, speculative_config={"adaptive": False}) as llm:
+        result = llm.complete("Ada, 36, lives in London.", schema=Person, examples=examples)
     assert result.value == Person(name="Ada", age=36, city="London")
     assert result.usage.steps < result.usage.output_tokens / 2
 

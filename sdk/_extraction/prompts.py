@@ -18,9 +18,6 @@ from typedraft.grammars.specs import JsonSchema
 
 FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_TOKENS = 2, 16, 1000
 """The nearest are shown: so many, and between those bounds, as many as have so many tokens."""
-REPEATED_TOKENS = 300
-"""With no examples a model follows best what it has read last. Longer instructions still come
-first, where they are cached."""
 PRIMED_CONTEXT = 2048
 """A shorter one has no room for the made-up examples."""
 NULL_RULE = "Write null for each field that the text does not state. Do not guess."
@@ -56,10 +53,9 @@ class Prompts:
             and is_small(engine)
         ):
             self._instruction = ""  # the examples say all that it does
-        self._asks_last = self.count_tokens(f"{self._system}{self._instruction}") <= REPEATED_TOKENS
-        self._copies = schema.has_verbatim
         context = min(engine.info.max_model_len, engine.info.kv_cache_tokens)
-        is_primed = describes and self._copies and is_small(engine) and not self.has_seen_answers
+        needs_primer = schema.has_verbatim and is_small(engine) and not self.has_seen_answers
+        is_primed = describes and needs_primer
         self.primed_fields: list[str] = []
         if is_primed and context >= PRIMED_CONTEXT and isinstance(schema.spec, JsonSchema):
             self.primed_fields = listed_fields(json.loads(schema.spec.text))
@@ -75,10 +71,6 @@ class Prompts:
         text = text.replace("\r\n", "\n")
         if self.primed_fields:
             return record_messages(self._system, self.primed_fields, text)
-        if self._asks_last and not self.has_seen_answers:
-            copy = "Copy the values from the text above." if self._copies else ""
-            request = " ".join(filter(None, (self._system, copy, self._instruction)))
-            return [message_of("user", f"{text}\n\n{request}" if request else text)]
         system = "\n\n".join(filter(None, (self._system, self._instruction)))
         messages = [message_of("system", system)] if system else []
         for example in self._examples_for(text):

@@ -40,8 +40,7 @@ class Bill(BaseModel):
 
 
 def capitalised(messages):
-    text = messages[-1]["content"].partition("\n\nCopy the values")[0]
-    return {"words": re.findall(r"\b[A-Z]\w+", text)}
+    return {"words": re.findall(r"\b[A-Z]\w+", messages[-1]["content"])}
 
 
 @pytest.fixture
@@ -109,7 +108,7 @@ def test_one_table_in_any_format_gives_one_result(run, monkeypatch):
             f"--out=o{name}.jsonl",
         )
         assert lines(f"o{name}.jsonl") == lines("oin.csv.jsonl")
-    assert run.llm.requests[0][0]["content"].startswith("subject: Hi\n\nbody: Ada, and Bob\n")
+    assert run.llm.requests[0][-1]["content"] == "subject: Hi\n\nbody: Ada, and Bob"
     assert [(row["key"], row["value"]["words"]) for row in lines("o-.jsonl")] == [
         ("007", ["Hi", "Ada", "Bob"]),
         ("8", ["Cy"]),

@@ -32,7 +32,7 @@ class Log(BaseModel):
 
 
 def text_in(messages):
-    return messages[-1]["content"].partition("\n\nCopy the values")[0]
+    return messages[-1]["content"]
 
 
 def test_what_is_made_up_or_repeated_is_left_out():
@@ -44,6 +44,12 @@ def test_what_is_made_up_or_repeated_is_left_out():
     assert [*result.uncertain()] == ["/city"] and json.loads(
         result.text
     ) == result.value.model_dump()
+
+
+def test_instructions_come_before_the_text_and_are_cached(llm):
+    options = {"schema": Note, "system": "Find who is where."}
+    first, second = (llm.extract(text, **options).usage for text in ("Ada is in.", "Bob is out."))
+    assert second.cached_tokens > 0.8 * first.prompt_tokens
 
 
 def test_a_random_model_gives_a_valid_result_from_the_text(llm):

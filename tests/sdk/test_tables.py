@@ -98,7 +98,7 @@ def extract(tmp_path, monkeypatch, capsys):
 
     def run(content, *flags, out="out.jsonl"):
         (source := tmp_path / "in.csv").write_bytes(content)
-        echo = [lambda messages: json.dumps(messages[-1]["content"].rpartition("\n\n")[0])] * 99
+        echo = [lambda messages: json.dumps(messages[-1]["content"])] * 99
         monkeypatch.setattr(_llm, "LLM", lambda *_: ScriptedLLM(echo))
         named = ["--column", "text", "--schema", '{"type": "string"}', "--out", str(tmp_path / out)]
         status = main(["extract", str(source), *named, *flags])

@@ -25,10 +25,8 @@ class Mentions:
 
     @classmethod
     def of(cls, schema: Any) -> Self | None:
-        if not isinstance(schema, dict) or schema.keys() - NOTES - OBJECT_KEYWORDS:
-            return None
-        members = schema.get("properties", {})
-        fields = tuple(name for name, member in members.items() if _is_plain_list(member))
+        members = plain_members(schema)
+        fields = tuple(name for name, member in members.items() if is_plain_list(member))
         return cls(fields, tuple(members)) if len(fields) > 1 and KEY not in members else None
 
     def schema(self, schema: dict[str, Any]) -> dict[str, Any]:
@@ -63,11 +61,16 @@ class Mentions:
         return {name: value[name] for name in self.order if name in value} | value, chances
 
 
-def _is_plain_list(member: Any) -> bool:
-    def rules(schema: Any) -> dict[str, Any]:
-        return (
-            {k: v for k, v in schema.items() if k not in NOTES} if isinstance(schema, dict) else {}
-        )
+def plain_members(schema: Any) -> dict[str, Any]:
+    """None if the object has rules that hold between its members."""
+    is_plain = isinstance(schema, dict) and schema.keys() <= NOTES | OBJECT_KEYWORDS
+    return dict(schema.get("properties", {})) if is_plain else {}
 
-    own = rules(member)
-    return rules(own.pop("items", None)) == COPIED and own == {"type": "array"}
+
+def is_plain_list(member: Any) -> bool:
+    rules = without_notes(member)
+    return without_notes(rules.pop("items", None)) == COPIED and rules == {"type": "array"}
+
+
+def without_notes(schema: Any) -> dict[str, Any]:
+    return {k: v for k, v in schema.items() if k not in NOTES} if isinstance(schema, dict) else {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from typedraft._extraction.mentions import COPIED, NOTES
+from typedraft._extraction.mentions import COPIED, without_notes
 from typedraft._prompts.messages import Message, message_of
 from typedraft.grammars.schema.render import dumps
 
@@ -41,10 +41,7 @@ def listed_fields(schema: Any) -> list[str]:
     """Of a flat record whose fields must all be copied, with their descriptions. Otherwise none."""
     members = schema.get("properties", {}) if isinstance(schema, dict) else {}
     for name, member in members.items():
-        rules = (
-            {k: v for k, v in member.items() if k not in NOTES} if isinstance(member, dict) else {}
-        )
-        if rules != COPIED or name not in schema.get("required", ()):
+        if without_notes(member) != COPIED or name not in schema.get("required", ()):
             return []
     return [
         f"{name} ({member['description']})" if "description" in member else name

@@ -21,6 +21,7 @@ from typedraft.grammars.expr import Abilities, Expr, Rules
 from typedraft.grammars.gbnf import ROOT, read_gbnf
 from typedraft.grammars.lark import check_lark_ends
 from typedraft.grammars.lengths import MAX_REPEATS, counted_repeats, finite_rules
+from typedraft.grammars.marks import marked_language, read_marks
 from typedraft.grammars.matcher import Backend, GrammarSource, MatcherFactory
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
 from typedraft.grammars.schema.document import MAX_BYTES, Document
@@ -31,6 +32,7 @@ from typedraft.grammars.specs import (
     Choice,
     Grammar,
     JsonSchema,
+    MarkedText,
     Regex,
     Spec,
     StructuralTags,
@@ -141,7 +143,7 @@ class Compiler:
         source = replace(
             source,
             is_json=isinstance(answer, JsonSchema),
-            masks_only=isinstance(spec, Choice | Grammar),
+            masks_only=isinstance(spec, Choice | Grammar | MarkedText),
             may_be_ambiguous=isinstance(spec, Grammar),
             repeats=writer.repeats,
             has_verbatim=has_verbatim,
@@ -218,6 +220,8 @@ class _Writer:
                 return _Written(start, lambda text: read_tags(text, spec, documents))
             case ToolTurn():
                 return self.turn(spec)
+            case MarkedText(labels):
+                return _Written(marked_language(labels), read_marks)
 
     def grammar(self, spec: Grammar) -> _Written:
         _check_size(spec.source)
@@ -279,7 +283,7 @@ def _has_verbatim(spec: Spec | None) -> bool:
             return any(_has_verbatim(tag.schema) for tag in tags)
         case ToolTurn(tools=tools, answer=answer):
             return _has_verbatim(answer) or any(_has_verbatim(schema) for _, schema in tools)
-    return False
+    return isinstance(spec, MarkedText)
 
 
 def _is_small(tree: Expr) -> bool:

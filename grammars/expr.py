@@ -99,6 +99,15 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class WholeText:
+    """The request's text, in which each word may have something `before` and `after` it. Only
+    llguidance can follow one, as a term of a `Both`."""
+
+    before: "Expr"
+    after: "Expr"
+
+
+@dataclass(frozen=True)
 class Assertion:
     """An anchor, look-around or back-reference. These occur only in a freshly parsed pattern."""
 
@@ -117,6 +126,7 @@ Expr: TypeAlias = (
     | Distinct
     | NativeNumber
     | Stretch
+    | WholeText
     | Assertion
 )
 Rules: TypeAlias = dict[str, Expr]

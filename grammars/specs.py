@@ -132,5 +132,12 @@ class ToolTurn:
     """None for free text."""
 
 
-Spec = JsonSchema | Regex | Choice | Grammar | StructuralTags | ToolTurn
+@dataclass(frozen=True)
+class MarkedText:
+    """The request's text, with any of its stretches marked as one of `labels`."""
+
+    labels: tuple[str, ...]
+
+
+Spec = JsonSchema | Regex | Choice | Grammar | StructuralTags | ToolTurn | MarkedText
 """Inside a `StructuralTags` spec, each tag's schema is a `JsonSchema`."""

@@ -35,7 +35,8 @@ LIMITS: dict[str, Any] = {
 """On the work of a compile and of a mask, neither of which can be cancelled."""
 NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
 STRETCHES = {e.Stretch(): "STRETCH", e.Stretch(escaped=True): "ESCAPED_STRETCH"}
-"""Their terminals match any text, until a request's own is put in."""
+WHOLE_TEXT = "WHOLE_TEXT"
+"""These terminals match any text, until a request's own is put in."""
 ANY_TEXT = "/(?s:.*)/"
 TRIAL = """
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
@@ -121,12 +122,17 @@ class LLGuidance(Backend):
     @staticmethod
     def with_text(source: GrammarSource, atoms: Sequence[str]) -> GrammarSource:
         def definition(found: re.Match[str]) -> str:
+            if found[1] == WHOLE_TEXT:
+                words = (
+                    f"BEFORE? {_quoted(x)} AFTER?" if x == x.strip() else _quoted(x) for x in atoms
+                )
+                return f"{WHOLE_TEXT}: {' '.join(words)}"
             chunks = atoms
             if found[1] == STRETCHES[e.Stretch(escaped=True)]:
                 chunks = [json.dumps(atom, ensure_ascii=False)[1:-1] for atom in atoms]
             return f"{found[1]}: %regex {json.dumps({'substring_chunks': chunks})}"
 
-        lines = f"^({'|'.join(STRETCHES.values())}): {re.escape(ANY_TEXT)}$"
+        lines = f"^({'|'.join([*STRETCHES.values(), WHOLE_TEXT])}): {re.escape(ANY_TEXT)}$"
         return replace(source, text=re.sub(lines, definition, source.text, flags=re.MULTILINE))
 
     def load(self, source: GrammarSource) -> MatcherFactory:
@@ -178,11 +184,18 @@ class _LarkPrinter:
             case e.Distinct():
                 return self.distinct(expr)
             case e.Lexeme(e.Lit(text)) | e.Lit(text):
-                return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+                return _quoted(text)
         return self.named("T", f"/{to_regex(expr) or '(?:)'}/")
 
     def term(self, expr: Expr) -> str:
         """Of an intersection. A stretch stands there alone, or between its quotes."""
+        if isinstance(expr, e.WholeText):
+            self.lines += [
+                f"BEFORE: /{to_regex(expr.before)}/",
+                f"AFTER: /{to_regex(expr.after)}/",
+                f"{WHOLE_TEXT}: {ANY_TEXT}",
+            ]
+            return WHOLE_TEXT
         items = expr.items if isinstance(expr, e.Seq) else (expr,)
         if not any(isinstance(item, e.Stretch) for item in items):
             return f"/{to_regex(expr)}/"
@@ -206,3 +219,7 @@ class _LarkPrinter:
             f" | {separator} {pick}::_ %if bit_count_lt(_, {distinct.high})",
         ]
         return f"{pick}::0x0"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -91,5 +91,5 @@ def _read_value(
     if plan.with_confidence:
         value_text = plan.split(reading.text)[1]
         reading.confidence = field_confidence(
-            logprobs, vocabulary, value_text, is_json=constraint.is_json
+            logprobs, vocabulary, value_text, constraint.field_spans(value_text)
         )

@@ -1,7 +1,7 @@
 """A schema that has met a tokenizer: it has masks, and reads outputs into typed values."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,10 @@ from typedraft._schemas.typed_values import validated
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError
 from typedraft.grammars.compiler import Compiled, Compiler
+from typedraft.grammars.json_text import value_spans
+from typedraft.grammars.marks import mark_spans
 from typedraft.grammars.schema.render import LAYOUTS, Layout
-from typedraft.grammars.specs import JsonSchema, Spec, StructuralTags, Tagged, ToolTurn
+from typedraft.grammars.specs import JsonSchema, MarkedText, Spec, StructuralTags, Tagged, ToolTurn
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ class CompiledSchema:
                 for piece in value
             ]
         return validated(adapters[""], text) if adapters else value
+
+    def field_spans(self, text: str) -> Iterable[tuple[int, int, str]]:
+        """The start, end and JSON pointer of each field in a whole output. One in JSON takes in
+        the space before its value, since a token there often decides the type."""
+        if isinstance(self.spec, MarkedText):
+            return mark_spans(text)
+        spans = value_spans(text) if self.is_json else ()
+        return [(start, end, pointer) for start, end, pointer in spans if pointer]
 
     def option_value(self, text: str) -> Any:
         """The value of one of a choice's options, even if a validator would refuse it."""

@@ -14,7 +14,15 @@ from typedraft._schemas.python_types import adapt
 from typedraft._schemas.released import ReleasedGenerator
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.schema.dialects import unwrapped
-from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
+from typedraft.grammars.specs import (
+    Choice,
+    Grammar,
+    JsonSchema,
+    MarkedText,
+    Regex,
+    Spec,
+    StructuralTags,
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class SchemaSource:
 
 
 def read_source(schema: Any) -> SchemaSource:
-    if isinstance(schema, Regex | Choice | Grammar):
+    if isinstance(schema, Regex | Choice | Grammar | MarkedText):
         return SchemaSource(schema, {}, schema)
     if isinstance(schema, StructuralTags):
         sources = {tag.begin: read_source(tag.schema) for tag in schema.tags}

@@ -155,7 +155,7 @@ def test_records_in_overlapping_parts_count_once_and_a_field_takes_the_surest(mo
         total = 7 if "item200 " in text_in(messages) else 0
         return {"total": total, "lines": [{"name": a, "count": int(b)} for a, b in found]}
 
-    def confidence(logprobs, vocabulary, text, is_json):
+    def confidence(logprobs, vocabulary, text, spans):
         return {"/total": 0.9 if '"total": 7' in text else 0.2}
 
     monkeypatch.setattr(reading, "field_confidence", confidence)

@@ -11,6 +11,7 @@ from typedraft._extraction.findings import Finding, Spelled, read_findings
 from typedraft._extraction.grounding import CORRECTED, ground, uncut_numbers
 from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._extraction.loops import without_loops
+from typedraft._extraction.marking import Marking, Shown
 from typedraft._extraction.mentions import COPIED, Mentions
 from typedraft._extraction.merging import merge
 from typedraft._extraction.parts import split
@@ -152,21 +153,15 @@ class Extractor:
     def _ask(self, text: str, part: Source, added: list[Message], *, is_part: bool) -> Sample:
         """The result's value is a `Finding`."""
         passage = Passage(text[part.start : part.end])
-        prompt = Framed([*self._prompts.messages(passage.text), *added], passage.text)
-        question, masked = self._for_parts if is_part else self._for_wholes
-        result = yield from self._run(question.plan, prompt, passage)
-        if isinstance(result.error, TruncatedError) and masked is not question:
-            question, first = masked, result  # it has rambled, which masks do not let it
-            result = yield from self._run(question.plan, prompt, passage)
-            result = _spent(result, [first, result])
+        question = self._for_parts if is_part else self._for_wholes
+        if marking := self._prompts.marking:
+            result = yield from self._ask_for_marks(marking, question[1].plan, passage, added)
+        else:
+            result = yield from self._ask_for_value(*question, passage, added)
         if result.error:
             return result
-        written, confidence = result.value, result.confidence
-        if self._answer.is_json:
-            written = json.loads(content_of(result), parse_float=Spelled)
-        if self._mentions:
-            written, confidence = self._mentions.read(written, confidence)
-        finding = read_findings(question.document, written, confidence)
+        finding: Finding = result.value
+        written = finding.value
         ground(finding, passage)
         if self._prompts.primed_fields:
             result = _spent(result, [result, *(yield from self._trim(finding))])
@@ -179,6 +174,35 @@ class Extractor:
         finding.find_places(passage, part.start)
         probabilities = result.probabilities if finding.value == written else None
         return replace(result, _value=finding, probabilities=probabilities)
+
+    def _ask_for_value(
+        self, question: _Question, masked: _Question, passage: Passage, added: list[Message]
+    ) -> Sample:
+        prompt = Framed([*self._prompts.messages(passage.text), *added], passage.text)
+        result = yield from self._run(question.plan, prompt, passage)
+        if isinstance(result.error, TruncatedError) and masked is not question:
+            question, first = masked, result  # it has rambled, which masks do not let it
+            result = yield from self._run(question.plan, prompt, passage)
+            result = _spent(result, [first, result])
+        if result.error:
+            return result
+        written, confidence = result.value, result.confidence
+        if self._answer.is_json:
+            written = json.loads(content_of(result), parse_float=Spelled)
+        if self._mentions:
+            written, confidence = self._mentions.read(written, confidence)
+        return replace(result, _value=read_findings(question.document, written, confidence))
+
+    def _ask_for_marks(
+        self, marking: Marking, plan: Plan, passage: Passage, added: list[Message]
+    ) -> Sample:
+        shown = Shown(passage.text, self._engine.tokenizer.vocabulary)
+        prompt = Framed([*self._prompts.messages(shown.text), *added], shown.text)
+        result = yield from self._run(plan, prompt, passage)
+        if result.error:
+            return result
+        record = marking.read(result.value, result.confidence, shown, passage.text)
+        return replace(result, _value=record)
 
     def _trim(self, record: Finding) -> Generator[Request, Output, list[Result[Any]]]:
         """Under masks, a small model tends to copy on to the end of the line."""
@@ -198,7 +222,8 @@ class Extractor:
         usual += plan.settings.prompting.reasoning_tokens or 0
         limited = replace(params, max_tokens=params.max_tokens or MAX_ROUNDS * usual)
         sample = run_sample(replace(plan, settings=replace(plan.settings, params=limited)), prompt)
-        return without_loops(sample, plan, passage, usual) if self._has_lists else sample
+        may_loop = self._has_lists and not self._prompts.marking
+        return without_loops(sample, plan, passage, usual) if may_loop else sample
 
     def _validated(self, text: str, finding: Finding, asked: Result[Any]) -> Result[Any]:
         written = finding.as_json() if self._answer.is_json else finding.value
@@ -249,6 +274,7 @@ class Extractor:
         params = replace(settings.params, retries=retries)
         settings = replace(settings, prompting=bare, params=params, layout="line")
         asked = self._mentions.schema(schema) if self._mentions else schema
+        asked = self._prompts.marking.spec if self._prompts.marking else asked
         plan = make_plan(
             self._engine, settings, asked if self._answer.is_json else self._answer.spec
         )

@@ -80,7 +80,8 @@ class Finding:
             yield from child.walk(pointer + pointer_step(key))
 
     def find_places(self, passage: Passage, offset: int = 0) -> None:
-        """`passage` begins at `offset` in the whole text."""
+        """`passage` begins at `offset` in the whole text. A value keeps a place that it has in
+        `passage` already."""
         nodes = {pointer: each for pointer, each in self.walk() if each.is_scalar}
         spelled = {
             pointer: node.content if isinstance(node.content, str) else node.as_json()
@@ -90,7 +91,9 @@ class Finding:
         for pointer, at in locate(
             passage, {p: s for p, s in spelled.items() if passage.has(s)}
         ).items():
-            nodes[pointer].place = Source(offset + at.start, offset + at.end)
+            own = nodes[pointer].place
+            place = own if own and passage.text[own.start : own.end] == spelled[pointer] else at
+            nodes[pointer].place = Source(offset + place.start, offset + place.end)
 
 
 def read_findings(document: Document, value: Any, confidence: Mapping[str, float]) -> Finding:

@@ -7,12 +7,12 @@ from typing import Any, Self
 from typedraft._extraction.tagger import Tagger
 from typedraft.decoding.errors import ModelError
 
-FORMAT, VERSION = "typedraft-adapter", 1
+FORMAT, VERSION = "typedraft-adapter", 2
 
 
 @dataclass(frozen=True)
 class Learnt:
-    """In version 1, a prompt is the system message if there is one, and the text as the user's."""
+    """A prompt is the system message if there is one, and the text as the user's."""
 
     system: str | None
     schema: Any
@@ -20,6 +20,8 @@ class Learnt:
     """The length of the longer ones of its texts."""
     taggers: dict[str, Tagger] = field(default_factory=dict)
     """By JSON pointer."""
+    marks: bool = False
+    """Whether an answer is the text with its values marked, and not JSON. New in version 2."""
 
     def dumps(self) -> str:
         taggers = {pointer: tagger.as_json() for pointer, tagger in self.taggers.items()}
@@ -33,6 +35,7 @@ class Learnt:
             if content["format"] == FORMAT and content["version"] > VERSION:
                 raise ModelError("The adapter is from a later version. Upgrade typedraft.")
             taggers = {k: Tagger.from_json(v) for k, v in content.get("taggers", {}).items()}
-            return cls(content["system"], content["schema"], int(content["text_chars"]), taggers)
+            chars, marks = int(content["text_chars"]), bool(content.get("marks"))
+            return cls(content["system"], content["schema"], chars, taggers, marks)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(f"The adapter's typedraft.json is damaged: {error!r}.") from None

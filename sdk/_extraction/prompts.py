@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
+from typedraft._extraction.marking import Marking, Shown
 from typedraft._extraction.primer import listed_fields, record_messages
 from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
@@ -40,6 +42,11 @@ class Prompts:
     ) -> None:
         self._vocabulary, self.examples = engine.tokenizer.vocabulary, examples
         self.learnt = _learnt_for(engine, schema)
+        self.marking: Marking | None = None
+        if self.learnt and self.learnt.marks and isinstance(schema.spec, JsonSchema):
+            self.marking = Marking.of(json.loads(schema.spec.text))
+            if not self.marking:  # the fields have changed their rules, so only JSON will do
+                self.learnt = None
         self._scale = 1 if is_small(engine) else LARGE_SCALE
         self._system = self.learnt.system if self.learnt and system is None else system
         self._instruction = self.lead = ""
@@ -74,9 +81,17 @@ class Prompts:
         system = "\n\n".join(filter(None, (self._system, self._instruction)))
         messages = [message_of("system", system)] if system else []
         for example in self._examples_for(text):
-            answer = self.lead + example.answer
-            messages += [message_of("user", example.text), message_of("assistant", answer)]
+            question, answer = self.exchange(example)
+            messages += [message_of("user", question), message_of("assistant", answer)]
         return [*messages, message_of("user", text)]
+
+    def exchange(self, row: Labelled) -> tuple[str, str]:
+        """What the model reads of a labelled row, and what it should write."""
+        if not self.marking:
+            return row.text, self.lead + row.answer
+        row = replace(row, text=row.text.strip())
+        shown = Shown(row.text, self._vocabulary)
+        return shown.text, self.marking.write(row, shown)
 
     def part_sizes(self, *, has_lists: bool) -> tuple[int, int]:
         """In characters: the longest text that is read whole, and the parts of a longer one."""
@@ -103,7 +118,7 @@ class Prompts:
 
     @cached_property
     def _lengths(self) -> list[int]:
-        return [self.count_tokens(x.text + x.answer) + TURN_TOKENS for x in self.examples]
+        return [self.count_tokens("".join(self.exchange(x))) + TURN_TOKENS for x in self.examples]
 
     def _examples_for(self, text: str) -> Sequence[Labelled]:
         """The nearest comes last. If all are shown, they keep their order, and are cached."""

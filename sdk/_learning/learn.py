@@ -6,7 +6,7 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from typedraft._engine_options import engine_config
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
+from typedraft._extraction.marking import Marking
 from typedraft._extraction.prompts import Prompts, usual_chars
 from typedraft._extraction.spans import fit_taggers
 from typedraft._learning.rows import checked_rows, json_answer
@@ -37,6 +38,8 @@ FEWEST_ROWS = 5
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 50
 TRAINING_TOKENS, FEWEST_EPOCHS, MOST_EPOCHS = 90_000, 3, 10
 """By default, as many epochs within those bounds as show the model about so many tokens."""
+MARKED_CHARS, MARKABLE_SHARE = 1000, 0.98
+"""Marks are learnt where texts are short enough to copy, and hardly any values overlap."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,9 @@ def learn(
     training, held_out = _divided(checked_rows(named, answer), chance := random.Random(seed))
     assert isinstance(answer.spec, JsonSchema)
     taught = tuple(training.values())
-    taggers = fit_taggers(answer.spec.text, taught)
-    learnt = Learnt(system, json.loads(answer.spec.text), usual_chars(taught), taggers)
+    taggers, plain_schema = fit_taggers(answer.spec.text, taught), json.loads(answer.spec.text)
+    marks = _suits_marks(plain_schema, taught)
+    learnt = Learnt(system, plain_schema, usual_chars(taught), taggers, marks)
     swaps = Swaps(Document(answer.spec.text), taught, chance)
 
     from typedraft.engine.loading import ModelSource
@@ -151,6 +155,13 @@ def _divided(
     return {name: row for name, row in rows.items() if name not in held_out}, held_out
 
 
+def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:
+    marking = Marking.of(schema)
+    if not marking or usual_chars(rows) > MARKED_CHARS:
+        return False
+    return sum(map(marking.can_write, rows)) >= MARKABLE_SHARE * len(rows)
+
+
 class _Lessons:
     """Writes rows in the very tokens that `extract` will ask with, once it has the adapter."""
 
@@ -164,13 +175,12 @@ class _Lessons:
         from typedraft._learning.training import Lesson
 
         plan, vocabulary = self._plan, self._plan.engine.tokenizer.vocabulary
-        answer = vocabulary.encode((" " * plan.opens_with_space + row.answer).encode())
+        text, written = self._prompts.exchange(row)
+        answer = vocabulary.encode((" " * plan.opens_with_space + written).encode())
         if row.answer[-1].isdecimal():  # nothing else says where a bare number ends
             answer.append(max(vocabulary.end_ids))
         try:
-            prompt = plan.prompts.encode(
-                self._prompts.messages(row.text.strip()), [], may_call=False
-            )
+            prompt = plan.prompts.encode(self._prompts.messages(text.strip()), [], may_call=False)
             plan.engine.check_prompt(len(prompt) + len(answer))
         except ContextLengthError as error:
             raise ConfigError(f"{name} is too long to learn from. {error}") from None

@@ -21,8 +21,6 @@ FEWEST_VALUES, TAGGABLE_SHARE = 4, 0.8
 """A tagger needs so many values, and that share of them must be short enough for a stretch."""
 FEWEST_TEXTS = 2
 """A feature of fewer texts is left out, or it would explain them and teach nothing of others."""
-SPARE_WORDS = 2
-"""A value may be so much longer than the longest example."""
 STEPS, RATE, MOMENTUM, WEIGHT_DECAY = 60, 0.15, 0.7, 0.3
 NEGLIGIBLE_WEIGHT, NEGLIGIBLE_CHANCE, MAX_SCORE = 0.02, 1e-4, 60
 
@@ -48,8 +46,6 @@ class Tagger:
     has_null: bool
     values: int
     """How many it has learnt from."""
-    extra_words: int
-    """The most that a value has after its first."""
     bias: float
     features: Hashes
     """Sorted."""
@@ -63,12 +59,8 @@ class Tagger:
         if values < max(FEWEST_VALUES, TAGGABLE_SHARE * sum(row.values for row in rows)):
             return None
         texts, marks = [row.stretches for row, _ in marked], [marks for _, marks in marked]
-        lengths = np.concatenate([text.last_words - text.first_words for text in texts])
-        is_value = np.concatenate(marks)
-        extra_words = int(lengths[is_value].max()) + SPARE_WORDS
-        is_value = is_value[lengths <= extra_words]
-        features = _common_features(texts, extra_words)
-        candidates = _Candidates(texts, extra_words, features)
+        is_value, features = np.concatenate(marks), _common_features(texts)
+        candidates = _Candidates(texts, features)
         has_null = not is_list and any(not row.values for row in rows)
         bias = float(np.log((is_value.sum() if is_list else len(texts)) / len(is_value)))
 
@@ -87,11 +79,11 @@ class Tagger:
             weights -= RATE * velocity / np.sqrt(squares + 1)
         kept = abs(weights) > NEGLIGIBLE_WEIGHT
         stored = features[kept], weights[kept].astype(np.float16)
-        return cls(is_list, has_null, values, extra_words, bias, *stored)
+        return cls(is_list, has_null, values, bias, *stored)
 
     def chances(self, text: Stretches) -> dict[Source | None, float]:
         """Of each place where a value may well stand, and under None, that there is none."""
-        candidates = _Candidates([text], self.extra_words, self.features)
+        candidates = _Candidates([text], self.features)
         odds = candidates.odds(self.weights.astype(float), self.bias)
         total = 1 + odds if self.is_list else odds.sum() + self.has_null
         chances, starts, ends = odds / total, candidates.starts, candidates.ends
@@ -114,10 +106,10 @@ class Tagger:
 
 
 class _Candidates:
-    """The stretches of several texts that are short enough, with their features by number.
+    """The stretches of several texts, with their features by number.
     Unknown features all have the number after the last, and no weight."""
 
-    def __init__(self, texts: Sequence[Stretches], extra_words: int, known: Hashes) -> None:
+    def __init__(self, texts: Sequence[Stretches], known: Hashes) -> None:
         def numbers(parts: Sequence[Hashes]) -> Indices:
             hashes = np.concatenate(parts)
             at = np.searchsorted(known, hashes)
@@ -125,14 +117,12 @@ class _Candidates:
 
         offsets = np.cumsum([0, *(len(text.features.first) for text in texts)])
         text_of = np.repeat(np.arange(len(texts)), [len(text.starts) for text in texts])
-        firsts = np.concatenate([text.first_words for text in texts]) + offsets[text_of]
-        lasts = np.concatenate([text.last_words for text in texts]) + offsets[text_of]
-        short = lasts - firsts <= extra_words
-        self._firsts, self._lasts, self._text_of = firsts[short], lasts[short], text_of[short]
-        self.starts = np.concatenate([text.starts for text in texts])[short]
-        self.ends = np.concatenate([text.ends for text in texts])[short]
-        *of_words, whole = map(numbers, zip(*(text.features for text in texts), strict=True))
-        self._numbers, self._words, self._known = [*of_words, whole[short]], offsets[-1], len(known)
+        self._firsts = np.concatenate([text.first_words for text in texts]) + offsets[text_of]
+        self._lasts = np.concatenate([text.last_words for text in texts]) + offsets[text_of]
+        self.starts = np.concatenate([text.starts for text in texts])
+        self.ends = np.concatenate([text.ends for text in texts])
+        self._numbers = [*map(numbers, zip(*(text.features for text in texts), strict=True))]
+        self._text_of, self._words, self._known = text_of, offsets[-1], len(known)
 
     def odds(self, weights: Floats, bias: float) -> Floats:
         padded = np.append(weights, 0)
@@ -156,11 +146,7 @@ class _Candidates:
         return np.asarray(np.bincount(self._text_of, values)[self._text_of], float)
 
 
-def _common_features(texts: Sequence[Stretches], extra_words: int) -> Hashes:
-    def of(text: Stretches) -> Hashes:
-        *of_words, whole = text.features
-        short = whole[text.last_words - text.first_words <= extra_words]
-        return np.unique(np.concatenate([*of_words, short], axis=None))
-
-    features, counts = np.unique(np.concatenate([*map(of, texts)]), return_counts=True)
+def _common_features(texts: Sequence[Stretches]) -> Hashes:
+    of_each = [np.unique(np.concatenate(text.features, axis=None)) for text in texts]
+    features, counts = np.unique(np.concatenate(of_each), return_counts=True)
     return features[counts >= FEWEST_TEXTS]

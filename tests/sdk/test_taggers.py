@@ -76,6 +76,19 @@ def test_a_right_answer_stays_and_a_value_that_is_not_there_goes():
     assert [*result.uncertain(0.8)] == ["/locker"]
 
 
+def test_a_value_with_more_words_than_any_example_is_not_cut_down():
+    class Bill(BaseModel):
+        payee: Verbatim
+
+    def bill(payee):
+        return f"Invoice\nPay to: {payee}\nThank you", {"payee": payee}
+
+    names = ["Acme", "Bolt Ltd", "Cole & Sons", "Dyer", "Eden Foods", "Fox Hill Farm"]
+    text, value = bill("J. R. O'Neill-Ward & Co")
+    result = ScriptedLLM([value]).extract(text, schema=Bill, examples=[*map(bill, names * 10)])
+    assert result.value.model_dump() == value
+
+
 def test_with_few_examples_or_a_rule_of_the_fields_own_the_model_decides():
     class Short(Parcel):
         weight: Annotated[Verbatim, Field(max_length=4)]
@@ -135,7 +148,7 @@ def test_every_stretch_is_a_verbatim_value_with_its_brackets_whole(text):
 def test_the_gradient_is_that_of_the_scores():
     texts, chance = [Stretches(text) for text, _ in parcels(3)], np.random.default_rng(0)
     known = np.unique(np.concatenate([x for text in texts for x in text.features], axis=None))[::2]
-    candidates, weights = _Candidates(texts, 3, known), chance.normal(0, 0.1, len(known))
+    candidates, weights = _Candidates(texts, known), chance.normal(0, 0.1, len(known))
     errors = chance.normal(size=len(candidates.starts))
     scores = np.log(candidates.odds(weights, 0))
     assert candidates.gradient(errors) @ weights == pytest.approx(errors @ scores)

@@ -77,22 +77,23 @@ class Spans:
         self._taggers, self._trust = taggers, LARGE_MODEL_ODDS if is_large_model else 1
 
     def reconsider(self, finding: Finding, passage: Passage) -> None:
-        stretches, items = Stretches(passage.text), []
+        stretches, items, rivals = Stretches(passage.text), [], {}
         for pointer, field in _fields(finding):
             tagger = self._taggers.get(pointer)
             if not tagger or tagger.is_list == field.is_scalar or not _is_taggable(field):
                 continue
             if tagger.is_list:
                 items += self._weigh_items(field, passage, tagger, tagger.chances(stretches))
-            else:
-                self._weigh_value(field, passage, tagger, tagger.chances(stretches))
+            # A part of a long text need not have what each whole one has.
+            elif field.content is not None or tagger.has_null:
+                rivals[field] = self._weigh_value(field, passage, tagger, tagger.chances(stretches))
+        _fill_values(rivals, passage)
         _fill_lists(items, passage)
 
     def _weigh_value(
         self, field: Finding, passage: Passage, tagger: Tagger, found: dict[Source | None, float]
-    ) -> None:
-        if field.content is None and not tagger.has_null:
-            return  # a part of a long text need not have what each whole one has
+    ) -> dict[str | None, float]:
+        """The chance of each value."""
         odds: defaultdict[str | None, float] = defaultdict(float)
         for place, chance in found.items():
             if place:
@@ -101,10 +102,8 @@ class Spans:
                 odds[None] = chance
         odds[field.content] += UNLIKE_ALL / tagger.values
         odds[field.content] *= self._odds(field, NULL_ODDS if field.content is None else VALUE_ODDS)
-        best = max(odds, key=odds.__getitem__)
-        most = field.confidence if best == field.content else CORRECTED
-        field.content, field.confidence = best, min(most, odds[best] / sum(odds.values()))
-        field.rules = COPIED | field.rules
+        total = sum(odds.values())
+        return {value: each / total for value, each in odds.items()}
 
     def _weigh_items(
         self, field: Finding, passage: Passage, tagger: Tagger, found: dict[Source | None, float]
@@ -130,6 +129,26 @@ class Spans:
         return self._trust * usual * float((sure / (1 - sure)) ** CONFIDENCE_POWER)
 
 
+def _fill_values(rivals: Mapping[Finding, Mapping[str | None, float]], passage: Passage) -> None:
+    """Each field takes its likeliest value. One that the model did not write needs a place apart
+    from the other fields' values, so the fields that keep theirs go first, and then the surest."""
+
+    def turn(field: Finding) -> tuple[bool, float]:
+        best = max(rivals[field].values())
+        return rivals[field][field.content] < best, -best
+
+    taken: list[Source] = []
+    for field in sorted(rivals, key=turn):
+        for value, chance in sorted(rivals[field].items(), key=lambda each: -each[1]):
+            place = _free_place(passage, value, taken) if value else None
+            if place or value in (None, field.content):
+                most = field.confidence if value == field.content else CORRECTED
+                field.content, field.confidence = value, min(most, chance)
+                field.rules = COPIED | field.rules
+                taken += [place] if place else []
+                break
+
+
 def _fill_lists(items: Sequence[_Item], passage: Passage) -> None:
     """The likeliest take their places in the text first, and one with none left is left out."""
     placed: list[tuple[Source, _Item]] = []
@@ -137,11 +156,9 @@ def _fill_lists(items: Sequence[_Item], passage: Passage) -> None:
         if item.odds < LISTED_ODDS:
             break
         taken = [at for at, other in placed if not item.may_overlap(other)]
-        for place in _places(passage, item.finding.content):
-            if all(place.end <= at.start or at.end <= place.start for at in taken):
-                item.finding.confidence = min(item.finding.confidence, item.odds / (1 + item.odds))
-                placed.append((place, item))
-                break
+        if place := _free_place(passage, item.finding.content, taken):
+            item.finding.confidence = min(item.finding.confidence, item.odds / (1 + item.odds))
+            placed.append((place, item))
     placed.sort(key=lambda each: each[0])
     for field in {item.field for item in items}:
         listed = [item.finding for _, item in placed if item.field is field]
@@ -170,3 +187,10 @@ def _is_taggable(field: Finding) -> bool:
 
 def _places(passage: Passage, value: str) -> Iterator[Source]:
     return (Source(at, at + len(value)) for at in passage.starts_of(value))
+
+
+def _free_place(passage: Passage, value: str, taken: Sequence[Source]) -> Source | None:
+    def is_free(place: Source) -> bool:
+        return all(place.end <= at.start or at.end <= place.start for at in taken)
+
+    return next(filter(is_free, _places(passage, value)), None)

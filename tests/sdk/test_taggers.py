@@ -89,6 +89,19 @@ def test_a_value_with_more_words_than_any_example_is_not_cut_down():
     assert result.value.model_dump() == value
 
 
+def test_a_tagger_takes_no_value_out_of_another_fields():
+    class Visit(BaseModel):
+        guests: Verbatim | None
+        time: Verbatim | None
+
+    examples = [(f"Table for {n}", {"guests": str(n), "time": None}) for n in range(1, 40)]
+    examples += [(f"Come at {n} pm", {"guests": None, "time": f"{n} pm"}) for n in range(1, 12)]
+    llm = ScriptedLLM([{"guests": None, "time": "8 pm"}] * 2)
+    for text, guests in [("Table for 8 pm", None), ("Table for 8\nCome at 8 pm", "8")]:
+        value = llm.extract(text, schema=Visit, examples=examples).value
+        assert value == Visit(guests=guests, time="8 pm")
+
+
 def test_with_few_examples_or_a_rule_of_the_fields_own_the_model_decides():
     class Short(Parcel):
         weight: Annotated[Verbatim, Field(max_length=4)]

@@ -140,10 +140,12 @@ def _fill_values(rivals: Mapping[Finding, Mapping[str | None, float]], passage: 
     taken: list[Source] = []
     for field in sorted(rivals, key=turn):
         for value, chance in sorted(rivals[field].items(), key=lambda each: -each[1]):
-            place = _free_place(passage, value, taken) if value else None
-            if place or value in (None, field.content):
-                most = field.confidence if value == field.content else CORRECTED
-                field.content, field.confidence = value, min(most, chance)
+            is_written = value == field.content
+            own = field.place if is_written else None
+            place = _free_place(passage, value, taken, own) if value else None
+            if place or is_written or value is None:
+                most = field.confidence if is_written else CORRECTED
+                field.content, field.confidence, field.place = value, min(most, chance), own
                 field.rules = COPIED | field.rules
                 taken += [place] if place else []
                 break
@@ -156,7 +158,7 @@ def _fill_lists(items: Sequence[_Item], passage: Passage) -> None:
         if item.odds < LISTED_ODDS:
             break
         taken = [at for at, other in placed if not item.may_overlap(other)]
-        if place := _free_place(passage, item.finding.content, taken):
+        if place := _free_place(passage, item.finding.content, taken, item.finding.place):
             item.finding.confidence = min(item.finding.confidence, item.odds / (1 + item.odds))
             placed.append((place, item))
     placed.sort(key=lambda each: each[0])
@@ -189,8 +191,12 @@ def _places(passage: Passage, value: str) -> Iterator[Source]:
     return (Source(at, at + len(value)) for at in passage.starts_of(value))
 
 
-def _free_place(passage: Passage, value: str, taken: Sequence[Source]) -> Source | None:
+def _free_place(
+    passage: Passage, value: str, taken: Sequence[Source], own: Source | None
+) -> Source | None:
+    """`own` is where the model marked it, if it did."""
+
     def is_free(place: Source) -> bool:
         return all(place.end <= at.start or at.end <= place.start for at in taken)
 
-    return next(filter(is_free, _places(passage, value)), None)
+    return next(filter(is_free, [own] if own else _places(passage, value)), None)

@@ -14,6 +14,7 @@ from typedraft import LLM, ModelError, Source, Verbatim, learn
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
 from typedraft._extraction.marking import Marking, Shown
+from typedraft._extraction.spans import fit_taggers
 from typedraft._learning.learn import _suits_marks
 from typedraft._requests.confidence import field_confidence
 from typedraft.decoding.sampler import TokenLogprob
@@ -90,6 +91,16 @@ def test_a_value_stands_where_it_was_marked():
     assert result.value == Trip(city="Paris", people=["Bo\r\nLi"])
     assert result.sources == {"/city": Source(30, 35), "/people/0": Source(14, 20)}
     assert json.loads(result.text) == result.value.model_dump()
+
+
+def test_a_tagger_leaves_marked_items_in_their_places_and_order():
+    rows = [(f"Greet {x} now", {"city": None, "people": [x]}) for x in ("Al", "Bo", "Cy", "Di")]
+    taggers = fit_taggers(json.dumps(SCHEMA), tuple(Labelled(t, json.dumps(v)) for t, v in rows))
+    llm = ScriptedLLM(["Al! Greet { Bo | people } now. Greet { Al | people } now"])
+    llm = taught(llm, Learnt(None, SCHEMA, 100, taggers, marks=True).dumps())
+    result = llm.extract("Al! Greet Bo now. Greet Al now", schema=Trip)
+    assert "/people" in taggers and result.value.people == ["Bo", "Al"]
+    assert [source.start for source in result.sources.values()] == [10, 24]
 
 
 def test_a_single_field_takes_its_surest_mark_and_a_list_is_as_sure_as_the_whole():

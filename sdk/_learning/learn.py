@@ -116,8 +116,13 @@ def learn(
         del trainer
         (fresh / PROMPTING_FILE).write_text(learnt.dumps(), encoding="utf-8")
         fresh.replace(folder)
-    with LLM(model, device=device, adapter=folder) as llm:
-        after = _f1(llm, held_out, answer, system, progress)
+        with LLM(model, device=device, adapter=folder) as llm:
+            after = _f1(llm, held_out, answer, system, progress)
+        # Taggers take only seconds to fit, so the rows that were kept back need not go to waste.
+        taggers = fit_taggers(answer.spec.text, (*taught, *held_out.values()))
+        final = Path(scratch, PROMPTING_FILE)
+        final.write_text(replace(learnt, taggers=taggers).dumps(), encoding="utf-8")
+        final.replace(folder / PROMPTING_FILE)
     seconds = round(time.monotonic() - started, 1)
     return Learned(folder, len(training), len(held_out), epochs, before, after, seconds)
 

@@ -173,7 +173,7 @@ def test_an_adapter_of_version_1_still_answers_in_json():
         Learnt.loads(json.dumps(stored | {"version": 3}))
 
 
-def test_learn_teaches_marks(model, tmp_path):
+def test_learn_teaches_marks_and_its_taggers_end_up_with_all_rows(model, tmp_path):
     cities, names = ("Rome", "Oslo", "Lima"), ("Ada", "Bo", "Cy")
     rows = [(f"{n} to {c}", Trip(city=c, people=[n])) for c in cities for n in names] * 4
     options = {"model": model, "epochs": 20, "learning_rate": 0.01, "progress": False}
@@ -183,3 +183,4 @@ def test_learn_teaches_marks(model, tmp_path):
         written = llm._engine.tokenizer.vocabulary.decode(result.token_ids)
     assert written == b"{ Bo | people } to { Lima | city }"
     assert result.value == Trip(city="Lima", people=["Bo"])
+    assert Learnt.loads((adapter / "typedraft.json").read_text()).taggers["/city"].values == 36

@@ -28,7 +28,7 @@ class ChatWriter(Writer):
             "created": int(time.time()),
             "model": model,
         }
-        self._begun: set[int] = set()
+        self._has_begun = False
         self._results: dict[int, Result[Any]] = {}
         self._offsets: defaultdict[int, int] = defaultdict(int)
 
@@ -55,9 +55,11 @@ class ChatWriter(Writer):
         return {**self._head, "choices": choices, "usage": self._usage()}
 
     def _stream_choices(self, delta: Delta) -> Iterator[Json]:
-        if self._chat and delta.sample not in self._begun:
-            self._begun.add(delta.sample)
-            yield self._choice(delta.sample, {"delta": {"role": "assistant", "content": ""}})
+        if self._chat and not self._has_begun:
+            self._has_begun = True
+            # OpenAI's client needs the choices to open in order, whichever has text first.
+            for index in range(self._plan.settings.params.n):
+                yield self._choice(index, {"delta": {"role": "assistant", "content": ""}})
         parts = {
             "content": delta.text,
             "tool_calls": [*map(_call_part, delta.calls)],

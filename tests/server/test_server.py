@@ -8,13 +8,19 @@ from typing import Literal
 
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletionChunk
 from pydantic import BaseModel, Field
 
 import typedraft
 from typedraft import Agent, Choice, Grammar, Regex, StructuralTags, Tag
 from typedraft._remote.wire import ROOT
+from typedraft._requests.options import read_options
+from typedraft._requests.plan import make_plan
 from typedraft._tools.tool import function_of
 from typedraft.cli.main import main
+from typedraft.server.deltas import Delta
+from typedraft.server.protocols.chat_writer import ChatWriter
 
 import tiny
 from serving import KEY, serving
@@ -75,6 +81,19 @@ def test_chat_equals_the_sdk_whole_and_streamed(client, llm):
             assert [e.logprob for e in choice.logprobs.content] == [e.logprob for e in texts]
     assert streamed.usage.prompt_tokens_details.cached_tokens >= 16
     assert [model.id for model in client.models.list()] == ["tiny"]
+
+
+def test_the_client_follows_a_stream_whose_last_choice_is_the_quickest(llm):
+    plan = make_plan(llm._engine, read_options(None, {"n": 3}), None, stream=True)
+    writer, state = (
+        ChatWriter(plan, "tiny", chat=True, with_usage=False),
+        ChatCompletionStreamState(),
+    )
+    for sample in (2, 0, 1):
+        for event in writer.write(Delta(sample, "", f"text {sample}", (), (), None)):
+            state.handle_chunk(ChatCompletionChunk(**event))
+    texts = [choice.message.content for choice in state.current_completion_snapshot.choices]
+    assert texts == ["text 0", "text 1", "text 2"]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

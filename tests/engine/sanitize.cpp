@@ -25,14 +25,15 @@ Rows rows(int width) {
   return {floats(TOKENS * stride), stride, width};
 }
 
-// Only some formats can be made from floats. For the others, these small floats pass for blocks.
+// Only some formats can be made from floats. For the others, small bytes pass for blocks.
 Matrix packed(Context* context, int64_t format, int outputs, int inputs) {
   bool rounded = format <= ROTATED8;
   if (!rounded && inputs % QUANT_BLOCK) format = ROTATED8, rounded = true;
   Matrix source{reinterpret_cast<char*>(floats(outputs * inputs)), FLOAT32, outputs, inputs};
   if (!rounded) {
     source.format = format;
-    for (int i = 0; i < outputs * inputs; i++) source.data[i] = chance() % 7;
+    // All of them: Q8_0 reads over a byte a weight, and a float's bytes may spell a NaN scale.
+    std::generate_n(source.data, sizeof(float) * outputs * inputs, [] { return chance() % 7; });
   }
   Matrix matrix{nullptr, format, outputs, inputs};
   matrix.data = reinterpret_cast<char*>(floats(td_packed_bytes(&matrix) / sizeof(float)));

@@ -12,12 +12,17 @@ from typedraft._extraction.grounding import CORRECTED, ground, uncut_numbers
 from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._extraction.loops import without_loops
 from typedraft._extraction.marking import Marking, Shown
-from typedraft._extraction.mentions import COPIED, Mentions
+from typedraft._extraction.mentions import Mentions
 from typedraft._extraction.merging import merge
 from typedraft._extraction.parts import split
 from typedraft._extraction.primer import trim_messages
 from typedraft._extraction.prompts import Prompts, is_small
-from typedraft._extraction.schemas import for_a_part, has_lists, with_optional_values_unmasked
+from typedraft._extraction.schemas import (
+    COPIED,
+    for_a_part,
+    has_lists,
+    with_optional_values_unmasked,
+)
 from typedraft._extraction.spans import Spans, fit_taggers
 from typedraft._prompts.messages import Framed, Message, correction
 from typedraft._requests.attempts import Sample, may_be_mended, run_sample

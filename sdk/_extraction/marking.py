@@ -1,7 +1,7 @@
 """Asks for a flat record of verbatim values as a copy of the text, with each value marked.
 
 In JSON, a model has to search the text for each field. Here it decides about each word as it
-copies it, which a small model learns from far fewer rows.
+copies it, which a small model learns better where a text has many values.
 """
 
 import json
@@ -12,9 +12,8 @@ from typing import Any, Self
 
 from typedraft._extraction.findings import Finding, read_findings
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.mentions import COPIED, is_plain_list, plain_members, without_notes
 from typedraft._extraction.merging import merge
-from typedraft._extraction.schemas import NULL
+from typedraft._extraction.schemas import COPIED, NULL, is_plain_list, plain_members, without_notes
 from typedraft._requests.result import Source
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars.marks import SIGNS, Mark, write_marks

@@ -8,13 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from typedraft._extraction.schemas import COPIED, is_plain_list, plain_members
 from typedraft.grammars.json_text import pointer_step
-from typedraft.grammars.verbatim import VERBATIM
 
 KEY = "mentions"
-NOTES = {"title", "description", "default", "examples"}
-OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "$schema"}
-COPIED = {"type": "string", "format": VERBATIM}
 
 
 @dataclass(frozen=True)
@@ -59,18 +56,3 @@ class Mentions:
         # A list is right only if no value is missing from it, or has gone to another.
         chances |= dict.fromkeys(map(pointer_step, self.fields), confidence[f"/{KEY}"])
         return {name: value[name] for name in self.order if name in value} | value, chances
-
-
-def plain_members(schema: Any) -> dict[str, Any]:
-    """None if the object has rules that hold between its members."""
-    is_plain = isinstance(schema, dict) and schema.keys() <= NOTES | OBJECT_KEYWORDS
-    return dict(schema.get("properties", {})) if is_plain else {}
-
-
-def is_plain_list(member: Any) -> bool:
-    rules = without_notes(member)
-    return without_notes(rules.pop("items", None)) == COPIED and rules == {"type": "array"}
-
-
-def without_notes(schema: Any) -> dict[str, Any]:
-    return {k: v for k, v in schema.items() if k not in NOTES} if isinstance(schema, dict) else {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from typedraft._extraction.mentions import COPIED, without_notes
+from typedraft._extraction.schemas import COPIED, without_notes
 from typedraft._prompts.messages import Message, message_of
 from typedraft.grammars.schema.render import dumps
 

@@ -1,4 +1,4 @@
-"""The schema that the model is asked with, which is looser than the one that its answer meets."""
+"""What shape a schema has, and the looser one that the model is asked with."""
 
 import copy
 from collections.abc import Iterator
@@ -9,6 +9,9 @@ from typedraft.grammars.schema.keywords import subschemas
 from typedraft.grammars.verbatim import VERBATIM
 
 NULL = {"type": "null"}
+NOTES = {"title", "description", "default", "examples"}
+OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "$defs", "$schema"}
+COPIED = {"type": "string", "format": VERBATIM}
 PLAIN_KEYWORDS = {"type", "format", "title", "description", "default", "maxLength", "examples"}
 
 
@@ -53,6 +56,21 @@ def for_a_part(schema: Any) -> Any:
 
 def has_lists(schema: Any) -> bool:
     return any("items" in level for level in _levels(schema))
+
+
+def plain_members(schema: Any) -> dict[str, Any]:
+    """Empty if the object has rules that hold between its members."""
+    is_plain = isinstance(schema, dict) and schema.keys() <= NOTES | OBJECT_KEYWORDS
+    return dict(schema.get("properties", {})) if is_plain else {}
+
+
+def is_plain_list(member: Any) -> bool:
+    rules = without_notes(member)
+    return without_notes(rules.pop("items", None)) == COPIED and rules == {"type": "array"}
+
+
+def without_notes(schema: Any) -> dict[str, Any]:
+    return {k: v for k, v in schema.items() if k not in NOTES} if isinstance(schema, dict) else {}
 
 
 def _optional_in(level: dict[str, Any]) -> Iterator[Any]:

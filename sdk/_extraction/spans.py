@@ -14,7 +14,7 @@ from typing import NamedTuple
 from typedraft._extraction.findings import Finding, read_findings
 from typedraft._extraction.grounding import CORRECTED
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.mentions import COPIED, NOTES
+from typedraft._extraction.schemas import COPIED, NOTES
 from typedraft._extraction.stretches import Stretches
 from typedraft._extraction.tagger import Tagged, Tagger
 from typedraft._requests.result import Source

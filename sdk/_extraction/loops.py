@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import accumulate
@@ -96,7 +97,9 @@ def _end_of_sense(text: str, passage: Passage) -> int | None:
         for item, end in _items(text, start):
             items.append(item)
             ends.append(end)
-        repeats = are_repeats(items, passage)
+        # A list of labels repeats itself, but has no more items than its text has words.
+        unplaced = 1 if len(items) > len(passage.text.split()) else math.inf
+        repeats = are_repeats(items, passage, unplaced=unplaced)
         if sum(repeats) >= REPEATS_IN_A_LOOP:
             return max(end for end, is_repeat in zip(ends, repeats, strict=True) if not is_repeat)
     return None

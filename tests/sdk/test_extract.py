@@ -262,3 +262,26 @@ def test_a_small_model_with_no_examples_cannot_cut_the_start_off_a_number(
     result = ScriptedLLM([{"city": written, "people": []}]).extract(text, schema=Note)
     source = result.sources["/city"]
     assert result.value.city == text[source.start : source.end] == wanted
+
+
+class Line(BaseModel):
+    day: str
+    item: str
+    price: float
+
+
+COFFEE = {"day": "2031-01-02", "item": "Coffee", "price": 3.5}
+
+
+@pytest.mark.parametrize(
+    ("text", "schema", "reply", "kept"),
+    [
+        ("Of 2031-01-02\nCoffee 3.5\nCoffee 3.5", list[Line], [COFFEE] * 2, 2),
+        ("Of 2031-01-02\nCoffee 3.5\nCoffee 3.5", list[Line], [COFFEE] * 5, 2),
+        ("Coffee, on 2031-01-02: 3.50, 3.50 and 3,50", list[Line], [COFFEE] * 3, 3),
+        ("1. Sure. 2. Never. 3. I do. 4. Yes: yes.", list[Literal["yes", "no"]], ["yes"] * 4, 4),
+        ("Kaffee, Kaffee, Kaffee", list[str], ["coffee"] * 3, 3),
+    ],
+)
+def test_a_repeat_is_kept_unless_the_text_shows_that_it_is_none(text, schema, reply, kept):
+    assert len(ScriptedLLM([reply]).extract(text, schema=schema).value) == kept

@@ -28,8 +28,7 @@ TRUSTED_ACCURACY, TRIALS = 0.35, 100
 
 
 class Choices:
-    def __init__(self, examples: Sequence[tuple[str, Finding]], *, needs_examples: bool) -> None:
-        self._needs_examples = needs_examples
+    def __init__(self, examples: Sequence[tuple[str, Finding]]) -> None:
         self._texts: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for text, finding in examples:
             for pointer, choice in _choices_in(finding):
@@ -52,9 +51,9 @@ class Choices:
                 choice.confidence = min(1 - sure, CORRECTED)
 
     def _wording(self, options: tuple[str, ...], texts: list[tuple[str, str]]) -> "_Wording | None":
+        if len(texts) < len(options):  # too few to show that wording tells the options apart
+            return None
         wording = _Wording(options, [each for each in texts if each[1] in options])
-        if len(texts) < len(options):
-            return None if self._needs_examples else wording
         return wording if wording.accuracy() >= TRUSTED_ACCURACY else None
 
 

@@ -298,7 +298,7 @@ class Extractor:
             return None
         document, read = self._for_wholes[1].document, json.loads if self._answer.is_json else str
         examples = [(x.text, read_findings(document, read(x.answer), {})) for x in self._examples]
-        return Choices(examples, needs_examples=not is_small(self._engine))
+        return Choices(examples)
 
 
 def _as_json_schema(spec: Any) -> Any:

@@ -1,6 +1,7 @@
 """`LLM.extract`: grounding, examples, long texts, loops and choices."""
 
 import asyncio
+import calendar
 import json
 import random
 import re
@@ -285,3 +286,9 @@ COFFEE = {"day": "2031-01-02", "item": "Coffee", "price": 3.5}
 )
 def test_a_repeat_is_kept_unless_the_text_shows_that_it_is_none(text, schema, reply, kept):
     assert len(ScriptedLLM([reply]).extract(text, schema=schema).value) == kept
+
+
+def test_with_no_examples_a_choice_is_the_models_own(scripted):
+    months = Literal[*calendar.month_name[1:]]
+    text = "Dear member, remember that the rent is due on 2026-07-01"
+    assert scripted(says('"July"')).extract(text, schema=months).value == "July"

@@ -227,8 +227,8 @@ class Extractor:
         usual += plan.settings.prompting.reasoning_tokens or 0
         limited = replace(params, max_tokens=params.max_tokens or MAX_ROUNDS * usual)
         sample = run_sample(replace(plan, settings=replace(plan.settings, params=limited)), prompt)
-        may_loop = self._has_lists and not self._prompts.marking
-        return without_loops(sample, plan, passage, usual) if may_loop else sample
+        has_lists = self._has_lists and not self._prompts.marking
+        return without_loops(sample, plan, passage, usual, has_lists=has_lists)
 
     def _validated(self, text: str, finding: Finding, asked: Result[Any]) -> Result[Any]:
         written = finding.as_json() if self._answer.is_json else finding.value

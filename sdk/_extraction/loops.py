@@ -1,4 +1,4 @@
-"""Ends a list in which the model goes round in circles, and lets it go on with the next field."""
+"""Ends an output that goes round in circles. If that is in a list, the next field is still read."""
 
 import contextlib
 import json
@@ -12,33 +12,43 @@ from typedraft._extraction.grounding import are_repeats
 from typedraft._requests.attempts import Sample
 from typedraft._requests.plan import Plan
 from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.repetition import LOOP_TOKENS, LoopWatch
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars.json_text import json_tokens, value_end
+from typedraft.grammars.matcher import GrammarSource
 from typedraft.grammars.verbatim import Passage
 
 REPEATS_IN_A_LOOP = 3
+LONGEST_ROUND = LOOP_TOKENS + 64
+"""Room for a loop, and for some tokens before it."""
 CLOSERS = ("],", "]}", "]]", "]")
 """As much as the grammar allows is written at once, so that it is split into the usual tokens."""
 
 
-def without_loops(sample: Sample, plan: Plan, passage: Passage, round_tokens: int) -> Sample:
-    """The output is looked at after every `round_tokens`, which most never reach."""
+def without_loops(
+    sample: Sample, plan: Plan, passage: Passage, usual_tokens: int, *, has_lists: bool
+) -> Sample:
+    """The output is written in rounds, and looked at after each. Most end in the first."""
     try:
         request = next(sample)
         while True:
-            request = sample.send((yield from _in_rounds(request, plan, passage, round_tokens)))
+            output = yield from _in_rounds(request, plan, passage, usual_tokens, has_lists)
+            request = sample.send(output)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
 
 
 def _in_rounds(
-    request: Request, plan: Plan, passage: Passage, round_tokens: int
+    request: Request, plan: Plan, passage: Passage, usual_tokens: int, has_lists: bool
 ) -> Generator[Request, Output, Output]:
-    assert request.grammar and request.params.max_tokens
+    if request.params.max_tokens is None:  # a look-up of probabilities
+        return (yield request)
+    assert request.grammar and request.grammar.source
     info, vocabulary = plan.engine.info, plan.engine.tokenizer.vocabulary
     room = min(info.max_model_len, info.kv_cache_tokens) - len(request.prompt)
     left, total = request.params.max_tokens, Output()
+    round_tokens = min(usual_tokens, LONGEST_ROUND)
     while True:
         kept = [entry.token_id for entry in total.logprobs]
         seconds = request.seconds_left and request.seconds_left - total.usage.total_seconds
@@ -64,9 +74,20 @@ def _in_rounds(
         left -= round_tokens
         if output.finish_reason != "length" or left <= 0:
             return output
-        total = replace(output, logprobs=_cut_short(request, plan, output, passage))
+        total, is_looping = output, _is_looping(request.grammar.source, output.logprobs)
+        if has_lists and (is_looping or len(output.token_ids) >= usual_tokens):
+            total = replace(output, logprobs=_cut_short(request, plan, output, passage))
+        was_closed = total.logprobs is not output.logprobs
+        if is_looping and not was_closed and plan.settings.params.max_tokens is None:
+            return replace(output, looped=True)
         if len(total.logprobs) >= room:
             return output
+
+
+def _is_looping(source: GrammarSource, logprobs: list[TokenLogprob]) -> bool:
+    """The engine's own guard is off for a request with a `max_tokens`, as each round is."""
+    watch = LoopWatch(source.repeats)
+    return any(watch.add([entry.token_id]) for entry in logprobs)
 
 
 def _cut_short(

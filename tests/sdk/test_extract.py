@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, create_model, field_validator
 
 from typedraft import Choice, ConfigError, ModelError, OutputValidationError, Verbatim
 from typedraft._extraction.labelled import Labelled
@@ -19,7 +19,7 @@ from typedraft.grammars.schema.document import Document
 from typedraft.testing import ScriptedLLM
 
 import tiny
-from scripts import says
+from scripts import prefers, says
 
 
 class Note(BaseModel):
@@ -292,3 +292,12 @@ def test_with_no_examples_a_choice_is_the_models_own(scripted):
     months = Literal[*calendar.month_name[1:]]
     text = "Dear member, remember that the rent is due on 2026-07-01"
     assert scripted(says('"July"')).extract(text, schema=months).value == "July"
+
+
+@pytest.mark.parametrize("field", [str, list[str]])
+def test_an_endless_value_is_cut_as_a_loop(scripted, tmp_path, field):
+    path = tiny.save_model(tmp_path, max_position_embeddings=4096)
+    llm = scripted(prefers({b"7": 30, b'"': 10, b'["': 10, b' "': 10, b' ["': 10}), path=path)
+    schema = create_model("Endless", code=(field, ...))
+    result = llm.extract("A text. " * 20, schema=schema, describe_schema=False)
+    assert "repeated itself" in str(result.error) and result.usage.output_tokens < 1100

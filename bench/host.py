@@ -65,7 +65,7 @@ class Replay:
             rest, position = rest[len(written) :], row.position
             token = self._token(rest, row) if is_right else -1
             if token < 0 and row is span.rows[0]:  # the grammar has left the expected output
-                token = bitmask.to_ids(row.mask)[0]
+                token = bitmask.to_ids(row.allowed)[0]
             yield Drawn(TokenLogprob(token, 0.0), token)
             is_right = is_right and row.position < span.end and token == span.tokens[row.position]
 
@@ -75,8 +75,8 @@ class Replay:
             shorter = (vocabulary.ids.get(start[:n]) for n in range(len(start), 0, -1))
             usual = vocabulary.encode(start)[:1] if start else sorted(vocabulary.end_ids)
             self._next[start] = usual + [token for token in shorter if token is not None]
-        allowed = (token for token in self._next[start] if bitmask.allows(row.mask, token))
-        return next(allowed, None) or bitmask.to_ids(row.mask)[0]
+        allowed = (token for token in self._next[start] if bitmask.allows(row.allowed, token))
+        return next(allowed, None) or bitmask.to_ids(row.allowed)[0]
 
 
 def measure_host(

@@ -5,9 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
+from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import ModelError
-from typedraft.decoding.sampler import Logits, Sampler, TokenLogprob, bad_logit, logprob_of
+from typedraft.decoding.sampler import REACH, Logits, Sampler, TokenLogprob, bad_logit, logprob_of
+
+
+class Weighing(NamedTuple):
+    """Asks how much of the model's probability a mask leaves."""
+
+    allowed: Bitmask
+    harmless: Bitmask
+    """With the masked tokens that would have given the same value."""
 
 
 @dataclass(slots=True)
@@ -16,6 +27,13 @@ class Row:
 
     position: int
     mask: Bitmask
+    """The tokens whose logits are computed."""
+    weighing: Weighing | None = None
+    """Set if those are more than the grammar allows."""
+
+    @property
+    def allowed(self) -> Bitmask:
+        return self.weighing.allowed if self.weighing else self.mask
 
 
 @dataclass(slots=True)
@@ -45,6 +63,8 @@ class Verdict:
     hints: list[int] = field(default_factory=list)
     """The likeliest token of each later row. These follow a wrong token, so only guide drafts."""
     error: ModelError | None = None
+    kept: dict[int, float] = field(default_factory=dict)
+    """By position, for the rows with a weighing: the log of the share that was left."""
 
 
 class Drawn(NamedTuple):
@@ -59,6 +79,8 @@ def verify(span: Span, rows: Sequence[Logits | Drawn]) -> Verdict:
     verdict = Verdict()
     for index, (row, content) in enumerate(zip(span.rows, rows, strict=True)):
         try:
+            if row.weighing and not isinstance(content, Drawn):
+                content, verdict.kept[row.position] = _weighed(content, row.weighing)
             verdict.samples.append(sample := _sample(span, row, content))
         except ModelError as error:
             verdict.error = error
@@ -70,6 +92,19 @@ def verify(span: Span, rows: Sequence[Logits | Drawn]) -> Verdict:
             ]
             break
     return verdict
+
+
+def _weighed(logits: Logits, weighing: Weighing) -> tuple[Logits, float]:
+    """The masked logits, and the log of the share that is harmless."""
+    if not math.isfinite(peak := float(logits.max())):
+        raise bad_logit(peak)
+    likely = np.flatnonzero(logits >= peak - REACH)
+    weights = np.exp(logits[likely] - peak, dtype=np.float64)
+    share = weights[bitmask.to_flags(weighing.harmless)[likely]].sum() / weights.sum()
+    allowed = bitmask.to_ids(weighing.allowed)
+    masked = np.full_like(logits, -np.inf)
+    masked[allowed] = logits[allowed]
+    return masked, math.log(share) if share else -REACH
 
 
 def _sample(span: Span, row: Row, content: Logits | Drawn) -> TokenLogprob:

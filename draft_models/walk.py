@@ -43,6 +43,7 @@ class Walk:
     """Asks for KV room for so many tokens in all."""
     cached: int = 0
     """Tokens that the request found in the prefix cache."""
+    weighs_masks: bool = False
     rows: list[Row] = field(default_factory=list)
     guesses: list[list[Guess]] = field(default_factory=list)
     """For each row, all legal guesses, the one that was drafted first."""
@@ -62,7 +63,7 @@ class Walk:
         return self.cursor.matcher is not None
 
     def allows(self, token: int) -> bool:
-        return bitmask.allows(self.rows[-1].mask, token)
+        return bitmask.allows(self.rows[-1].allowed, token)
 
     def extend(self, tokens: list[int], cursor: Cursor, chance: float) -> None:
         self.tokens += tokens
@@ -71,7 +72,9 @@ class Walk:
         self._open_row()
 
     def _open_row(self) -> None:
-        self.rows.append(Row(len(self.tokens), self.cursor.mask()))
+        weighing = self.cursor.weighing() if self.weighs_masks else None
+        mask = self.cursor.vocabulary.real_mask if weighing else self.cursor.mask()
+        self.rows.append(Row(len(self.tokens), mask, weighing))
         self.guesses.append([])
 
 

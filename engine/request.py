@@ -28,6 +28,10 @@ class Request:
     stream: bool = False
     starts_text: bool = True
     """Whether the output begins a text of its own, and does not continue the prompt's."""
+    weighs_masks: bool = False
+    """Whether to fill `Output.kept`."""
+    is_follow_up: bool = False
+    """Whether it only asks the model about the output of an earlier request."""
 
     def aged(self, since: float) -> "Request":
         """With less time left, after waiting since that `time.monotonic()`."""
@@ -78,6 +82,9 @@ class Output:
     """Whether it was cut for repeating itself."""
     error: TypedraftError | None = None
     usage: Usage = field(default_factory=Usage)
+    kept: dict[int, float] = field(default_factory=dict)
+    """For tokens amid figures, by index: the log of the share of the model's probability that the
+    mask left."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import re
 import time
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +12,7 @@ from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.params import SamplingParams
+from typedraft.decoding.spans import Weighing
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars.matcher import Matcher
 
@@ -67,6 +69,14 @@ def _no_longer_quotes(vocabulary: Vocabulary) -> Bitmask:
     return ~bitmask.from_ids(vocabulary.extensions(b'"'), vocabulary.size)
 
 
+@functools.lru_cache(maxsize=8)
+def _enders(vocabulary: Vocabulary) -> Bitmask:
+    """The tokens that can only mean that a value has ended, in any layout."""
+    ending = re.compile(rb"[ \t]*[\n\r,}\])][\s,}\])\"]*")
+    ids = (token for piece, token in vocabulary.ids.items() if ending.fullmatch(piece))
+    return bitmask.from_ids([*ids, *vocabulary.end_ids], vocabulary.size)
+
+
 class Cursor:
     """Drafting and commit both move through `advance`, so they agree on what is forced.
 
@@ -99,6 +109,16 @@ class Cursor:
             self._mask = self._compute_mask()
             self.time.charge(started)
         return self._mask
+
+    def weighing(self) -> Weighing | None:
+        """Only amid figures, where a mask can bend a value without a trace. Elsewhere the model
+        need not compute the logits that are masked."""
+        mask, ids = self.mask(), self.vocabulary.ids
+        has_digit = any(bitmask.allows(mask, ids.get(b"%d" % digit, -1)) for digit in range(10))
+        if not has_digit or bitmask.allows(mask, ids.get(b"q", -1)):
+            return None
+        enders = _enders(self.vocabulary)
+        return Weighing(mask, mask | enders if (mask & enders).any() else mask)
 
     def is_done(self) -> bool:
         """Whether the grammar has ended, so that the model need not be asked for an end token."""

@@ -74,7 +74,7 @@ class NgramLookup(Lookup):
         context = self._contexts.get(walk.request) or _Context(walk, self._vocabulary)
         self._contexts[walk.request] = context
         context.catch_up(walk)
-        words = self._words_in(walk.rows[-1].mask.tobytes()) if walk.constrained else None
+        words = self._words_in(walk.rows[-1].allowed.tobytes()) if walk.constrained else None
         if narrow := words is not None:
             yield from _mentioned(words, context.last_message)
         length, following = self._match(walk, context)

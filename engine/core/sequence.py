@@ -66,6 +66,10 @@ class Sequence(Scheduled):
         else:
             self.extend(sample, self.advance(sample))
 
+    def note_kept(self, share: float) -> None:
+        """Of the token that comes next."""
+        self._output.kept[self.usage.output_tokens] = share
+
     def advance(self, sample: TokenLogprob | None) -> list[int]:
         """The grammar's half of a commit. It touches only the cursor, so any thread may run it."""
         self.cursor.time.earn()

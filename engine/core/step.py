@@ -193,6 +193,7 @@ class EngineCore:
                     sequence.max_length,
                     partial(self.scheduler.pool.grow, sequence.table),
                     sequence.cached_tokens or 0,
+                    sequence.request.weighs_masks,
                 )
         return work
 
@@ -214,6 +215,8 @@ class EngineCore:
                     )
                     usage.accepted_tokens += row.position > work.end
                     computed = row.position
+                    if row.weighing:
+                        sequence.note_kept(verdict.kept[row.position])
                     if sequence.cursor.time.is_slow and not sequence.cursor.is_end(sample.token_id):
                         self._slow.park(sequence, sample)
                         break

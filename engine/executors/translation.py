@@ -32,7 +32,7 @@ class SameTokens:
         return Context(walk.tokens, walk.committed, walk.cached)
 
     def mask(self, walk: Walk) -> Bitmask:
-        return _resized(walk.rows[-1].mask, bitmask.word_count(self._draft.size), 0)
+        return _resized(walk.rows[-1].allowed, bitmask.word_count(self._draft.size), 0)
 
     def logits(self, walk: Walk, own: Logits) -> Logits:
         return _resized(own, self._target.size, -np.inf)
@@ -76,7 +76,7 @@ class ThroughBytes(SameTokens):
         return self._mask
 
     def logits(self, walk: Walk, own: Logits) -> Logits:
-        allowed = bitmask.to_flags(walk.rows[-1].mask)[self._target_ids]
+        allowed = bitmask.to_flags(walk.rows[-1].allowed)[self._target_ids]
         logits = np.full(self._target.size, -np.inf, np.float32)
         logits[self._target_ids] = np.where(allowed, own[self._draft_ids], -np.inf)
         return logits

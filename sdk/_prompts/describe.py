@@ -18,6 +18,18 @@ MAX_SHOWN_OPTIONS = 1000
 NOISE = {"title", "required", "$schema", "$id", CHECKED_AFTER, PATTERN_FLAGS}
 ENFORCED = [("additionalProperties", False), ("format", VERBATIM)]
 NAMED = {"properties", "patternProperties", "$defs", "definitions"}
+FORMATS_IN_WORDS = {
+    "date": "As YYYY-MM-DD",
+    "time": "As HH:MM:SS",
+    "date-time": "As YYYY-MM-DDTHH:MM:SS",
+    "duration": "As in ISO 8601, where P1DT2H30M is a day, 2 hours and 30 minutes",
+}
+PYTHON_FORMATS = {
+    "date and time, as 2031-12-31T23:59:00": "date-time",
+    "time, as 23:59:00": "time",
+    "as P1DT2H": "duration",
+}
+"""By the comment on the pattern that stands for a `datetime`, a `time` or a `timedelta`."""
 DATA = {"enum", "const", "default", "examples"}
 
 
@@ -82,7 +94,7 @@ def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
     if not isinstance(schema, dict):
         return schema
     slim: dict[str, Any] = {}
-    for key, value in _plain_if_nullable(schema, definitions).items():
+    for key, value in _in_words(_plain_if_nullable(schema, definitions)).items():
         if key in NAMED and isinstance(value, dict):
             slim[key] = {name: _slim(inner, definitions) for name, inner in value.items()}
         elif key == "enum" and isinstance(value, list) and len(value) > MAX_SHOWN_OPTIONS:
@@ -90,6 +102,17 @@ def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
         elif key not in NOISE and (key, value) not in ENFORCED:
             slim[key] = value if key in DATA else _slim(value, definitions)
     return slim
+
+
+def _in_words(schema: dict[str, Any]) -> dict[str, Any]:
+    """A model knows "YYYY-MM-DD" far better than a format's name, or a pattern of 200 signs."""
+    ours = PYTHON_FORMATS.get(str(schema.get("$comment")))
+    if not (words := FORMATS_IN_WORDS.get(ours or str(schema.get("format")))):
+        return schema
+    hidden = ("pattern", "not", "$comment") if ours else ()
+    own = str(schema.get("description", "")).rstrip(". ")
+    shown = {key: value for key, value in schema.items() if key not in hidden}
+    return shown | {"description": f"{own}. {words}" if own else words}
 
 
 def _plain_if_nullable(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

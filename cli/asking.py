@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from typedraft._schemas.constraint import Constraint
 
 SCHEMA_HELP = "a JSON Schema file, the schema itself, or module:Class"
+LOCALE_HELP = "of the texts, such as de_DE: it settles spellings such as 03.04.2026 and 1.234"
 SAMPLING_FLAGS = ("max_tokens", "temperature", "seed")
 
 
 def add_request_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--system", help="instructions for the model")
+    parser.add_argument("--locale", help=LOCALE_HELP)
     for name in SAMPLING_FLAGS:
         add_option_flag(parser, declared(SamplingParams)[name])
     add_engine_flags(parser)
@@ -28,9 +30,10 @@ def add_request_flags(parser: argparse.ArgumentParser) -> None:
 
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Checked here, so that a bad one is found before a model loads."""
-    sampling = given_options(arguments, SAMPLING_FLAGS)
-    SamplingParams(**sampling)
-    return sampling | given_options(arguments, ["system"])
+    from typedraft._requests.options import read_options
+
+    read_options(None, options := given_options(arguments, [*SAMPLING_FLAGS, "system", "locale"]))
+    return options
 
 
 def compiled_without_model(argument: str, backend: str = "auto") -> "Constraint[Any]":

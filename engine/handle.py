@@ -66,6 +66,11 @@ class EngineInfo(NamedTuple):
     hidden_size: int = 0
     adapter_prompting: str = ""
 
+    @property
+    def context(self) -> int:
+        """The most tokens that one request can have, with its output."""
+        return min(self.max_model_len, self.kv_cache_tokens)
+
 
 @dataclass(frozen=True)
 class Engine:

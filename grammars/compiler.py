@@ -8,7 +8,7 @@ import contextlib
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from typedraft.decoding.checks import check_choice
@@ -38,6 +38,8 @@ from typedraft.grammars.specs import (
     StructuralTags,
     ToolTurn,
 )
+from typedraft.grammars.spellings.grammar import OpenGrammar
+from typedraft.grammars.spellings.slots import Opening, Slot
 from typedraft.grammars.tags import read_tags, tags_grammar
 from typedraft.grammars.tools.formats import FORMATS, Syntax
 from typedraft.grammars.tools.syntaxes import renderer
@@ -60,15 +62,19 @@ class Compiled:
     checked_after: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     """Every possible output, if the constraint is a choice."""
-    with_any_keys: "Callable[[], Compiled] | None" = None
-    """Set if the masks leave out keys that the schema allows but does not name."""
+    widened: "Callable[[], Compiled] | None" = None
+    """Set if the masks leave out what the schema allows: keys that it does not name, and numbers
+    with very many digits."""
+    slots: frozenset[Slot] = frozenset()
+    opened: Callable[[], OpenGrammar] | None = None
+    """Set if there are slots."""
 
     @property
     def backend(self) -> str:
         return self.source.backend
 
     def accepts(self, text: str) -> bool:
-        return (self.with_any_keys() if self.with_any_keys else self).can_write(text)
+        return (self.widened() if self.widened else self).can_write(text)
 
     def can_write(self, text: str) -> bool:
         matcher, data = self.new_matcher(), text.encode(errors="surrogatepass")
@@ -96,11 +102,11 @@ class Compiler:
         spec: Spec,
         layout: Layout = "line",
         *,
-        any_keys: bool = False,
+        wide: bool = False,
         after_space: bool = False,
     ) -> Compiled:
         """`after_space` is for a model whose first token begins with one."""
-        options = (spec, layout, any_keys, after_space)
+        options = (spec, layout, wide, after_space)
         return self._compiled.get(options, partial(self._compile, *options))
 
     def load(self, source: GrammarSource) -> MatcherFactory:
@@ -110,7 +116,8 @@ class Compiler:
             with _within_limits():
                 return backend.load(source)
 
-        return (self._with_passages if source.has_verbatim else self._loaded).get(source, load)
+        is_for_one_prompt = source.has_verbatim or source.has_spellings
+        return (self._with_passages if is_for_one_prompt else self._loaded).get(source, load)
 
     @staticmethod
     def for_passage(source: GrammarSource, passage: Passage) -> GrammarSource:
@@ -121,23 +128,20 @@ class Compiler:
 
         return LLGuidance.with_text(source, passage.atoms)
 
-    def _compile(self, spec: Spec, layout: Layout, any_keys: bool, after_space: bool) -> Compiled:
+    def _compile(self, spec: Spec, layout: Layout, wide: bool, after_space: bool) -> Compiled:
         with _within_limits():
             name = _preferred_backend(spec) if self._choice == "auto" else self._choice
             has_verbatim = _has_verbatim(spec)
         name = "llguidance" if has_verbatim else name
         backend = _backend_class(name)
-        writer = _Writer(layout, backend.abilities, any_keys)
+        writer = _Writer(layout, backend.abilities, wide)
         with _within_limits():
             written = writer.write(spec)
             if isinstance(spec, Grammar) and spec.syntax == "lark":
                 source = GrammarSource(name, "lark", spec.source, is_foreign=True)
             else:
-                rules = {e.START: written.start, **writer.rules}
-                if after_space:  # a call opens with none
-                    space = e.lexeme(e.Lit(" "))
-                    space = e.optional(space) if isinstance(spec, ToolTurn) else space
-                    rules[e.START] = e.seq(space, written.start)
+                closed = dict.fromkeys(writer.openings.values(), e.NOTHING)
+                rules = writer.whole(spec, written.start, after_space) | closed
                 source = replace(backend.print(finite_rules(rules)), after_space=after_space)
         answer = spec.answer if isinstance(spec, ToolTurn) else spec
         source = replace(
@@ -148,14 +152,25 @@ class Compiler:
             repeats=writer.repeats,
             has_verbatim=has_verbatim,
         )
+        is_narrowed = not wide and (writer.narrowed or writer.openings)
         return Compiled(
             source,
             (lambda: self.load(source)()) if self._lazy else self.load(source),
             written.parse,
             tuple(writer.checked_after),
             written.options,
-            partial(self.compile, spec, layout, any_keys=True) if writer.narrowed else None,
+            partial(self.compile, spec, layout, wide=True) if is_narrowed else None,
+            frozenset(opening.slot for opening in writer.openings),
+            cache(partial(_opened, spec, layout, after_space)) if writer.openings else None,
         )
+
+
+def _opened(spec: Spec, layout: Layout, after_space: bool) -> OpenGrammar:
+    """Always for llguidance, the one backend that compiles fast enough for each request."""
+    writer = _Writer(layout, _backend_class("llguidance").abilities, wide=False)
+    with _within_limits():
+        rules = writer.whole(spec, writer.write(spec).start, after_space)
+    return OpenGrammar(rules, {name: opening for opening, name in writer.openings.items()})
 
 
 def _backend_class(name: str) -> type[Backend]:
@@ -190,12 +205,20 @@ class _Written(NamedTuple):
 class _Writer:
     """Writes a constraint, and those inside it, into one set of rules."""
 
-    def __init__(self, layout: Layout, abilities: Abilities, any_keys: bool) -> None:
-        self.layout, self.abilities, self.any_keys = layout, abilities, any_keys
+    def __init__(self, layout: Layout, abilities: Abilities, wide: bool) -> None:
+        self.layout, self.abilities, self.wide = layout, abilities, wide
+        self.openings: dict[Opening, str] = {}
         self.rules: Rules = {}
         self.checked_after: list[str] = []
         self.narrowed = False
         self.repeats = 0
+
+    def whole(self, spec: Spec, start: Expr, after_space: bool) -> Rules:
+        if after_space:
+            space = e.lexeme(e.Lit(" "))
+            is_optional = isinstance(spec, ToolTurn)  # a call opens with none
+            start = e.seq(e.optional(space) if is_optional else space, start)
+        return {e.START: start, **self.rules}
 
     def write(self, spec: Spec) -> _Written:
         match spec:
@@ -237,11 +260,13 @@ class _Writer:
         return _Written(e.Ref(ROOT), str)
 
     def json(self, document: Document, label: str = "", syntax: Syntax = "json") -> _Written:
-        prepared = prepare(document, self.abilities, any_keys=self.any_keys)
+        prepared = prepare(document, self.abilities, any_keys=self.wide)
         self.narrowed |= prepared.narrowed
         self.repeats = max(self.repeats, document.largest_count)
         self.checked_after += [label + place for place in prepared.checked_after]
-        start = renderer(syntax, self.layout, self.abilities, self.rules).run(prepared.root)
+        writing = renderer(syntax, self.layout, self.abilities, self.rules)
+        writing.openings, writing.limits_digits = self.openings, not self.wide
+        start = writing.run(prepared.root)
         return _Written(start, document.parse, _listed_outputs(prepared.root))
 
     def turn(self, spec: ToolTurn) -> _Written:

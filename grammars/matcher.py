@@ -37,6 +37,8 @@ class GrammarSource:
     """How often an output may have to repeat itself to meet a bound in the constraint."""
     has_verbatim: bool = False
     """Whether a request has to add its own text: see `Compiler.for_passage`."""
+    has_spellings: bool = False
+    """Whether it admits values as one prompt spells them."""
 
 
 class Matcher(ABC):

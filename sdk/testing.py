@@ -83,6 +83,9 @@ class _Script:
         self.check_open()
         done = len(request.grammar.consumed) if request.grammar else 0
         prompt = bytes(request.prompt[: len(request.prompt) - done])
+        if request.is_follow_up:
+            sink(Update.failure(request.id, ConfigError("A script has nothing to add to a reply.")))
+            return
         reply = self._cut.pop(prompt) if done else self._next_reply(prompt)
         if (output := self._output(request, reply, done)).finish_reason == "length":
             self._cut[prompt] = reply

@@ -25,6 +25,7 @@ class ServerOptions:
     model_name: str
     api_key: str | None = None
     describe_schema: bool = False
+    locale: str | None = None
     max_body_bytes: int = 8_000_000
     max_requests: int = 512
     allowed_origins: tuple[str, ...] = ()
@@ -63,9 +64,8 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
                 404, f"This server has the model {options.model_name!r}, not {name!r}."
             )
 
-    app.include_router(
-        model_routes(engine, options.model_name, check_name, options.describe_schema)
-    )
+    defaults = {"describe_schema": options.describe_schema, "locale": options.locale}
+    app.include_router(model_routes(engine, options.model_name, check_name, defaults))
     app.include_router(token_routes(engine, check_name))
 
     @app.get("/v1/models")

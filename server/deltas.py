@@ -39,7 +39,7 @@ class Delta:
 
 
 async def deltas(plan: Plan, prompts: list[Any]) -> AsyncGenerator[Delta, None]:
-    samples: defaultdict[int, _Sample] = defaultdict(lambda: _Sample(plan, prompts[0]))
+    samples = [_Sample(plan, each) for each in prompts for _ in range(plan.settings.params.n)]
     async with contextlib.aclosing(Dispatcher(plan, prompts).run_async()) as events:
         async for index, item in events:
             if isinstance(item, Result):

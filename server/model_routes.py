@@ -23,8 +23,9 @@ B = TypeVar("B", bound=Common)
 
 
 def model_routes(
-    engine: Engine, model: str, check_name: Callable[[str | None], None], describe_schema: bool
+    engine: Engine, model: str, check_name: Callable[[str | None], None], defaults: Json
 ) -> APIRouter:
+    """`defaults` are request options."""
     router, store = APIRouter(prefix="/v1"), ResponseStore()
 
     def prepare(kind: type[B], data: bytes) -> tuple[B, Plan, list[Any]]:
@@ -32,7 +33,7 @@ def model_routes(
         check_name(body.model)
         if isinstance(body, ResponsesRequest):
             body = body.resolved(store)
-        options = body.options(engine.tokenizer.abilities) | {"describe_schema": describe_schema}
+        options = defaults | body.options(engine.tokenizer.abilities)
         settings, schema = read_options(None, options), body.constraint()
         plan = make_plan(engine, settings, schema, stream=body.stream, with_confidence=False)
         return body, plan, body.prompts()

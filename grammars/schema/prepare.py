@@ -52,7 +52,7 @@ class _Preparer:
         self.narrowed = False
         self.relaxed: set[str] = set()
         self.unfolder = Unfolder(document, self.relaxed.add)
-        self.scalars = Scalars(abilities, self.relaxed.add)
+        self.scalars = Scalars(document, abilities, self.relaxed.add)
         self.nodes: dict[object, Node] = {}
         self.todo: deque[tuple[Node, list[Item]]] = deque()
         self.later: list[Callable[[], None]] = []  # decisions that need every node's shapes
@@ -92,7 +92,9 @@ class _Preparer:
     def free_form(self, depth: int) -> Node:
         if depth not in self.nodes:
             node = self.nodes[depth] = Node("#")
-            node.shapes = [Text(), shapes.Number(False), *map(Constant, (True, False, None))]
+            number = self.scalars.number([], integer=False)
+            assert number
+            node.shapes = [Text(), number, *map(Constant, (True, False, None))]
             if depth:
                 inner = node if self.abilities.recursion else self.free_form(depth - 1)
                 node.shapes += [Object({}, set(), [(Text(), inner)]), Array([], inner)]

@@ -9,6 +9,7 @@ import functools
 import json
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from typedraft.grammars import budget
@@ -17,6 +18,7 @@ from typedraft.grammars.expr import Expr, Lit, Ref, Rules
 from typedraft.grammars.pattern import parse_pattern
 from typedraft.grammars.schema.numbers import multiples_of_fraction, number_range
 from typedraft.grammars.schema.shapes import Array, Constant, Node, Number, Object, Shape, Text
+from typedraft.grammars.spellings.slots import Opening, Slot, with_an_end
 
 Layout: TypeAlias = Literal["line", "indented", "free"]
 LAYOUTS = ("line", "indented", "free")
@@ -83,8 +85,8 @@ def _string(text: Text) -> Expr:
     return e.lexeme(quoted(_spell(only)))
 
 
-def _number(number: Number) -> Expr:
-    in_range = number_range(number.low, number.high, integer=number.integer)
+def _number(number: Number, limited: Callable[[Expr], Expr]) -> Expr:
+    in_range = limited(number_range(number.low, number.high, integer=number.integer))
     if number.multiple is None:
         return e.lexeme(in_range)
     if not number.integer:
@@ -114,6 +116,9 @@ class Renderer:
 
     def __init__(self, layout: Layout, rules: Rules) -> None:
         self.layout, self.rules = layout, rules
+        self.openings: dict[Opening, str] = {}
+        """The name of the rule for each one's spellings, which is left to the caller."""
+        self.limits_digits = True
         self.names: dict[tuple[Node, int], Ref] = {}
         self.todo: deque[tuple[Node, int]] = deque()
         space = FREE_SPACE if layout == "free" else e.EMPTY
@@ -187,17 +192,32 @@ class Renderer:
         # As one lexeme, since each costs the parser an item.
         words = [x.item for x in written if isinstance(x, e.Lexeme) and isinstance(x.item, Lit)]
         others = [x for x in written if not (isinstance(x, e.Lexeme) and isinstance(x.item, Lit))]
-        return e.alt(e.lexeme(e.alt(*words)), *others)
+        slots = [(x, x.slot) for x in shapes if isinstance(x, Text | Number) and x.slot]
+        spelled = dict.fromkeys(self.spelled(shape, slot, depth) for shape, slot in slots)
+        return e.alt(e.lexeme(e.alt(*words)), *others, *spelled)
+
+    def spelled(self, shape: Text | Number, slot: Slot, depth: int) -> Expr:
+        """The value as a prompt spells it."""
+        opening = Opening(slot, *(self.quotes(depth) if isinstance(shape, Text) else ("", "")))
+        return Ref(self.openings.setdefault(opening, f"spelled{len(self.openings)}"))
+
+    def quotes(self, depth: int) -> tuple[str, str]:
+        return '"', '"'
+
+    def limited(self, language: Expr) -> Expr:
+        return with_an_end(language) if self.limits_digits else language
 
     def shape(self, shape: Shape, depth: int, is_chosen: bool = False) -> Expr:
         budget.check()
         match shape:
             case Constant(value):
                 return self.constant(value, depth, is_chosen=is_chosen)
+            case Text([language], slot=Slot()):
+                return self.string(replace(shape, like=(self.limited(language),)))
             case Text():
                 return self.string(shape)
             case Number():
-                return _number(shape)
+                return _number(shape, self.limited)
         return self.container(shape, depth, is_chosen=is_chosen)
 
     def constant(self, value: Any, depth: int, *, is_chosen: bool = False) -> Expr:

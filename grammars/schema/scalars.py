@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr
 from typedraft.grammars.pattern import parse_pattern
-from typedraft.grammars.schema.document import Part
+from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.schema.formats import FORMATS, LOOSE_FORMATS
 from typedraft.grammars.schema.shapes import Bound, Number, Text
-from typedraft.grammars.schema.validation import exact
+from typedraft.grammars.schema.validation import DECODER, exact
+from typedraft.grammars.spellings.found import Kind
+from typedraft.grammars.spellings.slots import Slot, is_number, kind_of
 from typedraft.grammars.verbatim import TRIMMED, VERBATIM
 
 MAX_DIGITS = 30
@@ -34,7 +37,10 @@ class _Rule:
 
 
 class Scalars:
-    def __init__(self, abilities: Abilities, relax: Callable[[str], None]) -> None:
+    def __init__(
+        self, document: Document, abilities: Abilities, relax: Callable[[str], None]
+    ) -> None:
+        self._document = document
         self._abilities = abilities
         self._relax = relax
 
@@ -53,7 +59,24 @@ class Scalars:
         return low, high
 
     def text(self, parts: list[Part]) -> Text | None:
-        return self._combine(self._text_rules(parts))
+        text = self._combine(self._text_rules(parts))
+        is_copied = any(name == VERBATIM for _, name in having(parts, "format"))
+        if text and not is_copied and (kind := next(filter(None, map(kind_of, text.like)), None)):
+            text.slot = self._slot(kind, parts, "string")
+        return text
+
+    def _slot(self, kind: Kind, parts: list[Part], json_type: str) -> Slot:
+        document = self._document
+
+        @lru_cache(maxsize=1024)
+        def admits(text: str) -> bool:
+            if json_type != "string" and not is_number(text, integer=json_type == "integer"):
+                return False
+            value = text if json_type == "string" else DECODER.decode(text)
+            return all(document.admits(part, value) for part in rules)
+
+        rules = [part for part in parts if part.schema.keys() - {"type"}]
+        return Slot(kind, json_type, repr([part.schema for part in rules]), admits)
 
     def key(
         self,
@@ -153,7 +176,8 @@ class Scalars:
             low, high = _snap(low, step, 1), _snap(high, step, -1)
         if low and high and (high.value, not high.exclusive) <= (low.value, low.exclusive):
             return None
-        return Number(integer, low, high, multiple)
+        json_type = "integer" if integer else "number"
+        return Number(integer, low, high, multiple, self._slot("number", parts, json_type))
 
     def _tightest(self, parts: list[Part], closed: str, strict: str, sign: int) -> Bound | None:
         bounds = []

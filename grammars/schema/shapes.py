@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from typedraft.grammars import budget
 from typedraft.grammars.expr import Expr
 from typedraft.grammars.schema.validation import identity
+from typedraft.grammars.spellings.slots import Slot
 
 
 @dataclass(eq=False)
@@ -34,6 +35,7 @@ class Text:
 
     like: tuple[Expr, ...] = ()
     unlike: tuple[Expr, ...] = ()
+    slot: Slot | None = None
 
 
 class Bound(NamedTuple):
@@ -48,6 +50,7 @@ class Number:
     high: Bound | None = None
     multiple: Fraction | None = None
     """A whole number for an integer, and otherwise 1/n."""
+    slot: Slot | None = None
 
 
 @dataclass(eq=False)

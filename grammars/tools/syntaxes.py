@@ -7,7 +7,8 @@ from typing import Any
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Lit, Rules
 from typedraft.grammars.schema.render import Layout, Renderer, dumps
-from typedraft.grammars.schema.shapes import Constant, Object, Shape, Text
+from typedraft.grammars.schema.shapes import Constant, Number, Object, Shape, Text
+from typedraft.grammars.spellings.slots import Slot
 from typedraft.grammars.tools.formats import Syntax
 
 QUOTE = '<|"|>'
@@ -82,6 +83,9 @@ class _Gemma(_Arguments):
             return e.lexeme(Lit(QUOTE + value + QUOTE))
         return super().literal(value)
 
+    def quotes(self, depth: int) -> tuple[str, str]:
+        return QUOTE, QUOTE
+
     def string(self, text: Text) -> Expr:
         return self.unescaped(text, e.avoiding(QUOTE), QUOTE, QUOTE)
 
@@ -117,6 +121,14 @@ class _Xml(_Arguments):
 
     def other_key(self, text: Text, depth: int) -> Expr:
         return super().other_key(text, depth) if depth else self.bare_key(text, PARAMETER, ">\n")
+
+    def quotes(self, depth: int) -> tuple[str, str]:
+        return ("", PARAMETER_END) if depth == 1 else super().quotes(depth)
+
+    def spelled(self, shape: Text | Number, slot: Slot, depth: int) -> Expr:
+        is_bare = depth == 1 and isinstance(shape, Number)
+        end = e.lexeme(Lit(PARAMETER_END)) if is_bare else e.EMPTY
+        return e.seq(super().spelled(shape, slot, depth), end)
 
     def shape(self, shape: Shape, depth: int, is_chosen: bool = False) -> Expr:
         if depth != 1:

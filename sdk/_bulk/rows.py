@@ -61,6 +61,7 @@ def open_checkpoint(
         prompting.raw,
         prompting.reasoning_tokens,
         prompting.chat_template_kwargs or {},
+        *filter(None, [settings.locale]),
     ]
     limit = {"max_tokens": sampling.pop("max_tokens", None)} if version > 1 else {}
     job = {

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from typedraft._extraction.grounding import are_repeats
@@ -42,11 +42,11 @@ def without_loops(
 def _in_rounds(
     request: Request, plan: Plan, passage: Passage, usual_tokens: int, has_lists: bool
 ) -> Generator[Request, Output, Output]:
-    if request.params.max_tokens is None:  # a look-up of probabilities
+    if request.is_follow_up:
         return (yield request)
-    assert request.grammar and request.grammar.source
+    assert request.grammar and request.grammar.source and request.params.max_tokens
     info, vocabulary = plan.engine.info, plan.engine.tokenizer.vocabulary
-    room = min(info.max_model_len, info.kv_cache_tokens) - len(request.prompt)
+    room = info.context - len(request.prompt)
     left, total = request.params.max_tokens, Output()
     round_tokens = min(usual_tokens, LONGEST_ROUND)
     while True:
@@ -69,6 +69,7 @@ def _in_rounds(
                 text=text.removeprefix(" " * plan.opens_with_space),
                 token_ids=tokens,
                 logprobs=total.logprobs + output.logprobs,
+                kept=total.kept | {len(kept) + at: share for at, share in output.kept.items()},
                 usage=total_usage(total.usage, output.usage),
             )
         left -= round_tokens
@@ -76,9 +77,8 @@ def _in_rounds(
             return output
         total, is_looping = output, _is_looping(request.grammar.source, output.logprobs)
         if has_lists and (is_looping or len(output.token_ids) >= usual_tokens):
-            total = replace(output, logprobs=_cut_short(request, plan, output, passage))
-        was_closed = total.logprobs is not output.logprobs
-        if is_looping and not was_closed and plan.settings.params.max_tokens is None:
+            total = _cut_short(request, plan, output, passage)
+        if is_looping and total is output and plan.settings.params.max_tokens is None:
             return replace(output, looped=True)
         if len(total.logprobs) >= room:
             return output
@@ -90,14 +90,12 @@ def _is_looping(source: GrammarSource, logprobs: list[TokenLogprob]) -> bool:
     return any(watch.add([entry.token_id]) for entry in logprobs)
 
 
-def _cut_short(
-    request: Request, plan: Plan, output: Output, passage: Passage
-) -> list[TokenLogprob]:
+def _cut_short(request: Request, plan: Plan, output: Output, passage: Passage) -> Output:
     """The output with its looping list closed, or as it is."""
     assert request.grammar
     vocabulary, value = plan.engine.tokenizer.vocabulary, plan.split(output.text)[1]
     if (end := _end_of_sense(value, passage)) is None:
-        return output.logprobs
+        return output
     written = vocabulary.decode(output.token_ids)
     end = written.rfind(value.encode()) + len(value[:end].encode())
     starts = [*accumulate((len(vocabulary.pieces[t]) for t in output.token_ids), initial=0)]
@@ -107,8 +105,10 @@ def _cut_short(
         with contextlib.suppress(SchemaError):
             consumed = (*request.grammar.consumed, *output.token_ids[:count], *added)
             replace(request.grammar, consumed=consumed).matcher(plan.engine.compiler)
-            return output.logprobs[:count] + [TokenLogprob(token, 0.0) for token in added]
-    return output.logprobs
+            logprobs = output.logprobs[:count] + [TokenLogprob(token, 0.0) for token in added]
+            kept = {at: share for at, share in output.kept.items() if at < count}
+            return replace(output, logprobs=logprobs, kept=kept)
+    return output
 
 
 def _end_of_sense(text: str, passage: Passage) -> int | None:
@@ -139,7 +139,17 @@ def _open_lists(text: str) -> list[int]:
 def _items(text: str, start: int) -> Iterator[tuple[Any, int]]:
     """The whole ones of a list that is cut, each with its end."""
     while (end := value_end(text, start)) < len(text):
-        yield json.loads(text[start:end]), end
+        yield _value_of(text[start:end]), end
         if not text.startswith(",", end):
             return
         start = end + 1
+
+
+def _value_of(item: str) -> Any:
+    """One with a number that is still spelled as in the text stands for its string values."""
+    try:
+        return json.loads(item)
+    except ValueError:
+        tokens = [token[0] for token in json_tokens(item)]
+        strings = (a for a, b in pairwise([*tokens, ""]) if a.startswith('"') and b != ":")
+        return {item: [*map(json.loads, strings)]}

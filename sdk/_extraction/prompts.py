@@ -60,7 +60,7 @@ class Prompts:
             and is_small(engine)
         ):
             self._instruction = ""  # the examples say all that it does
-        context = min(engine.info.max_model_len, engine.info.kv_cache_tokens)
+        context = engine.info.context
         needs_primer = schema.has_verbatim and is_small(engine) and not self.has_seen_answers
         is_primed = describes and needs_primer
         self.primed_fields: list[str] = []

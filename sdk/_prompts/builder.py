@@ -144,6 +144,15 @@ class PromptBuilder:
             return self._engine.tokenizer.vocabulary.decode(prompt).decode(errors="replace")
         return prompt.text if isinstance(prompt, Framed) else last_question(as_messages(prompt))
 
+    def texts_of(self, prompt: object) -> list[str]:
+        """What values may be copied from: the instructions and the messages, but no examples."""
+        if isinstance(prompt, TokenIds):
+            return [self.text_of(prompt)]
+        if isinstance(prompt, Framed):
+            instructions = [m["content"] for m in prompt if m["role"] == "system"]
+            return [*instructions, prompt.text.replace("\r\n", "\n")]  # as the model is shown it
+        return [self._options.system or "", *(m["content"] for m in as_messages(prompt))]
+
     def _encode_raw(self, prompt: object) -> list[int]:
         if isinstance(prompt, TokenIds):
             return list(prompt)

@@ -35,6 +35,16 @@ def as_messages(prompt: object) -> list[Message]:
     raise _not_a_prompt(prompt)
 
 
+def with_texts(prompt: object, replacements: Mapping[str, str]) -> object:
+    """The prompt with other contents for some of its messages."""
+    if isinstance(prompt, TokenIds):
+        return prompt
+    if isinstance(prompt, str):
+        return replacements.get(prompt, prompt)
+    messages = as_messages(prompt)
+    return [{**m, "content": replacements.get(m["content"], m["content"])} for m in messages]
+
+
 def as_batch(prompt: object) -> list[Any] | None:
     """None for a single prompt: a string, or a list of chat messages."""
     if isinstance(prompt, str):

@@ -8,17 +8,21 @@ import secrets
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, TypeAlias
 
-from typedraft._prompts.messages import Message, correction
+from typedraft._prompts.messages import Message, correction, with_texts
 from typedraft._requests.plan import Plan
 from typedraft._requests.probabilities import ALTERNATIVES, choice_probabilities
 from typedraft._requests.reading import Reading, read_output
 from typedraft._requests.result import Result
-from typedraft.decoding.errors import OutputValidationError, TypedraftError
+from typedraft._requests.spellings import settle
+from typedraft.decoding.errors import OutputValidationError, SchemaError, TypedraftError
 from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars.json_text import without_blanks
+from typedraft.grammars.recipe import Recipe
+from typedraft.grammars.spellings.prompt import Spellings
 from typedraft.grammars.verbatim import Passage
 
 Sample: TypeAlias = Generator[Request, Output, Result[Any]]
@@ -59,14 +63,22 @@ def _run_sample(
     added: list[Message] = []
     while not isinstance(tokens, TypedraftError):
         key = noise_key(seed, number, result.attempts)
-        request = _request(plan, tokens, passage, key, deadline)
+        try:
+            spellings = plan.spellings(prompt)
+            request = _request(plan, tokens, plan.recipe(tokens, passage, spellings), key, deadline)
+            conversion = spellings.conversion() if spellings else None
+        except SchemaError as error:  # with this prompt's spellings, it has passed a limit
+            return replace(result, error=error)
         output = yield request
-        reading = read_output(plan, request, output, passage)
+        if spellings and conversion and not output.error:
+            plainly = cache(partial(_plainly, plan, request, prompt, passage, added, spellings))
+            yield from settle(plan, request, output, conversion, plainly)
+        reading = read_output(plan, request, output, passage, conversion)
         result = _result(reading, request, output, earlier=result)
         result = replace(result, _passage=passage.text if reading.sources else "")
         if plan.choices and not result.error:
             result.probabilities = yield from choice_probabilities(plan, request, output)
-        written = plan.split(output.text)[1]
+        written = plan.split(reading.text)[1]
         if reading.declined or (
             reading.calls and without_blanks(written) == plan.stale_calls(prompt)
         ):
@@ -80,6 +92,21 @@ def _run_sample(
     return replace(result, error=result.error or tokens)  # a retry that does not fit is no cause
 
 
+def _plainly(
+    plan: Plan,
+    request: Request,
+    prompt: Any,
+    passage: Passage,
+    added: list[Message],
+    spellings: Spellings,
+) -> Request | None:
+    """The request with standard forms in its prompt, and under the schema's own masks."""
+    tokens = _encode(plan, with_texts(prompt, spellings.plain_texts), added)
+    if isinstance(tokens, TypedraftError) or tokens == request.prompt:
+        return None
+    return replace(request, prompt=tokens, grammar=plan.recipe(tokens, passage))
+
+
 def may_be_mended(error: TypedraftError) -> bool:
     """Asking again cannot mend a validator that crashed."""
     cause = error.__cause__
@@ -88,18 +115,19 @@ def may_be_mended(error: TypedraftError) -> bool:
 
 
 def _request(
-    plan: Plan, tokens: list[int], passage: Passage, key: bytes, deadline: float | None
+    plan: Plan, tokens: list[int], recipe: Recipe | None, key: bytes, deadline: float | None
 ) -> Request:
     return Request(
         next(request_ids),
         tokens,
         plan.settings.params,
         key,
-        plan.recipe(tokens, passage),
+        recipe,
         _top_logprobs(plan),
         None if deadline is None else deadline - time.monotonic(),
         plan.stream,
         starts_text=not plan.settings.prompting.raw,
+        weighs_masks=plan.with_confidence and bool(plan.answer and plan.answer.grammar.slots),
     )
 
 

@@ -1,26 +1,28 @@
 """Gives a value that was cut off its shortest valid ending, where the caller asked for that."""
 
 import contextlib
+import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from typedraft._requests.plan import Plan
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._tools.turn import Parsed, parse_output
 from typedraft.decoding.errors import OutputValidationError, TruncatedError
 from typedraft.decoding.repetition import LOOP_TOKENS
+from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import Output, Request
 from typedraft.grammars.closing import endings
 
 
-class Closed(NamedTuple):
-    parsed: Parsed
-    text: str
-    ending: bytes
-
-
-def close_value(plan: Plan, constraint: CompiledSchema, request: Request, output: Output) -> Closed:
-    """Otherwise raises `TruncatedError`."""
+def close_value(
+    plan: Plan,
+    constraint: CompiledSchema,
+    request: Request,
+    output: Output,
+    convert: Callable[[str], str],
+) -> tuple[Parsed, Output]:
+    """The value, and the output with its ending. Otherwise raises `TruncatedError`."""
     if output.finish_reason == "stop":
         raise TruncatedError("A stop string or token ended the output before the value was whole.")
     advice = 'Raise max_tokens, bound the lengths in the schema, or pass on_limit="close".'
@@ -33,12 +35,15 @@ def close_value(plan: Plan, constraint: CompiledSchema, request: Request, output
         advice = "No valid ending was found. Raise max_tokens."
         assert request.grammar
         so_far = replace(request.grammar, consumed=tuple(output.token_ids))
-        written = plan.engine.tokenizer.vocabulary.decode(output.token_ids)
+        vocabulary = plan.engine.tokenizer.vocabulary
+        written = vocabulary.decode(output.token_ids)
         written = written.removeprefix(b" ") if plan.opens_with_space else written
         for ending in endings(so_far.matcher(plan.engine.compiler)):
             text = (written + ending).decode(errors="replace")
             with contextlib.suppress(OutputValidationError):
-                return Closed(parse_output(constraint, plan.split(text)[1]), text, ending)
+                parsed = parse_output(constraint, plan.split(convert(text))[1])
+                added = [TokenLogprob(token, -math.inf) for token in vocabulary.encode(ending)]
+                return parsed, replace(output, text=text, logprobs=output.logprobs + added)
     raise TruncatedError(
         f"The value was not whole after {len(output.token_ids)} tokens, "
         f"at {output.text[-60:]!r}. {advice}"

@@ -12,6 +12,7 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import check_choices, declared, option
 from typedraft.decoding.params import SamplingParams
 from typedraft.grammars.schema.render import Layout
+from typedraft.grammars.spellings.conventions import checked_locale
 
 
 class Options(TypedDict, total=False):
@@ -24,6 +25,7 @@ class Options(TypedDict, total=False):
     layout: Literal["line", "indented", "free"] | None
     reasoning_tokens: int | None
     chat_template_kwargs: Mapping[str, Any] | None
+    locale: str | None
     progress: bool
     tools: Sequence[ToolLike] | None
     tool_choice: str | Mapping[str, Any]
@@ -62,10 +64,15 @@ class Settings:
     layout: Layout | None = option(
         None, 'Of JSON: "line" (the default), "indented", or "free" with up to 24 blanks in a row.'
     )
+    locale: str | None = option(
+        None, 'Of the text, such as "de_DE". It settles spellings such as 03.04.2026 and 1.234.'
+    )
     progress: bool = option(True, "Shows a progress bar for a batch.")
 
     def __post_init__(self) -> None:
         check_choices(self)
+        if self.locale is not None:
+            object.__setattr__(self, "locale", checked_locale(self.locale))
         prompting = self.prompting
         templated = prompting.system or prompting.examples or prompting.chat_template_kwargs
         if prompting.raw and (templated or self.calling.tools):

@@ -12,6 +12,8 @@ from typedraft._tools.turn import compile_turn
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
+from typedraft.grammars.spellings.conversion import Conversion
+from typedraft.grammars.spellings.prompt import Spellings, spellings_in
 from typedraft.grammars.verbatim import Passage
 
 
@@ -50,15 +52,24 @@ class Plan:
         opens_turn = is_first and not self.settings.prompting.raw
         return opens_turn and self.engine.tokenizer.abilities.opens_with_space
 
-    def recipe(self, prompt: list[int], passage: Passage) -> Recipe | None:
+    def spellings(self, prompt: Any) -> Spellings | None:
+        """None unless the prompt spells a value of the schema's in a way that needs our care."""
+        if not (self.constraint and self.constraint.grammar.slots):
+            return None
+        texts = self.prompts.texts_of(prompt)
+        return spellings_in(texts, self.constraint.grammar, self.settings.locale)
+
+    def recipe(
+        self, prompt: list[int], passage: Passage, spellings: Spellings | None = None
+    ) -> Recipe | None:
         thinking, constraint, source = self.prompts.thinking, self.constraint, None
         if constraint is None and not (thinking and thinking.budget):
             return None
-        if constraint and self.opens_with_space:
-            compile = self.engine.compiler.compile
-            source = compile(constraint.spec, constraint.layout, after_space=True).source
-        elif constraint:
-            source = constraint.grammar.source
+        if constraint:
+            grammar, compile = constraint.grammar, self.engine.compiler.compile
+            if self.opens_with_space:
+                grammar = compile(constraint.spec, constraint.layout, after_space=True)
+            source = spellings.source(grammar) if spellings else grammar.source
         return Recipe(
             source and self.engine.compiler.for_passage(source, passage),
             thinking and thinking._replace(already_open=self.prompts.opens_thought(prompt)),
@@ -70,6 +81,13 @@ class Plan:
             return None, text
         thought, rest = self.prompts.thinking.split(text, final=final)
         return thought, rest.lstrip("\n") if thought is not None and not self.answer else rest
+
+    def converted(self, text: str, conversion: Conversion | None) -> str:
+        """A whole output, with its spellings in standard form."""
+        if conversion is None:
+            return text
+        value = self.split(text)[1]
+        return text.removesuffix(value) + conversion.whole(value)
 
     def stale_calls(self, prompt: Any) -> str:
         """A model with no tool format of its own was never taught to stop, and repeats its last

@@ -9,7 +9,10 @@ from typedraft._requests.plan import Plan
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.engine.handle import Engine
 from typedraft.engine.request import Output, Request, request_ids
+from typedraft.grammars.recipe import Recipe
+from typedraft.grammars.specs import Choice
 
 NEGLIGIBLE = 1e-3
 """Less probability than this is split evenly among the options that it could lead to."""
@@ -22,25 +25,42 @@ def choice_probabilities(
 ) -> Generator[Request, Output, dict[Any, float] | None]:
     """Likeliest first. None if a look-up past the output's own tokens fails."""
     assert plan.constraint
-    info = plan.engine.info
     written = [" " * plan.opens_with_space + choice for choice in plan.choices]
-    search = _search(written, output.logprobs, plan.engine.tokenizer.vocabulary)
-    try:
-        path = next(search)
-        while True:
-            if len(request.prompt) + len(path) >= min(info.max_model_len, info.kv_cache_tokens):
-                return None
-            continued = yield _continuation(request, path)
-            if continued.error:
-                return None
-            path = search.send(continued.logprobs)
-    except StopIteration as finished:
-        chances = dict(zip(plan.choices, finished.value, strict=True))
+    found = yield from _chances(plan.engine, request, written, output.logprobs)
+    if found is None:
+        return None
+    chances = dict(zip(plan.choices, found, strict=True))
     ranked = sorted(chances, key=chances.__getitem__, reverse=True)
     return {plan.constraint.option_value(text): chances[text] for text in ranked}
 
 
-def _continuation(request: Request, path: list[int]) -> Request:
+def chances_of_texts(
+    engine: Engine, request: Request, texts: Sequence[str]
+) -> Generator[Request, Output, list[float] | None]:
+    """That each comes after the request's prompt, given that one of them does."""
+    among = Recipe(engine.compiler.compile(Choice(texts)).source)
+    asking = replace(request, grammar=among, top_logprobs=ALTERNATIVES, starts_text=False)
+    return _chances(engine, asking, texts, [])
+
+
+def _chances(
+    engine: Engine, request: Request, texts: Sequence[str], known: Sequence[TokenLogprob]
+) -> Generator[Request, Output, list[float] | None]:
+    search = _search(texts, known, engine.tokenizer.vocabulary)
+    try:
+        path = next(search)
+        while len(request.prompt) + len(path) < engine.info.context:
+            continued = yield follow_up(request, path)
+            if continued.error:
+                break
+            path = search.send(continued.logprobs)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    return None
+
+
+def follow_up(request: Request, path: list[int], **options: Any) -> Request:
+    """It goes on greedily from `path`, as if that were the start of the request's output."""
     assert request.grammar
     params = request.params
     return replace(
@@ -48,10 +68,15 @@ def _continuation(request: Request, path: list[int]) -> Request:
         id=next(request_ids),
         prompt=request.prompt + path,
         params=SamplingParams(
-            priority=params.priority, timeout=params.timeout, cache_salt=params.cache_salt
+            priority=params.priority,
+            timeout=params.timeout,
+            cache_salt=params.cache_salt,
+            **options,
         ),
         grammar=replace(request.grammar, consumed=tuple(path)),
         stream=False,
+        weighs_masks=False,
+        is_follow_up=True,
     )
 
 

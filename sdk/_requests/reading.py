@@ -1,22 +1,32 @@
 """What an output means: its value or its calls, or why it has none."""
 
-import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from typedraft._requests.closing import close_value
-from typedraft._requests.confidence import field_confidence
+from typedraft._requests.confidence import confidence_of
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Source
 from typedraft._requests.sources import locate
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._tools.call import ToolCall
 from typedraft._tools.turn import parse_output
-from typedraft.decoding.errors import OutputValidationError, SchemaError, TypedraftError
-from typedraft.decoding.sampler import TokenLogprob
+from typedraft.decoding.errors import (
+    OutputValidationError,
+    SchemaError,
+    TruncatedError,
+    TypedraftError,
+)
 from typedraft.engine.request import FinishReason, Output, Request
+from typedraft.grammars.spellings.conversion import Conversion
+from typedraft.grammars.spellings.slots import MOST_DIGITS
 from typedraft.grammars.tools.turns import before_loop, read_turn
 from typedraft.grammars.verbatim import Passage, held_to
+
+_AT_THE_LIMIT = re.compile(rf"(?<![\w.])[0-9]{{{MOST_DIGITS + 1}}}(?![0-9])")
 
 
 @dataclass
@@ -35,8 +45,12 @@ class Reading:
     sources: dict[str, Source] = field(default_factory=dict)
 
 
-def read_output(plan: Plan, request: Request, output: Output, passage: Passage) -> Reading:
-    reading, constraint = Reading(output.text, output.finish_reason, output.error), plan.constraint
+def read_output(
+    plan: Plan, request: Request, output: Output, passage: Passage, conversion: Conversion | None
+) -> Reading:
+    convert = partial(plan.converted, conversion=conversion)
+    reading = Reading(convert(output.text), output.finish_reason, output.error)
+    constraint = plan.constraint
     if constraint and constraint.has_verbatim and isinstance(output.error, SchemaError):
         reading.error = SchemaError(
             "The text may hold nothing that fits a required verbatim field, which could be made "
@@ -45,9 +59,11 @@ def read_output(plan: Plan, request: Request, output: Output, passage: Passage) 
     if constraint and not output.error:
         try:
             with held_to(passage) as copies:
-                _read_value(reading, plan, constraint, request, output)
+                output = _read_value(reading, plan, constraint, request, output, convert)
             if plan.answer and plan.answer.is_json and not reading.calls:
                 reading.sources = locate(passage, copies.by_pointer)
+            if plan.with_confidence:
+                reading.confidence = confidence_of(plan, output, conversion, reading.sources)
         except Exception as error:
             reading.error = as_failure(error)
     reading.reasoning, reading.content = plan.split(reading.text)
@@ -72,10 +88,15 @@ def as_failure(error: Exception) -> TypedraftError:
 
 
 def _read_value(
-    reading: Reading, plan: Plan, constraint: CompiledSchema, request: Request, output: Output
-) -> None:
-    vocabulary, logprobs = plan.engine.tokenizer.vocabulary, output.logprobs
-    text, turn = plan.split(output.text)[1], constraint.turn
+    reading: Reading,
+    plan: Plan,
+    constraint: CompiledSchema,
+    request: Request,
+    output: Output,
+    convert: Callable[[str], str],
+) -> Output:
+    """Returns the output, with its ending if it has been given one."""
+    text, turn = plan.split(reading.text)[1], constraint.turn
     # Free text beside tools may be cut, like any free text.
     is_free = turn and not turn.answer and not read_turn(turn, text, final=True).calling
     if output.whole or is_free:
@@ -84,12 +105,15 @@ def _read_value(
         # A model that goes round in circles is capped, also where its tokens run out first.
         parsed, reading.finish_reason = parse_output(constraint, capped), "stop"
     else:
-        parsed, reading.text, ending = close_value(plan, constraint, request, output)
-        reading.finish_reason = "closed"
-        logprobs = logprobs + [TokenLogprob(t, -math.inf) for t in vocabulary.encode(ending)]
+        parsed, output = close_value(plan, constraint, request, output, convert)
+        reading.text, reading.finish_reason = convert(output.text), "closed"
+    if constraint.grammar.slots and not is_free:
+        _check_numbers_end(plan.split(output.text)[1])
     reading.value, reading.calls, reading.declined = parsed
-    if plan.with_confidence:
-        value_text = plan.split(reading.text)[1]
-        reading.confidence = field_confidence(
-            logprobs, vocabulary, value_text, constraint.field_spans(value_text)
-        )
+    return output
+
+
+def _check_numbers_end(text: str) -> None:
+    """The masks end a number that the model does not. Past the point, that changes no value."""
+    if _AT_THE_LIMIT.search(text):
+        raise TruncatedError(f"A number had not ended after {MOST_DIGITS} digits.")

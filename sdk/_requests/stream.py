@@ -9,6 +9,7 @@ from typedraft._requests.plan import Plan
 from typedraft._requests.result import Partial, Result
 from typedraft.engine.request import Update
 from typedraft.grammars.json_text import without_blanks
+from typedraft.grammars.spellings.conversion import Conversion
 from typedraft.grammars.tools.turns import Turn, read_turn
 
 
@@ -16,7 +17,8 @@ class PartialReader:
     """Beside tools, the pieces are those of the answer alone, and `turn` has the calls so far."""
 
     def __init__(self, plan: Plan, prompt: Any, *, parse: bool = True) -> None:
-        self._plan, self._stale = plan, plan.stale_calls(prompt)
+        self._plan, self._prompt, self._stale = plan, prompt, plan.stale_calls(prompt)
+        self._conversion: Conversion | None = None
         self._tools = plan.constraint.turn if plan.constraint else None
         self._is_json = parse and plan.answer is not None and plan.answer.is_json
         has_budget = bool(plan.settings.prompting.reasoning_tokens)
@@ -30,21 +32,22 @@ class PartialReader:
     def read(self, item: Update | Result[Any]) -> Partial[Any] | None:
         if isinstance(item, Result):
             return self._piece(item.text, item)
+        if item.output:  # the final text comes with the result, after any look-ups
+            return None
         if item.request != self._request:  # a model that declined its tools is asked again
+            spellings = self._plan.spellings(self._prompt)
             self._request, self._output = item.request, ""
+            self._conversion = spellings.conversion() if spellings else None
         self._output += item.delta
-        # The final text comes with the result, and so do a choice's look-ups after it.
-        thought = self._thought
-        piece = None if item.output else self._piece(self._output, None)
-        return (
-            piece
-            if piece and (piece.delta or (piece.reasoning or None) != (thought or None))
-            else None
-        )
+        thought, piece = self._thought, self._piece(self._output, None)
+        return piece if piece.delta or (piece.reasoning or None) != (thought or None) else None
 
     def _piece(self, text: str, result: Result[Any] | None) -> Partial[Any]:
         self._thought, value = self._plan.split(text, final=result is not None)
-        text = text if self._shows_thought else value
+        before = text.removesuffix(value) if self._shows_thought else ""
+        if self._conversion and result is None:
+            value = self._conversion.so_far(value)
+        text = before + value
         if self._tools:
             if self._stale and self._stale.startswith(without_blanks(value)):
                 value = ""  # it may yet be withdrawn

@@ -106,6 +106,7 @@ class Common(Body):
     repetition_penalty: float = 1.0
     priority: int = 0
     cache_salt: str | None = None
+    locale: str | None = None
     response_format: dict[str, Any] | None = None
     structured_outputs: StructuredOutputs = StructuredOutputs.model_validate({})
     guided_json: Any = None
@@ -120,6 +121,7 @@ class Common(Body):
         shared = {field.name for field in fields(SamplingParams)} & Common.model_fields.keys()
         # A stream cannot be retried, and a request gives the same answer streamed or not.
         options = {name: getattr(self, name) for name in shared} | {"retries": 0}
+        options |= {"locale": self.locale} if self.locale else {}
         return options | ({"top_p": 1.0, "top_k": 1} if self.top_p == 0 else {})
 
     def output_format(self) -> Json | None:

@@ -191,7 +191,7 @@ def test_a_workbook_for_a_person(run, monkeypatch):
     from typedraft._requests import reading
 
     save_workbook("in.xlsx", S=[["key", "text", "on"], ["=A1", "=Ada()\x07", (DAY, "d/m/yyyy")]])
-    monkeypatch.setattr(reading, "field_confidence", lambda *_, **__: {"/due": 0.4})
+    monkeypatch.setattr(reading, "confidence_of", lambda *_, **__: {"/due": 0.4})
     reply = {"payer": "=Ada", "due": "2031-02-03", "total": "12.50", "count": 10**17}
     command = ["extract", "in.xlsx", "--column", "text", "--out", "o.xlsx"]
     assert run(*command, reply=reply, schema="test_files:Bill")["unsure"] == 1

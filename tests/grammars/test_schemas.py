@@ -96,8 +96,8 @@ def test_random_schemas_are_exact_but_for_what_they_list(compile_schema, backend
         tally.update(map(oracle.is_valid, values))
         try:
             compiled = compile_schema(schema, backend)
-            if compiled.with_any_keys:  # what `accepts` uses, which may be too large as well
-                compiled.with_any_keys()
+            if compiled.widened:  # what `accepts` uses, which may be too large as well
+                compiled.widened()
         except SchemaError as error:
             too_large = backend == "outlines" and "too long" in str(error)
             assert too_large or not any(map(oracle.is_valid, values)), schema

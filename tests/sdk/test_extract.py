@@ -139,7 +139,6 @@ def test_parts_cover_any_text_and_stay_within_their_size():
 
 
 def test_records_in_overlapping_parts_count_once_and_a_field_takes_the_surest(monkeypatch):
-    from typedraft._requests import reading
 
     class Line(BaseModel):
         name: Verbatim
@@ -159,7 +158,7 @@ def test_records_in_overlapping_parts_count_once_and_a_field_takes_the_surest(mo
     def confidence(logprobs, vocabulary, text, spans):
         return {"/total": 0.9 if '"total": 7' in text else 0.2}
 
-    monkeypatch.setattr(reading, "field_confidence", confidence)
+    monkeypatch.setattr("typedraft._requests.confidence.field_confidence", confidence)
     order = ScriptedLLM([reply] * 99).extract(text, schema=Order, max_tokens=9999).value
     assert order.total == 7 and order.lines == [
         Line(name=f"item{n}", count=n % 3) for n in range(700)

@@ -26,12 +26,6 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:16]
 
 
-def stored_version(path: Path) -> int | None:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as lines:
-        return int(json.loads(lines.readline())["version"])
-    return None
-
-
 class Checkpoint:
     """Holds the file's lock while it is open. A line counts once its newline is written, so a
     crash or a full disk loses at most the line that was being written."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest, stored_version
+from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
 from typedraft._bulk.outputs import Csv, JsonLines, Output
 from typedraft._bulk.rows import as_row, open_checkpoint, plan_rows, run_rows
 from typedraft._bulk.sheet import Sheet, lowest_confidence
@@ -22,6 +22,7 @@ from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import SURE, Source
 from typedraft._requests.review import Review, write_page
+from typedraft._stored import stored_header
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine
 
@@ -42,7 +43,7 @@ class Extraction:
         self._source, self._out = source, out
         self._checkpoint = out.with_name(out.name + ".checkpoint")
         self._check_out()
-        self._is_released = stored_version(self._checkpoint) == 1
+        self._is_released = stored_header(self._checkpoint).get("version") == 1
         """Such a job goes on as it began: with `complete`, and with its columns."""
         self._limit = limit
         is_sheet = out.suffix.lower() in (".csv", ".xlsx") and not self._is_released

@@ -15,7 +15,7 @@ from typedraft._requests.dispatch import Dispatcher, SamplesOf
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, content_of
-from typedraft._schemas.source import released_spec
+from typedraft._stored import digested_spec
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine
@@ -46,7 +46,7 @@ def open_checkpoint(
 
     The rows of version 1 come from `complete`, and those of version 2 from `extract`.
     """
-    settings, spec = plan.settings, released_spec(plan.answer.source) if plan.answer else None
+    settings, spec = plan.settings, digested_spec(plan.answer.source) if plan.answer else None
     sampling = {
         field.name: value
         for field in fields(SamplingParams)

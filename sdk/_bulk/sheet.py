@@ -14,7 +14,7 @@ from typedraft._files.cells import Cell
 from typedraft._files.inputs import Record
 from typedraft._requests.result import SURE
 from typedraft._schemas.compiled import CompiledSchema
-from typedraft._schemas.released import DECIMAL
+from typedraft._schemas.python_types import DECIMAL
 from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.specs import JsonSchema
@@ -119,6 +119,6 @@ def _typed(value: Any, rules: dict[str, Any]) -> Cell:
                 return Cell(value, Decimal(value))
             if rules.get("format") == "date":
                 return Cell(value, datetime.date.fromisoformat(value), "yyyy-mm-dd")
-            if rules.get("format") == "date-time" or "date and time" in rules.get("$comment", ""):
+            if "date-time" in (rules.get("format"), rules.get("$comment")):
                 return Cell(value, datetime.datetime.fromisoformat(value), "yyyy-mm-dd hh:mm:ss")
     return _plain(value)

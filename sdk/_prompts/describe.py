@@ -24,12 +24,6 @@ FORMATS_IN_WORDS = {
     "date-time": "As YYYY-MM-DDTHH:MM:SS",
     "duration": "As in ISO 8601, where P1DT2H30M is a day, 2 hours and 30 minutes",
 }
-PYTHON_FORMATS = {
-    "date and time, as 2031-12-31T23:59:00": "date-time",
-    "time, as 23:59:00": "time",
-    "as P1DT2H": "duration",
-}
-"""By the comment on the pattern that stands for a `datetime`, a `time` or a `timedelta`."""
 DATA = {"enum", "const", "default", "examples"}
 
 
@@ -106,10 +100,10 @@ def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
 
 def _in_words(schema: dict[str, Any]) -> dict[str, Any]:
     """A model knows "YYYY-MM-DD" far better than a format's name, or a pattern of 200 signs."""
-    ours = PYTHON_FORMATS.get(str(schema.get("$comment")))
-    if not (words := FORMATS_IN_WORDS.get(ours or str(schema.get("format")))):
+    # A Python type's pattern has the name of its format as a comment.
+    if not (words := FORMATS_IN_WORDS.get(str(schema.get("format", schema.get("$comment"))))):
         return schema
-    hidden = ("pattern", "not", "$comment") if ours else ()
+    hidden = () if "format" in schema else ("pattern", "not", "$comment")
     own = str(schema.get("description", "")).rstrip(". ")
     shown = {key: value for key, value in schema.items() if key not in hidden}
     return shown | {"description": f"{own}. {words}" if own else words}

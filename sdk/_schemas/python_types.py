@@ -9,9 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import PydanticSerializationError
 
 from typedraft._schemas.aliases import with_real_names
-from typedraft._schemas.released import DECIMAL, ReleasedGenerator
 from typedraft.decoding.errors import SchemaError
-from typedraft.grammars.schema.formats import FORMATS
+from typedraft.grammars.schema.formats import CLOCK, DATE, FORMATS, OFFSET
 from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS, malformed, subschemas
 from typedraft.grammars.verbatim import VERBATIM
 
@@ -37,17 +36,48 @@ UNMASKED_RULES = {
     "decimal": ("max_digits",),
 }
 """By the type of a core schema."""
-KEY_PATTERNS = {"float": DECIMAL, "decimal": DECIMAL, "bool": "^(true|false)$"}
+DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
+KEY_PATTERNS = {
+    "int": r"^(0|-?[1-9]\d*)$",
+    "float": DECIMAL,
+    "decimal": DECIMAL,
+    "bool": "^(true|false)$",
+}
 TIMEDELTA = r"^-?P(\d+Y)?(\d+M)?(\d+W)?(\d+D)?(T(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?$"
 
 
-class _Generator(ReleasedGenerator):
+class _Generator(GenerateJsonSchema):
     def generate(self, schema: Any, mode: Any = "validation") -> JsonSchemaValue:
         _tidy(generated := super().generate(schema, mode))
         return generated
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         return _with_unmasked_rules(super().generate_inner(schema), schema)
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return _closed(super().typed_dict_schema(schema))
+
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        """pydantic's own varies by version, and may admit any string."""
+        generated = super().decimal_schema(schema)
+        number = next(s for s in generated.get("anyOf", [generated]) if s["type"] == "number")
+        if schema.get("decimal_places"):
+            number.setdefault("multipleOf", 10.0 ** -schema["decimal_places"])
+        if number.keys() & BOUNDS.values():
+            return dict(number)
+        return {"anyOf": [number, {"type": "string", "pattern": DECIMAL}]}
+
+    def datetime_schema(self, schema: Any) -> JsonSchemaValue:
+        return _with_clock(schema, f"{DATE}T", "date-time")
+
+    def time_schema(self, schema: Any) -> JsonSchemaValue:
+        return _with_clock(schema, "", "time")
 
     def url_schema(self, schema: Any) -> JsonSchemaValue:
         """pydantic's URL types come here without passing `generate_inner`."""
@@ -81,6 +111,8 @@ class _Generator(ReleasedGenerator):
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         generated, keys = super().dict_schema(schema), schema.get("keys_schema", {})
+        if "patternProperties" in generated:
+            generated.setdefault("additionalProperties", False)
         if not keys:
             return generated
         described = self.resolve_ref_schema(self.generate_inner(keys))
@@ -109,9 +141,27 @@ class _Generator(ReleasedGenerator):
             generated |= {
                 "pattern": TIMEDELTA,
                 "not": {"pattern": "[PT]$"},
-                "$comment": "as P1DT2H",
+                "$comment": "duration",
             }
         return generated
+
+
+def _closed(schema: JsonSchemaValue) -> JsonSchemaValue:
+    """pydantic would drop unknown keys in silence, so the model may write none."""
+    if "properties" in schema:
+        schema.setdefault("additionalProperties", False)
+        # The tag of a union's member must be written, even if it has a default.
+        if tags := [key for key, value in schema["properties"].items() if "const" in value]:
+            schema["required"] = [*dict.fromkeys([*schema.get("required", ()), *tags])]
+    return schema
+
+
+def _with_clock(schema: Any, date: str, format_name: str) -> JsonSchemaValue:
+    """JSON Schema's formats demand an offset, which the model would have to invent. So the format
+    is a pattern, with its name as the comment."""
+    constraint = schema.get("tz_constraint")
+    offset = "" if constraint == "naive" else OFFSET + ("?" if constraint is None else "")
+    return {"type": "string", "pattern": f"^{date}{CLOCK}{offset}$", "$comment": format_name}
 
 
 def _with_unmasked_rules(generated: JsonSchemaValue, schema: Any) -> JsonSchemaValue:

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from typedraft._schemas.python_types import adapt
-from typedraft._schemas.released import ReleasedGenerator
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.schema.dialects import unwrapped
 from typedraft.grammars.specs import (
@@ -64,20 +63,6 @@ def _python_source(python_type: Any, spelling: str) -> SchemaSource:
     """`spelling` tells apart the unions and literals that are equal but for their order."""
     adapter, schema = adapt(python_type)
     return SchemaSource(as_spec(schema), {"": adapter}, python_type)
-
-
-def released_spec(source: SchemaSource) -> Spec:
-    """As a checkpoint's digest covers it, whatever has been corrected since."""
-    if isinstance(given := source.given, StructuralTags):
-        tags = [replace(tag, schema=released_spec(read_source(tag.schema))) for tag in given.tags]
-        return StructuralTags(tags, given.triggers)
-    if not isinstance(source.spec, JsonSchema):
-        return source.spec
-    return JsonSchema(
-        json.dumps(
-            adapt(given, ReleasedGenerator)[1] if source.adapters else given, ensure_ascii=False
-        )
-    )
 
 
 def as_spec(schema: Any) -> JsonSchema:

@@ -1,19 +1,53 @@
-"""A Python type's JSON Schema as version 1 of the bulk checkpoint digests it.
+"""What it takes to read the files that earlier releases stored. Nothing else builds on this."""
 
-Users' checkpoints depend on every detail, so this never changes. Corrections go in python_types.py.
-"""
-
+import json
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from typedraft._schemas.python_types import adapt
+from typedraft._schemas.source import SchemaSource, read_source
 from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
+from typedraft.grammars.specs import JsonSchema, Spec, StructuralTags
 
+UNNAMED_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+"""The default of the releases whose checkpoints do not name their model."""
 DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 
 
-class ReleasedGenerator(GenerateJsonSchema):
+def stored_header(path: Path) -> dict[str, Any]:
+    """Of a job's checkpoint. It is empty if there is none that can be read."""
+    try:
+        with path.expanduser().open("rb") as lines:
+            header = json.loads(lines.readline())
+    except (OSError, ValueError):
+        return {}
+    return header if isinstance(header, dict) else {}
+
+
+def default_model_of(checkpoint: Path) -> str | None:
+    """The default model when that job began, if it has."""
+    header = stored_header(checkpoint)
+    return str(header.get("default model", UNNAMED_MODEL)) if "model" in header else None
+
+
+def digested_spec(source: SchemaSource) -> Spec:
+    """A constraint as a checkpoint's digest covers it."""
+    if isinstance(given := source.given, StructuralTags):
+        tags = [replace(tag, schema=digested_spec(read_source(tag.schema))) for tag in given.tags]
+        return StructuralTags(tags, given.triggers)
+    if not isinstance(source.spec, JsonSchema):
+        return source.spec
+    schema = adapt(given, _DigestedSchema)[1] if source.adapters else given
+    return JsonSchema(json.dumps(schema, ensure_ascii=False))
+
+
+class _DigestedSchema(GenerateJsonSchema):
+    """Checkpoints depend on every detail of this, so it never changes."""
+
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         return _closed(super().model_schema(schema))
 

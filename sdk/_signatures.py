@@ -10,6 +10,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from typing import Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
 
+from pydantic import TypeAdapter
 from typing_extensions import TypeForm, TypeVar
 
 from typedraft._prompts.messages import Prompt
@@ -23,7 +24,9 @@ from typedraft.grammars.specs import Choice, Grammar, Regex
 K = TypeVar("K", bound=str | int)
 T = TypeVar("T", default=str)
 Signature = TypeVar("Signature")
-Schema: TypeAlias = type[T] | TypeForm[T] | Constraint[T] | Regex | Choice | Grammar | None
+Schema: TypeAlias = (
+    type[T] | TypeForm[T] | TypeAdapter[T] | Constraint[T] | Regex | Choice | Grammar | None
+)
 """The schemas whose value has a known type. Any other gives `Any`."""
 Params: TypeAlias = SamplingParams | None
 Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]

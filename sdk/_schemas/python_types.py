@@ -1,5 +1,6 @@
 """The JSON Schema of a Python type, made to say what pydantic will really accept."""
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -47,12 +48,21 @@ TIMEDELTA = r"^-?P(\d+Y)?(\d+M)?(\d+W)?(\d+D)?(T(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?$
 
 
 class _Generator(GenerateJsonSchema):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._with_validators: set[str] = set()
+        """The titles of the records that may refuse a value of their own shape."""
+
     def generate(self, schema: Any, mode: Any = "validation") -> JsonSchemaValue:
         _tidy(generated := super().generate(schema, mode))
         return generated
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        return _with_unmasked_rules(super().generate_inner(schema), schema)
+        generated = _with_unmasked_rules(super().generate_inner(schema), schema)
+        if "ref" in schema and re.search(r"'type': 'function-|'post_init'", repr(schema)):
+            with contextlib.suppress(RuntimeError):
+                self._with_validators.add(self.resolve_ref_schema(generated).get("title", ""))
+        return generated
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         return _closed(super().model_schema(schema))
@@ -129,6 +139,24 @@ class _Generator(GenerateJsonSchema):
             generated[CHECKED_AFTER] = ["propertyNames"]
         return generated
 
+    def union_schema(self, schema: Any) -> JsonSchemaValue:
+        """pydantic gives a value to the first member that it fits."""
+        generated, records = super().union_schema(schema), dict[str, str]()
+        for member in generated.get("anyOf", ()):
+            with contextlib.suppress(RuntimeError):  # it refers to itself, and is not yet whole
+                record = self.resolve_ref_schema(member)
+                if "properties" not in record:
+                    continue
+                name, shape = record.get("title", "a member"), json.dumps(_without_notes(record))
+                if shape in records:
+                    raise SchemaError(
+                        f"In a union, {name} has the same fields as {records[shape]}, so {name} "
+                        f'could never come back. Give each a tag, as in kind: Literal["{name}"].'
+                    )
+                if name not in self._with_validators:
+                    records[shape] = name
+        return generated
+
     def tagged_union_schema(self, schema: Any) -> JsonSchemaValue:
         generated = super().tagged_union_schema(schema)
         if callable(schema["discriminator"]):  # it picks a member, however many would fit
@@ -144,6 +172,18 @@ class _Generator(GenerateJsonSchema):
                 "$comment": "duration",
             }
         return generated
+
+
+def _without_notes(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [*map(_without_notes, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _without_notes(value)
+        for key, value in sorted(schema.items())
+        if not (key in ("title", "description") and isinstance(value, str))
+    }
 
 
 def _closed(schema: JsonSchemaValue) -> JsonSchemaValue:
@@ -209,7 +249,7 @@ def adapt(
     python_type: Any, generator: type[GenerateJsonSchema] = _Generator
 ) -> tuple[TypeAdapter[Any], dict[str, Any]]:
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(python_type)
+        adapter = python_type if isinstance(python_type, TypeAdapter) else TypeAdapter(python_type)
         return adapter, adapter.json_schema(schema_generator=generator)
     except (
         PydanticUserError,

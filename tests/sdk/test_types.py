@@ -204,3 +204,35 @@ def test_a_model_that_breaks_the_line_gets_the_value_that_it_meant(scripted, bac
     llm = scripted(says(meant), grammar_backend=backend)
     result = llm.complete("x", schema=Meal, max_tokens=200)
     assert result.text == meant and result.usage.forced_tokens > 10
+
+
+class Refund(BaseModel):
+    """Pays it back."""
+
+    order: int
+
+
+class Cancel(BaseModel):
+    order: int = Field(description="Its number.")
+
+
+class Even(BaseModel):
+    order: Annotated[int, BeforeValidator(lambda n: n if n % 2 == 0 else None)]
+
+
+@pytest.mark.parametrize("schema", [Refund | Cancel, list[Refund | None | Cancel]])
+def test_a_union_whose_members_look_alike_is_refused(schema):
+    with pytest.raises(SchemaError, match=r"Cancel could never come back.*Literal"):
+        ScriptedLLM([]).compile(schema)
+
+
+def test_validators_may_tell_the_members_of_a_union_apart():
+    llm = ScriptedLLM([{"order": 2}, {"order": 1}])
+    assert llm.generate(["", ""], schema=Even | Cancel) == [Even(order=2), Cancel(order=1)]
+
+
+def test_a_type_adapter_is_a_schema_with_its_config(tmp_path):
+    adapter = TypeAdapter(list[str], config=ConfigDict(str_to_upper=True))
+    assert ScriptedLLM([["a"]]).generate("", schema=adapter) == ["A"]
+    job = ScriptedLLM([["a"]]).map({1: ""}, schema=adapter, checkpoint=tmp_path / "job")
+    assert [result.value for _, result in job] == [["A"]]

@@ -4,14 +4,16 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import OutputValidationError, ToolError
 from typedraft.grammars.schema.validation import identity
+
+T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -35,8 +37,17 @@ async def execute(
 def execute_blocking(
     tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object
 ) -> list[Outcome]:
+    return wait_for(execute(tools, calls, context)) if calls else []
+
+
+def wait_for(work: Awaitable[T]) -> T:
     """On an event loop of its own, since the caller's thread may be running one already."""
-    return _on_thread(lambda: asyncio.run(execute(tools, calls, context))).result() if calls else []
+
+    async def run() -> T:
+        return await work
+
+    result: T = _on_thread(lambda: asyncio.run(run())).result()
+    return result
 
 
 def sameness(call: ToolCall) -> Hashable:

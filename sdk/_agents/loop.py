@@ -1,11 +1,11 @@
 """An agent's loop, written once: it yields what it needs done, and a driver does the waiting."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from typedraft._agents.execution import Outcome, execute, execute_blocking
+from typedraft._agents.execution import Outcome, execute, execute_blocking, wait_for
 from typedraft._agents.transcript import AgentEvent, Transcript
 from typedraft._llm import LLM
 from typedraft._requests.result import Result, content_of
@@ -34,14 +34,15 @@ class StreamTurn:
     options: Any
 
 
-Steps: TypeAlias = Generator[AgentEvent[Any] | RunTools | CompleteTurn | StreamTurn, Any, None]
+Step: TypeAlias = AgentEvent[Any] | RunTools | CompleteTurn | StreamTurn | Awaitable[bool]
+Steps: TypeAlias = Generator[Step, Any, None]
 
 
 def agent_steps(
     transcript: Transcript, options: Mapping[str, Any], max_turns: int, *, streamed: bool
 ) -> Steps:
     while True:
-        calls = transcript.take_calls()
+        calls = yield from transcript.take_calls()
         for call in calls:
             yield AgentEvent("call", call=call)
         outcomes = yield RunTools(calls)
@@ -79,6 +80,8 @@ def drive(steps: Steps, llm: LLM, transcript: Transcript) -> Generator[AgentEven
                         while not (answer := next(pieces)).result:
                             if answer.delta:
                                 yield AgentEvent("text", answer.delta)
+                case _:
+                    answer = wait_for(step)
 
 
 async def drive_async(
@@ -101,6 +104,8 @@ async def drive_async(
                         while not (answer := await anext(pieces)).result:
                             if answer.delta:
                                 yield AgentEvent("text", answer.delta)
+                case _:
+                    answer = await step
 
 
 def _next_step(steps: Steps, answer: Any) -> Any:

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import inspect
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
@@ -116,14 +117,15 @@ class Transcript:
         self.run.messages.append(result.message)
         self._open, self.finished = list(result.tool_calls), not result.tool_calls
 
-    def take_calls(self) -> list[ToolCall]:
-        """The open calls that may run. Refused ones are answered, and the rest become pending."""
+    def take_calls(self) -> Generator[Awaitable[bool], bool, list[ToolCall]]:
+        """The open calls that may run. Refused ones are answered, and the rest become pending.
+        It yields what an async approval rule has returned, and is sent the result."""
         allowed, earlier = [], self._results_of_this_turn()
         for call in self._open:
             tool, verdict = self.tools[call.name], self._approvals.get(call.id)
             if tool.once and sameness(call) in earlier:  # its twin ran before a pause
                 self.add_result(call, earlier[sameness(call)], False)
-            elif verdict is None and tool.needs_approval(call):
+            elif verdict is None and (yield from _awaited(tool.needs_approval(call))):
                 with contextlib.suppress(OutputValidationError):  # then it can only be edited
                     call = replace(call, typed_arguments=tool.typed_arguments(call))
                 self.run.pending.append(call)
@@ -197,3 +199,7 @@ def _unanswered(messages: Sequence[Message]) -> list[ToolCall]:
     return [
         ToolCall(**with_parsed_arguments(call)["function"], id=id_) for id_, call in calls.items()
     ]
+
+
+def _awaited(answer: bool | Awaitable[bool]) -> Generator[Awaitable[bool], bool, bool]:
+    return (yield answer) if inspect.isawaitable(answer) else answer

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,14 +12,15 @@ from pydantic import TypeAdapter
 from typedraft._schemas.source import as_spec
 from typedraft._schemas.typed_values import validated
 from typedraft._tools.call import ToolCall
+from typedraft._tools.defaults import as_json, own_defaults, with_defaults
 from typedraft._tools.signature import Binding
 from typedraft.decoding.checks import check_number
-from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.grammars.schema.document import Document
 
 OPEN_KEYWORDS = {"patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"}
 
-Approval: TypeAlias = bool | Callable[[dict[str, Any]], bool]
+Approval: TypeAlias = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,25 @@ class ToolFunction:
         function = {"name": self.name, "description": self.description, "parameters": self.schema}
         return {"type": "function", "function": function}
 
-    def needs_approval(self, call: ToolCall) -> bool:
-        return self.approval(call.arguments) if callable(self.approval) else self.approval
+    def needs_approval(self, call: ToolCall) -> bool | Awaitable[bool]:
+        return (
+            self.approval(self._real_arguments(call)) if callable(self.approval) else self.approval
+        )
+
+    def _real_arguments(self, call: ToolCall) -> dict[str, Any]:
+        """As JSON, with the defaults and after the validators."""
+        try:
+            values = self._validated(call)
+        except OutputValidationError:  # the function will not be called with these
+            return call.arguments
+        if self.adapter:
+            real = self.adapter.dump_python(values, by_alias=True, warnings=False)
+        else:  # the function's own default is the one that it runs with
+            real = with_defaults(
+                own_defaults(self.fn) | values, Document(as_spec(self.schema).text)
+            )
+        arguments: dict[str, Any] = as_json(own_defaults(self.fn) | call.arguments | real)
+        return arguments
 
     def prepared(self, call: ToolCall, context: object = None) -> Callable[[], Any]:
         """The function, with its arguments validated and typed."""

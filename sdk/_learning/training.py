@@ -54,9 +54,7 @@ class Trainer:
         steps = [step for lessons in epochs for step in self._steps(lessons)]
         lengths = [lesson.length for step in steps for lesson in step]
         if max(lengths) > CHECKPOINTED_TOKENS:
-            # transformers has renamed this, and drops the old name in version 6.
-            enable = getattr(self._model, "activation_checkpointing_enable", None)
-            (enable or self._model.gradient_checkpointing_enable)({"use_reentrant": False})
+            self._model.activation_checkpointing_enable({"use_reentrant": False})
         elif self._device.type == "cpu":  # where the fused kernel's backward pass is the slower
             self._model.set_attn_implementation("eager")
         weights = [each for each in self._model.parameters() if each.requires_grad]

@@ -12,8 +12,8 @@ import io
 import json
 import re
 
+from typedraft.cli.main import main
 from typedraft.server.app import ServerOptions, create_app
-from typedraft.server.cli import main
 
 MODULES = ["typedraft", "typedraft.testing", "typedraft.ray_data"]
 BENCHMARKS = ["throughput", "latency", "serve", "kernels", "accuracy", "schemas", "gpu"]

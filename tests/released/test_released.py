@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from typedraft import LLM, Agent, ConfigError, Tool
-from typedraft.server.cli import main
+from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
 from jobs import JOBS, ROWS, save_fixed_model

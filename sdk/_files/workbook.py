@@ -4,7 +4,7 @@ import os
 import tempfile
 import warnings
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +13,8 @@ from xml.etree.ElementTree import iterparse
 from typedraft._files.cells import Cell, Rows, TableRow
 from typedraft._files.header import SEARCH_ROWS, find_header_among
 from typedraft._files.limits import OLD_OFFICE, WORKBOOK_BYTES, check_size, library, opening_bytes
-from typedraft._files.number_formats import shown
+from typedraft._files.number_formats import ASIAN_DATE_FORMATS, plain, shown
+from typedraft._files.sheet_layout import SheetLayout, read_layout
 from typedraft.decoding.errors import ConfigError
 
 
@@ -25,16 +26,23 @@ def workbook_rows(
     check_size(path, WORKBOOK_BYTES)
     with path.open("rb") as file, tempfile.TemporaryFile() as spool:
         try:
-            chosen = _sheet(path, _open(file, spool), sheet, notify)
+            reader = _open(file, spool)
+            chosen = _sheet(path, reader.wb, sheet, notify)
+            layout = _layout(reader, chosen)
+            if unsaved := layout.unsaved_formulas:
+                notify(
+                    f"{path} has {len(unsaved):,} formulas with no saved result, from {unsaved[0]} "
+                    "on. To get their values, open it in a spreadsheet program and save it."
+                )
             chosen.reset_dimensions()  # some programs write wrong ones
             rows = enumerate(([*map(_cell, row)] for row in chosen.iter_rows()), 1)
             filled = ((n, cells) for n, cells in rows if any(c.text.strip() for c in cells))
             first = [*islice(filled, SEARCH_ROWS)]
             texts = {number: [cell.text for cell in cells] for number, cells in first}
             at = find_header_among(f"{path}, sheet {chosen.title!r},", texts, column)
-            for number, cells in chain(first, filled):
-                if number > at:
-                    yield TableRow(f"row {number}", texts[at], cells)
+            body = ((number, cells) for number, cells in chain(first, filled) if number > at)
+            for number, cells in _unmerged(body, layout):
+                yield TableRow(f"row {number}", texts[at], cells)
         except ConfigError:
             raise
         except Exception as error:  # whatever the XML in a damaged file leads to
@@ -76,7 +84,27 @@ def _open(file: IO[bytes], spool: IO[bytes]) -> Any:
     reader.read_strings = read_strings
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it skips
         reader.read()
-    return reader.wb
+    return reader
+
+
+def _layout(reader: Any, sheet: Any) -> SheetLayout:
+    settings = reader.archive.read(reader.parser.workbook_part_name)
+    with sheet._get_source() as xml:  # noqa: SLF001 (openpyxl has no public way to it)
+        return read_layout(xml, is_uncalculated=b'fullCalcOnLoad="1"' in settings)
+
+
+def _unmerged(
+    rows: Iterable[tuple[int, list[Cell]]], layout: SheetLayout
+) -> Iterator[tuple[int, list[Cell]]]:
+    """A merged range has its value in its first cell only, and a person sees it in all."""
+    ranges: list[tuple[int, int, int, Cell]] = []
+    for number, cells in rows:
+        begun = (each for each in layout.merged.get(number, ()) if each[0] <= len(cells))
+        ranges = [x for x in ranges if x[2] >= number] + [(*x, cells[x[0] - 1]) for x in begun]
+        for left, right, _, cell in ranges:
+            cells += [Cell.of(None)] * (right - len(cells))
+            cells[left - 1 : right] = [cell] * (right - left + 1)
+        yield number, cells
 
 
 def _sheet(path: Path, workbook: Any, name: str | None, notify: Callable[[str], object]) -> Any:
@@ -95,4 +123,7 @@ def _sheet(path: Path, workbook: Any, name: str | None, notify: Callable[[str], 
 def _cell(cell: Any) -> Cell:
     if cell.value is None or isinstance(cell.value, str):
         return Cell.of(cell.value)
+    if cell.style_array.numFmtId in ASIAN_DATE_FORMATS and type(cell.value) in (int, float):
+        moment = library("openpyxl.utils.datetime").from_excel(cell.value, cell.parent.parent.epoch)
+        return Cell(plain(moment), moment, "yyyy-mm-dd")
     return Cell(shown(cell.value, cell.number_format), cell.value, cell.number_format)

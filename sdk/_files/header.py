@@ -17,6 +17,10 @@ MAX_TITLE_LINES = 2
 """Where titles could also be the rows of a single column."""
 
 
+class NoColumnError(ConfigError):
+    pass
+
+
 class _Row(NamedTuple):
     first_line: int
     last_line: int
@@ -95,7 +99,7 @@ def _best_reading(path: object, tables: dict[str, list[_Row]], column: str) -> _
 def find_column(where: object, header: Sequence[str], name: str) -> int:
     if len(found := matching(header, name)) != 1:
         problem = "has more than one column" if found else "has no column"
-        raise ConfigError(f"{where} {problem} {name!r}. Its columns: {', '.join(header)[:300]}.")
+        raise NoColumnError(f"{where} {problem} {name!r}. Its columns: {', '.join(header)[:300]}.")
     return found[0]
 
 
@@ -132,4 +136,4 @@ def _no_header(
             f" That takes line {likeliest.first_line} for the header. If the header is line "
             f"{readings[0].row.first_line}, delete the lines above it."
         )
-    return ConfigError(message)
+    return NoColumnError(message)

@@ -1,7 +1,6 @@
 """What a command was pointed at, as keyed records: a table, standard input, or documents."""
 
 import contextlib
-import glob
 import os
 import shutil
 import sys
@@ -9,15 +8,16 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from typedraft._files.cells import Cell, TableRow
 from typedraft._files.documents import SUFFIXES, read_document
+from typedraft._files.folders import files_of, folder_of, is_glob
 from typedraft._files.header import find_column
 from typedraft._files.limits import MissingExtraError
 from typedraft._files.tables import table_rows
+from typedraft._requests.review import is_a_page
 from typedraft.decoding.errors import ConfigError
 
 STANDARD_INPUT = Path("-")
@@ -50,7 +50,7 @@ class Input:
         is_document = first.suffix.lower() in SUFFIXES and not (
             self.columns and first.suffix.lower() == ".txt"
         )
-        return not (others or is_document or first.is_dir() or _is_glob(first))
+        return not (others or is_document or first.is_dir() or is_glob(first))
 
     def records(self) -> Iterator[Record]:
         """Without a `key` column, a table's rows are numbered from 1."""
@@ -104,8 +104,9 @@ class Input:
 
     def documents(self) -> dict[str, Path]:
         """By their path from the folder that they share, in the order of that."""
-        found = {Path(os.path.abspath(file)) for path in self.paths for file in _files_of(path)}
-        root = os.path.commonpath([os.path.abspath(_folder_of(path)) for path in self.paths])
+        files = (file for path in self.paths for file in files_of(path, self.notify))
+        found = {Path(os.path.abspath(file)) for file in files if not _is_review(file)}
+        root = os.path.commonpath([os.path.abspath(folder_of(path)) for path in self.paths])
         kinds = Counter(path.suffix.lower() or "no suffix" for path in found)
         if skipped := [
             f"{kind} ({n:,})" for kind, n in sorted(kinds.items()) if kind not in SUFFIXES
@@ -117,27 +118,9 @@ class Input:
         return dict(sorted(keyed.items()))
 
 
-def _is_glob(path: Path) -> bool:
-    return glob.escape(str(path)) != str(path) and not path.exists()
-
-
-def _files_of(path: Path) -> Iterator[Path]:
-    """Without hidden files, and without those that Office keeps beside an open document."""
-    if path.is_dir():
-        found = [Path(top, name) for top, _, names in os.walk(path) for name in names]
-        found = [p for p in found if not any(s.startswith(".") for s in p.relative_to(path).parts)]
-    elif _is_glob(path):
-        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
-    else:
-        path.stat()
-        found = [path]
-    return (each for each in found if each.is_file() and not each.name.startswith("~$"))
-
-
-def _folder_of(path: Path) -> Path:
-    if _is_glob(path):
-        return Path(*takewhile(lambda part: glob.escape(part) == part, path.parts))
-    return path if path.is_dir() else path.parent
+def _is_review(path: Path) -> bool:
+    is_html = path.suffix.lower() in (".html", ".htm") and os.access(path, os.R_OK)
+    return is_html and bool(path.stat().st_size) and is_a_page(path)
 
 
 def _distinct(header: Sequence[str]) -> Iterator[str]:

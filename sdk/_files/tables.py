@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -33,7 +34,7 @@ def table_rows(
         raise ConfigError(f"{path} is an archive. Unpack it first.")
     if magic == b"PAR1":
         return _parquet(path)
-    return _text_rows(path, column, encoding or guess_encoding(path, notify))
+    return _text_rows(path, column, encoding or guess_encoding(path, notify), notify)
 
 
 def _parquet(path: Path) -> Rows:
@@ -46,7 +47,7 @@ def _parquet(path: Path) -> Rows:
         raise ConfigError(f"{path} is damaged: {error}") from error
 
 
-def _text_rows(path: Path, column: str, encoding: str) -> Rows:
+def _text_rows(path: Path, column: str, encoding: str, notify: Callable[[str], object]) -> Rows:
     try:
         with path.open(encoding=encoding) as file:
             opening = file.read(4096).lstrip()
@@ -60,7 +61,7 @@ def _text_rows(path: Path, column: str, encoding: str) -> Rows:
                 yield from _json_lines(path, file)
         else:
             with path.open(encoding=encoding, newline="") as file:
-                yield from _delimited(path, file, column)
+                yield from _delimited(path, file, column, notify)
     except UnicodeError as error:
         raise ConfigError(f"{path} is not valid {encoding} ({error}). See --encoding.") from None
 
@@ -95,23 +96,44 @@ def _of_object(path: Path, place: str, row: Any) -> TableRow:
     return TableRow(place, [*row], [*map(Cell.of, row.values())])
 
 
-def _delimited(path: Path, file: TextIO, column: str) -> Rows:
+def _delimited(path: Path, file: TextIO, column: str, notify: Callable[[str], object]) -> Rows:
     csv.field_size_limit(min(sys.maxsize, 1 << 30))
     delimiter, skipped, header = find_header(path, file, column)
     file.seek(0)
     for _ in range(skipped):
         file.readline()
-    reader = csv.reader(file, delimiter=delimiter, strict=True, skipinitialspace=True)
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for each in file:
+            taken.append(each.rstrip("\r\n"))
+            yield each
+
     line = skipped + 1
     try:
-        for row in reader:
+        for row in csv.reader(lines(), delimiter=delimiter, strict=True, skipinitialspace=True):
             if any(cell.strip() for cell in row[len(header) :]):
                 raise ConfigError(
                     f"{path}, line {line}, has {len(row)} cells, and the header has {len(header)}. "
                     f"A text that holds {delimiter!r} needs quotes around it."
                 )
-            if any(cell.strip() for cell in row):
-                yield TableRow(f"line {line}", header, [*map(Cell.of, row)])
-            line = skipped + reader.line_num + 1
+            rows, literal = [row], [each.split(delimiter) for each in taken]
+            if len(header) > 1 and len(taken) > 1 and {*map(len, literal)} == {len(header)}:
+                where = f"{path}, lines {line} to {line + len(taken) - 1},"
+                if delimiter == "\t":  # texts hardly hold tabs, and many programs never quote
+                    notify(f"{where} stand between two stray quotes, and are read as rows.")
+                    rows = literal
+                elif any(map(_are_alike, zip(*literal, strict=True))):
+                    notify(f"{where} look like rows, but stand in quotes, and so are one row.")
+            for number, cells in enumerate(rows, line):
+                if any(cell.strip() for cell in cells):
+                    yield TableRow(f"line {number}", header, [*map(Cell.of, cells)])
+            line += len(taken)
+            taken.clear()
     except csv.Error as error:
         raise ConfigError(f"{path}, from line {line}, has a stray quote ({error}).") from None
+
+
+def _are_alike(cells: Iterable[str]) -> bool:
+    """As the ids, dates or labels of one column are."""
+    return len({re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell)) for cell in cells}) == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typedraft.cli.flags import add_engine_flags, add_option_flag, given_options
-from typedraft.decoding.errors import SchemaError
+from typedraft.decoding.errors import ConfigError, SchemaError
 from typedraft.decoding.options import declared
 from typedraft.decoding.params import SamplingParams
 
@@ -22,18 +22,30 @@ SAMPLING_FLAGS = ("max_tokens", "temperature", "seed")
 
 def add_request_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--system", help="instructions for the model")
-    parser.add_argument("--locale", help=LOCALE_HELP)
+    add_locale_flag(parser)
     for name in SAMPLING_FLAGS:
         add_option_flag(parser, declared(SamplingParams)[name])
     add_engine_flags(parser)
 
 
+def add_locale_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--locale", type=_locale, help=LOCALE_HELP)
+
+
+def _locale(name: str) -> str:
+    from typedraft.grammars.spellings.conventions import checked_locale
+
+    try:
+        return checked_locale(name)
+    except ConfigError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Checked here, so that a bad one is found before a model loads."""
-    from typedraft._requests.options import read_options
-
-    read_options(None, options := given_options(arguments, [*SAMPLING_FLAGS, "system", "locale"]))
-    return options
+    sampling = given_options(arguments, SAMPLING_FLAGS)
+    SamplingParams(**sampling)
+    return sampling | given_options(arguments, ["system", "locale"])
 
 
 def compiled_without_model(argument: str, backend: str = "auto") -> "Constraint[Any]":

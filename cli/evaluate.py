@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from typedraft.cli.asking import add_request_flags, compiled_without_model, request_options
 from typedraft.cli.flags import Report, command, engine_arguments, positive
-from typedraft.cli.inputs import add_input_flags, add_review_flags, examples_of, input_of, notify
+from typedraft.cli.inputs import add_input_flags, add_review_flags, examples_of, input_of
+from typedraft.cli.terminal import notify
 
 if TYPE_CHECKING:
     from typedraft._learning.scoring import Mistake
@@ -31,9 +32,8 @@ def _evaluate(arguments: argparse.Namespace) -> Report:
     from typedraft._requests.review import review_of, write_page
 
     answer = json_answer(schema := compiled_without_model(arguments.schema))
-    rows = checked_rows(
-        islice(read_labels(input_of(arguments), answer).items(), arguments.limit), answer
-    )
+    labels = read_labels(input_of(arguments), answer, arguments.locale)
+    rows = checked_rows(islice(labels.items(), arguments.limit), answer)
     texts, examples = [row.text for row in rows.values()], examples_of(arguments, schema)
     if seen := len({text for text, _ in examples}.intersection(texts)):
         notify(f"{seen:,} of the texts are among the examples too, so the scores are too high.")

@@ -27,14 +27,15 @@ def add_command(commands: Any) -> None:
 
 def _extract(arguments: argparse.Namespace) -> Report:
     """Extract a value from each row of a table, or each document. Run it again to resume."""
-    from typedraft._bulk.files import Extraction
+    from typedraft._bulk.files import Extraction, checkpoint_of
     from typedraft._llm import LLM, engine_of
     from typedraft._requests.options import read_options
+    from typedraft._stored import default_model_of
 
     schema = compiled_without_model(arguments.schema)
     examples = {"examples": examples_of(arguments, schema)}
     settings = read_options(None, request_options(arguments) | examples)
-    model, options = engine_arguments(arguments)
+    model, options = engine_arguments(arguments, default_model_of(checkpoint_of(arguments.out)))
     job = Extraction(input_of(arguments), arguments.out, arguments.limit)
     with contextlib.closing(job), LLM(model, **options) as llm:
         retry, html = arguments.retry_failed, arguments.html

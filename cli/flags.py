@@ -62,9 +62,13 @@ def given_options(arguments: argparse.Namespace, names: Iterable[str]) -> dict[s
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def engine_arguments(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    model, options = read_config(arguments.config) if arguments.config else (default_model(), {})
-    return arguments.model or model, options | given_options(arguments, ENGINE_OPTIONS)
+def engine_arguments(
+    arguments: argparse.Namespace, default_of_job: str | None = None
+) -> tuple[str, dict[str, Any]]:
+    model, options = read_config(arguments.config) if arguments.config else (None, {})
+    options |= given_options(arguments, ENGINE_OPTIONS)
+    model = arguments.model or model or default_model(options.get("adapter"), default_of_job)
+    return model, options
 
 
 def positive(text: str) -> int:

@@ -12,6 +12,7 @@ from typedraft.cli.asking import (
     request_options,
 )
 from typedraft.cli.flags import command, engine_arguments
+from typedraft.cli.terminal import printable
 
 
 def add_command(commands: Any) -> None:
@@ -32,4 +33,5 @@ def _generate(arguments: argparse.Namespace) -> None:
         result = llm.complete(prompt, schema=schema, **asked)
     if result.error:
         raise result.error
-    print(json.dumps(result.text) if arguments.json and schema is None else result.text)
+    text = json.dumps(result.text) if arguments.json and schema is None else result.text
+    print(printable(text) if sys.stdout.isatty() else text)

@@ -2,11 +2,11 @@
 
 import argparse
 import codecs
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typedraft.cli.asking import SCHEMA_HELP
+from typedraft.cli.terminal import notify
 
 if TYPE_CHECKING:
     from typedraft._files.inputs import Input
@@ -44,21 +44,19 @@ def input_of(arguments: argparse.Namespace) -> "Input":
 
 def examples_of(arguments: argparse.Namespace, schema: Any) -> list[tuple[str, Any]]:
     """Checked here, so that a bad one is found before a model loads."""
+    from typedraft._files.encodings import is_unicode
     from typedraft._files.inputs import Input
     from typedraft._learning.labels import read_labels
     from typedraft._learning.rows import checked_rows, json_answer
 
-    if arguments.examples is None:
+    if (path := arguments.examples) is None:
         return []
-    answer = json_answer(schema)
-    checked_rows(
-        (rows := read_labels(Input([arguments.examples], notify=notify), answer)).items(), answer
-    )
+    # The examples may be an output of ours, which is UTF-8 whatever the input is.
+    encoding = None if path.is_file() and is_unicode(path) else arguments.encoding
+    source, answer = Input([path], encoding=encoding, notify=notify), json_answer(schema)
+    rows = read_labels(source, answer, arguments.locale, arguments.column)
+    checked_rows(rows.items(), answer)
     return [*rows.values()]
-
-
-def notify(notice: str) -> None:
-    print(f"typedraft: {notice}", file=sys.stderr)
 
 
 def _page(name: str) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from typedraft.cli.asking import compiled_without_model
+from typedraft.cli.asking import add_locale_flag, compiled_without_model
 from typedraft.cli.flags import Report, command, given_options, positive, positive_number
 from typedraft.cli.inputs import add_input_flags, input_of
 
@@ -15,6 +15,7 @@ OPTIONS = ("model", "system", "epochs", "rank", "learning_rate", "seed", "device
 def add_command(commands: Any) -> None:
     parser = command(commands, "learn", _learn)
     add_input_flags(parser)
+    add_locale_flag(parser)
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the adapter")
     parser.add_argument("--model", help="a name on the hub, or a folder")
     parser.add_argument("--system", help="instructions for the model")
@@ -36,6 +37,6 @@ def _learn(arguments: argparse.Namespace) -> Report:
     from typedraft._learning.rows import json_answer
 
     schema = compiled_without_model(arguments.schema)
-    rows = read_labels(input_of(arguments), json_answer(schema))
+    rows = read_labels(input_of(arguments), json_answer(schema), arguments.locale)
     learned = learn(rows, schema=schema, out=arguments.out, **given_options(arguments, OPTIONS))
     return asdict(learned) | {"adapter": str(learned.adapter)}

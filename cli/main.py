@@ -1,29 +1,49 @@
 """The `typedraft` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import contextlib
 import json
-import sys
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from typedraft import __version__
 from typedraft.cli import bench, check, evaluate, extract, generate, learn, serve, tune
 from typedraft.cli.flags import Report
+from typedraft.cli.terminal import notify, printable
 from typedraft.decoding.errors import TypedraftError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        report: Report | None = arguments.run(arguments)
+        with _interruptible():
+            report: Report | None = arguments.run(arguments)
     except (TypedraftError, OSError) as error:
-        print(f"typedraft: {error}", file=sys.stderr)
+        notify(error)
         return 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as interrupt:
+        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
     if report:
-        print(json.dumps(report) if arguments.json else _table(report))
+        print(json.dumps(report) if arguments.json else printable(_table(report)))
     return int(bool(report and _says_no(report)))
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """A service manager's signal, or a closed terminal, ends a command as Ctrl-C does: with its
+    output written."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with contextlib.ExitStack() as handlers:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and signal.getsignal(number) == signal.SIG_DFL:  # nohup has set its own
+                handlers.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
 
 
 def _says_no(report: Report) -> bool:

@@ -7,10 +7,9 @@ import os
 from typing import Any
 
 from typedraft._engine_options import engine_config
-from typedraft.cli.asking import LOCALE_HELP
+from typedraft.cli.asking import add_locale_flag
 from typedraft.cli.flags import add_engine_flags, command, engine_arguments, positive
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.spellings.conventions import checked_locale
 
 
 def add_command(commands: Any) -> None:
@@ -20,7 +19,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--api-key", help="by default TYPEDRAFT_API_KEY, if that is set")
     parser.add_argument("--served-model-name", metavar="NAME")
     parser.add_argument("--describe-schema", action="store_true", help="add it to the prompt")
-    parser.add_argument("--locale", help=LOCALE_HELP)
+    add_locale_flag(parser)
     parser.add_argument(
         "--allowed-origins",
         type=_origins,
@@ -52,7 +51,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         model_name=arguments.served_model_name or model,
         api_key=api_key,
         describe_schema=arguments.describe_schema,
-        locale=arguments.locale and checked_locale(arguments.locale),
+        locale=arguments.locale,
         max_body_bytes=arguments.max_body_bytes,
         max_requests=arguments.max_requests,
         allowed_origins=arguments.allowed_origins,

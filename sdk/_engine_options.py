@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from typedraft._replacing import replacing
 from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import declared
 from typedraft.draft_models.config import SpeculativeConfig, read_speculative_config
 from typedraft.engine.config import EngineConfig
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 FORMAT, VERSION = "typedraft-config", 1
 
 
@@ -44,8 +45,15 @@ class EngineOptions(TypedDict, total=False):
     speculative_config: SpeculativeConfig | Mapping[str, Any] | None
 
 
-def default_model() -> str:
-    return os.environ.get("TYPEDRAFT_MODEL") or DEFAULT_MODEL
+def default_model(adapter: Any = None, of_job: str | None = None) -> str:
+    """An adapter goes with its own base, and a job with the default that it began on."""
+    if chosen := os.environ.get("TYPEDRAFT_MODEL"):
+        return chosen
+    if isinstance(adapter, str | os.PathLike):
+        from typedraft.engine.models.weights.lora import Adapter
+
+        return Adapter(adapter).base or of_job or DEFAULT_MODEL
+    return of_job or DEFAULT_MODEL
 
 
 def engine_config(model: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> EngineConfig:
@@ -54,12 +62,14 @@ def engine_config(model: str | os.PathLike[str] | None, options: Mapping[str, An
         **options,
         "speculative_config": read_speculative_config(options.get("speculative_config")),
     }
-    return EngineConfig(model=default_model() if model is None else model, **given)
+    model = default_model(options.get("adapter")) if model is None else model
+    return EngineConfig(model=model, **given)
 
 
 def write_config(path: Path, model: str, options: Mapping[str, Any]) -> None:
     content = {"format": FORMAT, "version": VERSION, "model": model, "options": options}
-    path.write_text(json.dumps(content, indent=2) + "\n")
+    with replacing(path) as fresh:
+        fresh.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def read_config(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:

@@ -4,11 +4,12 @@ import contextlib
 import os
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from typedraft import _signatures as signatures
 from typedraft._bulk.rows import plan_rows, run_bulk
-from typedraft._engine_options import EngineOptions, engine_config, read_config
+from typedraft._engine_options import EngineOptions, default_model, engine_config, read_config
 from typedraft._extraction.extractor import Extractor
 from typedraft._prompts.messages import as_batch
 from typedraft._requests.collect import collect, collect_async, values_of
@@ -19,6 +20,7 @@ from typedraft._requests.result import Partial, Result
 from typedraft._requests.stream import PartialReader
 from typedraft._schemas.constraint import Constraint, compile_schema
 from typedraft._signatures import Params, TypedAs
+from typedraft._stored import default_model_of
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.request import Stats
@@ -29,10 +31,13 @@ from typedraft.grammars.schema.render import Layout
 class LLM:
     """A model from the hub or a folder. Any number of threads and event loops may share one."""
 
+    _options_if_unnamed: EngineOptions | None = None
+
     def __init__(
         self, model: str | os.PathLike[str] | None = None, **options: Unpack[EngineOptions]
     ) -> None:
         config = engine_config(model, options)
+        self._options_if_unnamed = options if model is None else None
 
         from typedraft.engine.start import start_engine  # imports torch
 
@@ -95,8 +100,9 @@ class LLM:
 
         With a `checkpoint`, each row is saved before it is yielded, and saved rows are skipped.
         """
-        plan = plan_rows(self._engine, read_options(sampling_params, options), schema)
-        yield from run_bulk(plan, pairs, checkpoint)
+        settings = read_options(sampling_params, options)
+        with self._for_job(checkpoint) as llm:
+            yield from run_bulk(plan_rows(engine_of(llm), settings, schema), pairs, checkpoint)
 
     @TypedAs[signatures.AsyncGenerate]()
     async def agenerate(
@@ -158,6 +164,17 @@ class LLM:
         """Ends the constructor, also of the subclasses whose engine is not a local one."""
         self._engine = engine
         self._close = weakref.finalize(self, _close_unless_forked, engine.loop, os.getpid())
+
+    def _for_job(
+        self, checkpoint: str | os.PathLike[str] | None
+    ) -> "contextlib.AbstractContextManager[LLM]":
+        """Where no model is named, a job goes on with the default that it began on."""
+        if checkpoint is not None and (options := self._options_if_unnamed) is not None:
+            adapter = options.get("adapter")
+            model = default_model(adapter, default_model_of(Path(checkpoint)))
+            if model != default_model(adapter):
+                return LLM(model, **options)
+        return contextlib.nullcontext(self)
 
     def _plan_values(self, params: Params, schema: Any, options: Mapping[str, Any]) -> Plan:
         settings = read_options(params, options)

@@ -12,6 +12,7 @@ from typedraft._schemas.source import SchemaSource, read_source
 from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
 from typedraft.grammars.specs import JsonSchema, Spec, StructuralTags
 
+DEFAULT_MODEL_KEY = "default model"
 UNNAMED_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 """The default of the releases whose checkpoints do not name their model."""
 DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
@@ -31,7 +32,13 @@ def stored_header(path: Path) -> dict[str, Any]:
 def default_model_of(checkpoint: Path) -> str | None:
     """The default model when that job began, if it has."""
     header = stored_header(checkpoint)
-    return str(header.get("default model", UNNAMED_MODEL)) if "model" in header else None
+    return str(header.get(DEFAULT_MODEL_KEY, UNNAMED_MODEL)) if "model" in header else None
+
+
+def is_read_anew(document: Path, checkpoint: Path) -> bool:
+    """Whether a document's text may differ from that in a job only because its reader does."""
+    is_earlier = DEFAULT_MODEL_KEY not in stored_header(checkpoint)
+    return is_earlier and document.suffix.lower() not in (".txt", ".md")
 
 
 def digested_spec(source: SchemaSource) -> Spec:

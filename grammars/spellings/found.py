@@ -1,8 +1,9 @@
 """A value as a text spells it, and the ways in which that can be read."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 Kind: TypeAlias = Literal["number", "date", "time", "date-time", "duration"]
+KINDS: frozenset[Kind] = frozenset(get_args(Kind))
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 DECIMAL_POINT, DECIMAL_COMMA = "decimal point", "decimal comma"

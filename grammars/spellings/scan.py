@@ -7,7 +7,7 @@ from typing import NamedTuple
 from typedraft.grammars.spellings import conventions
 from typedraft.grammars.spellings.dates import find_dates
 from typedraft.grammars.spellings.durations import find_durations
-from typedraft.grammars.spellings.found import DECIMAL_COMMA, Kind, Reading, Spelling
+from typedraft.grammars.spellings.found import DECIMAL_COMMA, KINDS, Kind, Reading, Spelling
 from typedraft.grammars.spellings.names import names_for
 from typedraft.grammars.spellings.numbers import find_numbers, whole_part
 from typedraft.grammars.spellings.times import find_times, join
@@ -97,3 +97,20 @@ def _find(text: str, kinds: frozenset[Kind], locale: str | None) -> list[Spellin
                 number = number._replace(readings=readings, stumps=())
             found += filter(None, (number, whole_part(number)))
     return found
+
+
+def readings_of(written: str, evidence: Sequence[frozenset[str]]) -> list[tuple[str, ...]]:
+    """The standard forms of each reading, if all of `written` spells one value."""
+    return [
+        reading.forms + reading.completed
+        for each in _find(written, KINDS, None)
+        if written in each.texts and not each.is_for_integers
+        for readings in [conventions.settled(each.readings, evidence)]
+        for reading in readings
+        if reading.is_usual or each.kind == "number" or len(readings) == 1
+    ]
+
+
+def shown_in(text: str) -> frozenset[str]:
+    """The conventions that its dates and numbers follow."""
+    return conventions.shown_by(_find(text, frozenset({"number"}), None))

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeAlias
 
 import filelock
 
+from typedraft._replacing import replacing
 from typedraft.decoding.errors import ConfigError
 
 FORMAT, LATEST_VERSION = "typedraft-checkpoint", 2
@@ -74,12 +75,15 @@ class Checkpoint:
         if found[1]:
             raise ConfigError(f"The key {key!r} appears twice. Each row needs a key of its own.")
         if found[0] != prompt:
-            raise ConfigError(
-                f"The text of row {key!r} has changed since {self._path} recorded it. "
-                "Restore the input, or start a new checkpoint."
-            )
+            raise self.changed(key)
         self._index.execute("UPDATE rows SET turn = ? WHERE key = ?", [self._turns, name])
         return False
+
+    def changed(self, key: Key) -> ConfigError:
+        return ConfigError(
+            f"The text of row {key!r} has changed since {self._path} recorded it. "
+            "Restore the input, or start a new checkpoint."
+        )
 
     def record(self, row: Row) -> None:
         place, self.latest = self._append(row), row
@@ -99,17 +103,9 @@ class Checkpoint:
         """Writes the file anew without some rows, before any has been asked for. Says if it did."""
         if not (self._is_header_stale or any(map(is_unwanted, self.rows()))):
             return False
-        real = self._path.resolve()
-        fresh = real.with_name(real.name + ".partial")
-        try:
-            with fresh.open("wb") as file:
-                kept = (row for row in self.rows() if not is_unwanted(row))
-                file.writelines(json.dumps(x).encode() + b"\n" for x in chain([self._header], kept))
-                file.flush()
-                os.fsync(file.fileno())
-            fresh.replace(real)
-        finally:
-            fresh.unlink(missing_ok=True)
+        with replacing(self._path) as fresh, fresh.open("wb") as file:
+            kept = (row for row in self.rows() if not is_unwanted(row))
+            file.writelines(json.dumps(x).encode() + b"\n" for x in chain([self._header], kept))
         self._file.close()
         self._file, self.latest = self._path.open("a+b", buffering=0), None
         self._index.execute("DELETE FROM rows")

@@ -15,6 +15,7 @@ from typedraft._bulk.rows import as_row, open_checkpoint, plan_rows, run_rows
 from typedraft._bulk.sheet import Sheet, lowest_confidence
 from typedraft._bulk.workbook_output import MAX_ROWS, Workbook
 from typedraft._extraction.extractor import Extractor
+from typedraft._files.header import matching
 from typedraft._files.inputs import Input, Record
 from typedraft._files.limits import library
 from typedraft._files.spool import Spool
@@ -22,7 +23,7 @@ from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import SURE, Source
 from typedraft._requests.review import Review, write_page
-from typedraft._stored import stored_header
+from typedraft._stored import is_read_anew, stored_header
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine
 
@@ -35,22 +36,23 @@ ADVICE = {
 RELEASED_ADVICE = {"TruncatedError": "Run the cut rows as a new job, with a higher --max-tokens."}
 
 
+def checkpoint_of(out: Path) -> Path:
+    return out.with_name(out.name + ".checkpoint")
+
+
 class Extraction:
     """The checkpoint beside `out` is the record of the job."""
 
     def __init__(self, source: Input, out: Path, limit: int | None) -> None:
         """Reads the whole input, so that a fault in it is found before a model loads."""
         self._source, self._out = source, out
-        self._checkpoint = out.with_name(out.name + ".checkpoint")
+        self._checkpoint = checkpoint_of(out)
         self._check_out()
         self._is_released = stored_header(self._checkpoint).get("version") == 1
         """Such a job goes on as it began: with `complete`, and with its columns."""
         self._limit = limit
-        is_sheet = out.suffix.lower() in (".csv", ".xlsx") and not self._is_released
-        # A sheet shows the input of rows that an earlier run did beyond the limit too.
-        records = islice(
-            source.records(), None if is_sheet and self._checkpoint.exists() else limit
-        )
+        # The output shows the input of rows that an earlier run did beyond the limit too.
+        records = islice(source.records(), None if self._checkpoint.exists() else limit)
         self._records = Spool(tqdm(records, desc="Reading", unit="row", delay=3))
         if out.suffix.lower() == ".xlsx" and self._records.count > MAX_ROWS:
             raise ConfigError(f"A workbook holds {MAX_ROWS:,} rows. Write to .csv or .jsonl.")
@@ -70,18 +72,23 @@ class Extraction:
         extractor = None if self._is_released else Extractor(engine, settings, schema)
         plan = extractor.plan if extractor else plan_rows(engine, settings, schema)
         output, version = self._output(plan), 1 if self._is_released else 2
+        if self._out.exists() and not self._checkpoint.exists():  # it holds the same values
+            self._checkpoint.touch(self._out.stat().st_mode & 0o666 | 0o600)
         with open_checkpoint(plan, self._checkpoint, version, retrying=retry_failed) as checkpoint:
-            output.rewrite(checkpoint.rows(), checkpoint.latest)
-            if checkpoint.forget(lambda row: self._runs_again(row, retry_failed)):
-                output.rewrite(checkpoint.rows(), checkpoint.latest, keep_edits=False)
+            outdated = self._check_rows(checkpoint, output)
+            output.rewrite(checkpoint)
+            if checkpoint.forget(
+                lambda x: x["key"] in outdated or self._runs_again(x, retry_failed)
+            ):
+                output.rewrite(checkpoint, keep_edits=False)
             before = sum(1 for _ in checkpoint.rows())
             try:
                 self._run_rows(plan, extractor, checkpoint, output, before)
             except BaseException:
                 with contextlib.suppress(OSError):  # the first fault is the one to report
-                    output.rewrite(checkpoint.rows(), checkpoint.latest)
+                    output.rewrite(checkpoint)
                 raise
-            output.rewrite(checkpoint.rows(), checkpoint.latest)
+            output.rewrite(checkpoint)
             if html:
                 write_page(html, self._out.name, map(self._review, checkpoint.rows()))
             return self._summary(checkpoint.rows(), before, html)
@@ -97,13 +104,34 @@ class Extraction:
         if out.exists() and out.stat().st_size and not self._checkpoint.exists():
             raise ConfigError(f"{out} exists, with no {self._checkpoint.name} to resume from.")
 
+    def _check_rows(self, checkpoint: Checkpoint, output: Output) -> set[Key]:
+        """Refuses another input, before anything is written. Returns the documents that an earlier
+        release read in another way, and that so run again."""
+        outdated, lacks_rows = set[Key](), False
+        for row in checkpoint.rows():
+            if (record := self._records.get(row["key"])) is None:
+                lacks_rows = True
+            elif "error" not in row and digest(self._text_of(record)) != row["prompt"]:
+                if self._source.is_table or not is_read_anew(Path(record.place), self._checkpoint):
+                    raise checkpoint.changed(row["key"])
+                outdated.add(row["key"])
+        if outdated and self._out.exists():
+            output.keep_a_copy(
+                "earlier", f"has {len(outdated):,} documents that now read otherwise"
+            )
+        elif lacks_rows and isinstance(output, Workbook) and self._out.exists():
+            output.keep_a_copy("earlier", "shows texts that the input no longer has")
+        return outdated
+
     def _output(self, plan: Plan) -> Output:
         assert plan.answer
         source, suffix = self._source, self._out.suffix.lower()
         if suffix not in (".csv", ".xlsx"):
-            return JsonLines(self._out, source.notify)
-        columns, has_text = [*self._records.columns], len(source.columns) != 1
-        sheet = Sheet(plan.answer, columns, has_text=has_text, is_released=self._is_released)
+            return JsonLines(self._out, source.notify, self._shown_text)
+        columns, text = [*self._records.columns], None
+        if len(source.columns) == 1:
+            text = next((columns[at] for at in matching(columns, source.columns[0])), None)
+        sheet = Sheet(plan.answer, columns, text, is_first=self._is_released)
         kind = Csv if suffix == ".csv" else Workbook
         return kind(
             self._out,
@@ -111,6 +139,10 @@ class Extraction:
             sheet.header,
             lambda row: sheet.entries(row, self._records.get(row["key"])),
         )
+
+    def _shown_text(self, key: Key) -> str | None:
+        record = None if self._is_released else self._records.get(key)
+        return record.text if record else None
 
     def _text_of(self, record: Record) -> str:
         return record.text.replace("\r\n", "\n").strip() if self._is_released else record.text

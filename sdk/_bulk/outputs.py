@@ -1,36 +1,36 @@
 """A job's output file. It is written from the checkpoint's rows, and never over an edit."""
 
 import contextlib
-import csv
-import io
 import json
-import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
-from typedraft._bulk.checkpoint import Row
-from typedraft._bulk.sheet import Entry
+from typedraft._bulk.checkpoint import Checkpoint, Key, Row
+from typedraft._bulk.sheet import FINGERPRINT, Entry
 from typedraft._files.cells import Cell
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+from typedraft._files.formula_guard import guarded
+from typedraft._replacing import replacing
 
 
 class Output:
     def __init__(self, path: Path, notify: Callable[[str], object]) -> None:
         self.path, self._notify = path, notify
 
-    def rewrite(self, rows: Iterable[Row], latest: Row | None, *, keep_edits: bool = True) -> None:
-        """`latest` is the row that finished last."""
-        fresh = self.path.with_name(self.path.name + ".partial")
-        try:
-            self._write(fresh, rows)
-            if keep_edits and self.path.exists() and self._is_edited(fresh, latest):
-                self._set_aside()
-            os.replace(fresh, self.path)
-        finally:
-            fresh.unlink(missing_ok=True)
+    def rewrite(self, checkpoint: Checkpoint, *, keep_edits: bool = True) -> None:
+        with replacing(self.path) as fresh:
+            self._write(fresh, checkpoint.rows())
+            if keep_edits and self.path.exists() and self._is_edited(checkpoint):
+                self.keep_a_copy("edited", "differs from what this job wrote")
+
+    def keep_a_copy(self, label: str, why: str) -> None:
+        names = (self.path.with_stem(f"{self.path.stem}.{label}-{number}") for number in count(1))
+        with replacing(kept := next(name for name in names if not name.exists())) as fresh:
+            shutil.copymode(self.path, fresh)
+            shutil.copyfile(self.path, fresh)
+        self._notify(f"{self.path} {why}, so it is kept as {kept}.")
 
     @contextlib.contextmanager
     def appending(self) -> Iterator[Callable[[Row], object]]:
@@ -40,43 +40,59 @@ class Output:
     def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
         raise NotImplementedError
 
-    def _is_edited(self, fresh: Path, latest: Row | None) -> bool:
+    def _is_edited(self, checkpoint: Checkpoint) -> bool:
         raise NotImplementedError
 
-    def _set_aside(self) -> None:
-        names = (self.path.with_stem(f"{self.path.stem}.edited-{number}") for number in count(1))
-        kept = self.path.rename(next(name for name in names if not name.exists()))
-        self._notify(f"{self.path} differs from what this job wrote, so it is kept as {kept}.")
 
+class Lines(Output):
+    """A row of None stands for the header."""
 
-class JsonLines(Output):
     @contextlib.contextmanager
     def appending(self) -> Iterator[Callable[[Row], object]]:
-        with self.path.open("a", encoding="utf-8", newline="", buffering=1) as out:
-            yield lambda row: out.write(self._line(row))
+        with self.path.open("ab", buffering=0) as out:
+            yield lambda row: out.write(_encoded(self._line(row)))
 
     def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
-        with fresh.open("w", encoding="utf-8", newline="") as out:
-            out.write(self._line(None))
-            out.writelines(map(self._line, rows))
+        with fresh.open("wb") as out:
+            out.writelines(_encoded(self._line(row)) for row in chain([None], rows))
 
-    def _is_edited(self, fresh: Path, latest: Row | None) -> bool:
+    def _is_edited(self, checkpoint: Checkpoint) -> bool:
         """Rows may be in any order, and a crash may have cut the latest one."""
-        (found, tail), (wanted, _) = _sum_of_lines(self.path), _sum_of_lines(fresh)
-        last = self._line(latest).encode()
-        without_last = wanted - sum(hash(line + b"\n") for line in last.split(b"\n")[:-1])
-        crashed = found in (without_last, 0) and last.startswith(tail)
-        return not crashed and (found, tail) != (wanted, b"")
+        with self.path.open("rb") as lines:
+            found, tail = _sum_of_lines(lines)
+        for line in (self._line, self._stored_line):
+            texts = (_encoded(line(row)) for row in chain([None], checkpoint.rows()))
+            wanted, last = _sum_of_lines(texts)[0], _encoded(line(checkpoint.latest))
+            crashed = found in (wanted - _sum_of_lines([last])[0], 0) and last.startswith(tail)
+            if crashed or (found, tail) == (wanted, b""):
+                return False
+        return True
 
     def _line(self, row: Row | None) -> str:
-        """None stands for the header."""
-        if row is None:
-            return ""
-        row = {name: value for name, value in row.items() if name != "prompt"}
-        return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
+        raise NotImplementedError
+
+    def _stored_line(self, row: Row | None) -> str:
+        """As earlier releases wrote it, whose outputs are no edits."""
+        raise NotImplementedError
 
 
-class Csv(JsonLines):
+class JsonLines(Lines):
+    def __init__(
+        self, path: Path, notify: Callable[[str], object], text_of: Callable[[Key], str | None]
+    ) -> None:
+        super().__init__(path, notify)
+        self._text_of = text_of
+
+    def _line(self, row: Row | None) -> str:
+        text = row and self._text_of(row["key"])
+        return self._stored_line(row | {"text": text} if row and text else row)
+
+    def _stored_line(self, row: Row | None) -> str:
+        shown = {name: value for name, value in (row or {}).items() if name != "prompt"}
+        return json.dumps(shown, ensure_ascii=False) + "\n" if row else ""
+
+
+class Csv(Lines):
     def __init__(
         self,
         path: Path,
@@ -88,29 +104,39 @@ class Csv(JsonLines):
         self._header, self._entries = header, entries
 
     def _line(self, row: Row | None) -> str:
-        line = io.StringIO()
-        if row is None:
-            line.write("\ufeff")  # which tells a spreadsheet that the file is UTF-8
-        cells = (
-            [*map(Cell.of, self._header)] if row is None else [e.cell for e in self._entries(row)]
+        texts = (_as_text(cell, inside=True) for cell in self._cells(row))
+        return _joined(texts, is_header=row is None, quoted=',"\r\n;\t')
+
+    def _stored_line(self, row: Row | None) -> str:
+        named = zip(self._header, self._cells(row), strict=True)
+        texts = (_as_text(cell, inside=False) for name, cell in named if name != FINGERPRINT)
+        return _joined(texts, is_header=row is None, quoted=',"\r\n')
+
+    def _cells(self, row: Row | None) -> list[Cell]:
+        return (
+            [*map(Cell.of, self._header)] if row is None else [x.cell for x in self._entries(row)]
         )
-        csv.writer(line).writerow(map(_as_text, cells))
-        return line.getvalue()
 
 
-def _as_text(cell: Cell) -> str:
-    is_formula = cell.text.lstrip().startswith(FORMULA_STARTS) or cell.text.startswith(("\t", "\r"))
-    text = cell.text.encode(errors="backslashreplace").decode()
-    is_number = type(cell.value) in (int, float) and re.fullmatch(r"[-+.,\deE%]+", text)
-    return f"'{text}" if is_formula and not is_number else text
+def _as_text(cell: Cell, *, inside: bool) -> str:
+    is_number = type(cell.value) in (int, float) and re.fullmatch(r"[-+.,\deE%]+", cell.text)
+    return cell.text if is_number else guarded(cell.text, inside=inside)
 
 
-def _sum_of_lines(path: Path) -> tuple[int, bytes]:
+def _joined(texts: Iterable[str], *, is_header: bool, quoted: str) -> str:
+    """The csv module quotes only for its own delimiter, and a spreadsheet may split at others."""
+    cells = ('"{}"'.format(x.replace('"', '""')) if set(x) & set(quoted) else x for x in texts)
+    return "\ufeff" * is_header + ",".join(cells) + "\r\n"  # the mark says that it is UTF-8
+
+
+def _encoded(line: str) -> bytes:
+    return line.encode(errors="backslashreplace")
+
+
+def _sum_of_lines(texts: Iterable[bytes]) -> tuple[int, bytes]:
     """Of the hashes of the whole lines, which ignores their order. And what follows them."""
-    total = 0
-    with path.open("rb") as lines:
-        for line in lines:
-            if not line.endswith(b"\n"):
-                return total, line
-            total += hash(line)
-    return total, b""
+    total, tail = 0, b""
+    for text in texts:
+        *lines, tail = text.split(b"\n")
+        total += sum(map(hash, lines))
+    return total, tail

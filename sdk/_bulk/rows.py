@@ -6,16 +6,18 @@ import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import asdict, fields
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
+from typedraft._engine_options import DEFAULT_MODEL
 from typedraft._requests.dispatch import Dispatcher, SamplesOf
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, content_of
-from typedraft._stored import digested_spec
+from typedraft._stored import DEFAULT_MODEL_KEY, digested_spec, stored_header
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine
@@ -71,6 +73,9 @@ def open_checkpoint(
         "instructions": digest(instructions),
         "sampling options": digest(sampling),
     }
+    stored = stored_header(Path(path))
+    if DEFAULT_MODEL_KEY in stored or "model" not in stored:
+        job[DEFAULT_MODEL_KEY] = stored.get(DEFAULT_MODEL_KEY, DEFAULT_MODEL)
     return Checkpoint(path, job | limit, may_differ=limit if retrying else ())
 
 

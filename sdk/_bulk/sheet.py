@@ -8,18 +8,42 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from typedraft._bulk.checkpoint import Row
+from typedraft._bulk.checkpoint import Row, digest
+from typedraft._bulk.readable import readable
 from typedraft._extraction.findings import read_findings
 from typedraft._files.cells import Cell
 from typedraft._files.inputs import Record
 from typedraft._requests.result import SURE
 from typedraft._schemas.compiled import CompiledSchema
+from typedraft._schemas.parts import fields_of
 from typedraft._schemas.python_types import DECIMAL
 from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.specs import JsonSchema
 
 FIRST_COLUMNS = ("key", "value", "error", "confidence")
+FINGERPRINT, FINGERPRINT_VERSION = "fingerprint", 1
+TEXT_FORMAT = "@"
+"""In a cell of this format, a spreadsheet leaves what is typed as it is."""
+
+
+class Fingerprint(NamedTuple):
+    """A row's last cell. Several columns show one value, and this tells which has been edited."""
+
+    text_column: str
+    values: dict[str, str]
+    """The `mark_of` each field as it was extracted, or of the whole value under ""."""
+
+    def dumps(self) -> str:
+        return json.dumps({"version": FINGERPRINT_VERSION, **self._asdict()})
+
+    @classmethod
+    def loads(cls, text: str) -> "Fingerprint | None":
+        with contextlib.suppress(ValueError):
+            match json.loads(text):
+                case {"version": 1, "text_column": str(column), "values": dict(values)}:
+                    return cls(column, values)
+        return None
 
 
 class Entry(NamedTuple):
@@ -28,29 +52,34 @@ class Entry(NamedTuple):
 
 
 class Sheet:
-    """First come the columns of release 9b4b6ae, which are all that its own jobs get."""
-
     def __init__(
-        self, answer: CompiledSchema, inputs: Sequence[str], *, has_text: bool, is_released: bool
+        self, answer: CompiledSchema, inputs: Sequence[str], text: str | None, *, is_first: bool
     ) -> None:
-        """`has_text` if the text is none of the `inputs`, and so needs a column of its own."""
-        text = answer.spec.text if isinstance(answer.spec, JsonSchema) else "{}"
-        self._document, schema = Document(text), json.loads(text)
+        """`text` is the one of the `inputs` that holds the text. With none, that gets a column.
+        A job whose checkpoint `is_first`, of version 1, has only the first columns."""
+        has_text = text is None
+        spec = answer.spec.text if isinstance(answer.spec, JsonSchema) else "{}"
+        self._document, schema = Document(spec), json.loads(spec)
         members = schema.get("properties", {}) if isinstance(schema, dict) else {}
         self._fields = [*members]
+        parts = fields_of(self._document, self._document.root) if members else {}
+        self._texts = {name for name, x in parts.items() if self._document.admits(x, "15.40")}
         nested = members.items() if members else [("", schema)]
         self._readable = [name for name, rule in nested if _may_nest(rule, schema)]
-        self._inputs, self._has_text, self._is_released = inputs, has_text, is_released
+        self._inputs, self._has_text, self._is_first = inputs, has_text, is_first
         self._has_sources = answer.has_verbatim
         self.header = [*FIRST_COLUMNS, *(f"value.{field}" for field in self._fields)]
-        if not is_released:
+        if not is_first:
             self.header += [f"readable.{name}".rstrip(".") for name in self._readable]
             self.header += [
                 "lowest_confidence",
                 *["sources"] * self._has_sources,
                 *["text"] * has_text,
             ]
-            self.header += [f"input.{name}" if name in self.header else name for name in inputs]
+            taken = {*self.header, FINGERPRINT}
+            names = {name: f"input.{name}" if name in taken else name for name in inputs}
+            self.header += [*names.values(), FINGERPRINT]
+            self._text_column = names.get(text or "", "text")
 
     def entries(self, row: Row, record: Record | None) -> list[Entry]:
         value, confidence = row.get("value"), row.get("confidence", {})
@@ -63,8 +92,10 @@ class Sheet:
         rules = read_findings(self._document, value, {}).children if members else {}
         for name in self._fields:
             cell = _typed(members[name], rules[name].rules) if name in members else _plain(None)
+            if isinstance(cell.value, str | None) and name in self._texts:
+                cell = cell._replace(number_format=TEXT_FORMAT)
             entries.append(Entry(cell, is_unsure(name)))
-        if self._is_released:
+        if self._is_first:
             return entries
         for name in self._readable:
             entries.append(
@@ -78,6 +109,9 @@ class Sheet:
             record.cells.get(name, _plain(None)) if record else _plain(None)
             for name in self._inputs
         ]
+        shown = {name: members.get(name) for name in self._fields} or {"": value}
+        marks = {name: mark_of(each) for name, each in shown.items()}
+        cells.append(_plain(Fingerprint(self._text_column, marks).dumps()))
         return [*entries, *map(Entry, cells)]
 
 
@@ -86,16 +120,8 @@ def lowest_confidence(row: Row) -> float | None:
     return lowest
 
 
-def readable(value: Any) -> str:
-    """Records get a line each, and other items a semicolon between them."""
-    if isinstance(value, dict):
-        return ", ".join(
-            f"{key}: {text}" for key, item in value.items() if (text := readable(item))
-        )
-    if isinstance(value, list):
-        is_flat = not any(isinstance(item, dict | list) for item in value)
-        return ("; " if is_flat else "\n").join(map(readable, value))
-    return _plain(value).text
+def mark_of(value: Any) -> str:
+    return digest(value)[:8]
 
 
 def _may_nest(rule: Any, schema: Any) -> bool:
@@ -107,7 +133,7 @@ def _may_nest(rule: Any, schema: Any) -> bool:
 
 def _plain(value: Any) -> Cell:
     if isinstance(value, str) or value is None:
-        return Cell(value or "", value)
+        return Cell(value or "", value, TEXT_FORMAT if value else "")
     return Cell(json.dumps(value, ensure_ascii=False), value)
 
 

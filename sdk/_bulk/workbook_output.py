@@ -1,17 +1,22 @@
 """A job's output as an .xlsx file, with real numbers and dates, and unsure cells marked."""
 
+import contextlib
 import datetime
+import errno
+import io
 import math
+import os
 import re
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from typedraft._bulk.checkpoint import Row
+from typedraft._bulk.checkpoint import Checkpoint, Row
 from typedraft._bulk.outputs import Output
-from typedraft._bulk.sheet import Entry
+from typedraft._bulk.sheet import TEXT_FORMAT, Entry
 from typedraft._files.cells import Cell
 from typedraft._files.limits import library
 
@@ -39,11 +44,25 @@ class Workbook(Output):
         self._unsure = self._openpyxl.styles.PatternFill("solid", fgColor=UNSURE_COLOUR)
 
     def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
-        book, letter = (
-            self._openpyxl.Workbook(write_only=True),
-            self._openpyxl.utils.get_column_letter,
-        )
-        sheet = book.create_sheet("Results")
+        book = self._openpyxl.Workbook(write_only=True)
+        sheet, packed = book.create_sheet("Results"), io.BytesIO()
+        try:
+            self._fill(sheet, rows)
+            book.save(packed)  # on a full disk, its half-written archive would fail once more
+        except BaseException as error:
+            for _ in range(2):  # or its two open generators would, when they are collected
+                with contextlib.suppress(Exception):
+                    sheet.close()
+            if str(error).startswith("IO_"):  # lxml's own error for a failed write
+                code = getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
+                raise OSError(code, os.strerror(code), tempfile.gettempdir()) from None
+            raise
+        with zipfile.ZipFile(packed, "a") as archive:
+            archive.comment = MARK
+        fresh.write_bytes(packed.getbuffer())
+
+    def _fill(self, sheet: Any, rows: Iterable[Row]) -> None:
+        letter = self._openpyxl.utils.get_column_letter
         sheet.freeze_panes = "B2"
         sheet.sheet_format.defaultRowHeight, sheet.sheet_format.customHeight = 15, True
         for number, name in enumerate(self._header, 1):
@@ -57,11 +76,8 @@ class Workbook(Output):
             sheet.append([self._cell(sheet, entry) for entry in self._entries(row)])
             count += 1
         sheet.auto_filter.ref = f"A1:{letter(len(titles))}{count}"
-        book.save(fresh)
-        with zipfile.ZipFile(fresh, "a") as archive:
-            archive.comment = MARK
 
-    def _is_edited(self, fresh: Path, latest: Row | None) -> bool:
+    def _is_edited(self, checkpoint: Checkpoint) -> bool:
         with self.path.open("rb") as file:
             file.seek(max(self.path.stat().st_size - len(MARK), 0))
             return file.read() not in (MARK, b"")
@@ -69,6 +85,8 @@ class Workbook(Output):
     def _cell(self, sheet: Any, entry: Entry) -> Any:
         text, value, number_format = entry.cell
         cell = self._openpyxl.cell.WriteOnlyCell(sheet)
+        if number_format == TEXT_FORMAT:
+            cell.number_format = number_format
         if _fits_a_cell(value):
             cell.value = value
             cell.number_format = number_format or cell.number_format

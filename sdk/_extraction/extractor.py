@@ -1,6 +1,7 @@
 """From a text to its result: split, ask for each part, ground, merge, validate."""
 
 import json
+import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -61,6 +62,7 @@ class _Progress:
     parts: list[Source]
     results: dict[int, Result[Finding]] = field(default_factory=dict)
     failure: TypedraftError | None = None
+    started: float = field(default_factory=time.monotonic)
 
 
 class Extractor:
@@ -137,9 +139,11 @@ class Extractor:
         if len(progress.results) < len(progress.parts):
             return None
         asked = [progress.results[each] for each in range(len(progress.parts))]
-        if progress.failure:
-            return _spent(Result(error=progress.failure), asked)
-        return _spent((yield from self._merged(progress, asked)), asked)
+        failed = progress.failure and Result[Any](error=progress.failure)
+        whole = _spent(failed or (yield from self._merged(progress, asked)), asked)
+        # The parts run side by side, so their times do not add up.
+        waited, took = asked[0].usage.queue_seconds, time.monotonic() - progress.started
+        return replace(whole, usage=replace(whole.usage, queue_seconds=waited, total_seconds=took))
 
     def _merged(self, progress: _Progress, asked: list[Result[Finding]]) -> Sample:
         findings = [each.value for each in asked]

@@ -1,5 +1,6 @@
 """Which encoding a text file is in."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,3 +31,9 @@ def guess_encoding(path: Path, notify: Callable[[str], object]) -> str:
             f"{path} is not Unicode, and is read as {encoding}. If that is wrong, pass --encoding."
         )
     return encoding
+
+
+def is_unicode(path: Path) -> bool:
+    with contextlib.suppress(ConfigError):
+        return guess_encoding(path, lambda notice: None).startswith(("ascii", "utf"))
+    return False

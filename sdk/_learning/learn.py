@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import random
+import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -115,6 +116,10 @@ def learn(
         trainer.save(fresh, str(base.resolve() if base.exists() else config.model))
         del trainer
         (fresh / PROMPTING_FILE).write_text(learnt.dumps(), encoding="utf-8")
+        for path in fresh.iterdir():  # safetensors writes a file that only its owner can read
+            shutil.copymode(fresh / PROMPTING_FILE, path)
+        if folder.exists():
+            shutil.copymode(folder, fresh)
         fresh.replace(folder)
         with LLM(model, device=device, adapter=folder) as llm:
             after = _f1(llm, held_out, answer, system, progress)

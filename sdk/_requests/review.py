@@ -9,6 +9,7 @@ from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from typedraft._replacing import replacing
 from typedraft._requests.result import SURE, Result, Source, content_of
 from typedraft.grammars.json_text import leaves
 
@@ -84,7 +85,8 @@ def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str =
         f"</style><h1>{escape(title)}</h1><p>{escape(summary)} {order} {key}</p>",
         *(_section(review, f"r{number}") for number, review in enumerate(shown)),
     ]
-    path.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
+    with replacing(path) as fresh:
+        fresh.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
 
 
 def _urgency(review: Review) -> tuple[bool, float]:

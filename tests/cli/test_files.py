@@ -19,17 +19,14 @@ import pytest
 from bs4 import BeautifulSoup
 from pydantic import BaseModel
 
-from typedraft import LLM, ConfigError, Verbatim, _llm, learn
+from typedraft import LLM, ConfigError, Verbatim, learn
 from typedraft._files import limits, workbook
 from typedraft._files.inputs import Input
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
+from commands import SCHEMA, capitalised, lines
 from documents import DAY, save_document, save_workbook
-
-SCHEMA = json.dumps(
-    {"properties": {"words": {"type": "array", "items": {"type": "string", "format": "verbatim"}}}}
-)
 
 
 class Bill(BaseModel):
@@ -37,29 +34,6 @@ class Bill(BaseModel):
     due: datetime.date
     total: Decimal
     count: int
-
-
-def capitalised(messages):
-    return {"words": re.findall(r"\b[A-Z]\w+", messages[-1]["content"])}
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in the test's folder, and returns its report, or else its message."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, reply=capitalised, schema=SCHEMA):
-        run.llm = ScriptedLLM([reply] * 999)
-        monkeypatch.setattr(_llm, "LLM", lambda *_, **__: run.llm)
-        main([*map(str, words), "--schema", schema, "--json"])
-        out, err = capsys.readouterr()
-        return json.loads(out) if out else err
-
-    return run
-
-
-def lines(name):
-    return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -73,6 +47,17 @@ def lines(name):
         (5551234, "000-0000", "555-1234"),
         (12345678901, "General", "12345678901"),
         (True, None, "TRUE"),
+        (950, '[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', "950"),
+        (-5, "0;[Red]0", "-5"),
+        (-5, "0;;0", "-5"),
+        (1234.56, r"#\ ##0.00", "1234.56"),
+        (12, r"##\,##\,##0", "12"),
+        (12, "[DBNum1]0", "12"),
+        (DAY.date(), 31, "2031-02-03"),
+        (DAY.date(), '[$-411]ggge"年"m"月"d"日"', "2031-02-03"),
+        (DAY.date(), "[$-1070000]d/m/yyyy", "2031-02-03"),
+        (DAY.date(), 'yyyy"年"m"月"d"日"', "2031年2月3日"),
+        (DAY, "d/m/yy h:mm A/P", "2031-02-03 16:05:00"),
         (DAY, "dd/mm/yyyy hh:mm", "03/02/2031 16:05"),
         (DAY, "d mmm yy, h:mm AM/PM", "3 Feb 31, 4:05 PM"),
         (DAY, 14, "2031-02-03"),
@@ -179,7 +164,7 @@ def test_tables_and_headers_of_documents_are_read(tmp_path):
     for cell, text in zip(document.add_table(1, 2).rows[0].cells, ("Pens", "4"), strict=True):
         cell.text = text
     document.save(tmp_path / "a.docx")
-    page = "<h1>Acme Ltd</h1>Due\n <b>n</b>ow<table><tr><td>Pens<td>4</table>"
+    page = "<h1>Acme Ltd</h1>Due\n <span>n</span>ow<template>x</template><table><tr><td>Pens<td>4</table>"
     (tmp_path / "b.html").write_text(page)
     assert [each.text for each in Input([tmp_path]).records()] == [
         "Acme Ltd\n\nDue\tnow\nPens\t4",

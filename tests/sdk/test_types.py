@@ -220,7 +220,7 @@ class Even(BaseModel):
     order: Annotated[int, BeforeValidator(lambda n: n if n % 2 == 0 else None)]
 
 
-@pytest.mark.parametrize("schema", [Refund | Cancel, list[Refund | None | Cancel]])
+@pytest.mark.parametrize("schema", [Refund | Cancel, list[Refund | Cancel | None]])
 def test_a_union_whose_members_look_alike_is_refused(schema):
     with pytest.raises(SchemaError, match=r"Cancel could never come back.*Literal"):
         ScriptedLLM([]).compile(schema)

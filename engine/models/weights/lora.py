@@ -55,6 +55,11 @@ class Adapter:
             raise self._refusal("its weights are not pairs of lora_A and lora_B")
 
     @property
+    def base(self) -> str:
+        """The model that it was made for, or nothing if it does not say."""
+        return str(self._config.get("base_model_name_or_path") or "")
+
+    @property
     def targets(self) -> list[str]:
         return [*self._factors]
 
@@ -70,7 +75,7 @@ class Adapter:
 
     def check_base(self, base: ModelFiles) -> None:
         """By name or by content, where the adapter's own base can be told."""
-        own = str(self._config.get("base_model_name_or_path") or "")
+        own = self.base
         if own and Path(own, "config.json").exists() and isinstance(base, Checkpoint):
             same = Checkpoint(own).fingerprint == base.fingerprint
         elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", own) and not Path(base.name).expanduser().exists():

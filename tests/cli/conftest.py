@@ -1,0 +1,24 @@
+import json
+
+import pytest
+
+from typedraft import _llm
+from typedraft.cli.main import main
+from typedraft.testing import ScriptedLLM
+
+from commands import SCHEMA, capitalised
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in the test's folder, and returns its report, or else its message."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, reply=capitalised, schema=SCHEMA):
+        run.llm = ScriptedLLM([reply] * 999)
+        monkeypatch.setattr(_llm, "LLM", lambda *_, **__: run.llm)
+        main([*map(str, words), "--schema", schema, "--json"])
+        out, run.notices = capsys.readouterr()
+        return json.loads(out) if out else run.notices
+
+    return run

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import os
 from typing import Any
 
@@ -22,10 +21,16 @@ def add_command(commands: Any) -> None:
     add_locale_flag(parser)
     parser.add_argument(
         "--allowed-origins",
-        type=_origins,
+        type=_listed,
         default=(),
         metavar="URLS",
         help="web pages that may call the server: with commas between, or a JSON list",
+    )
+    parser.add_argument(
+        "--allowed-hosts",
+        type=_listed,
+        metavar="NAMES",
+        help="names that the server answers to beside localhost, such as a reverse proxy's",
     )
     parser.add_argument("--max-body-bytes", type=positive, default=8_000_000, metavar="N")
     parser.add_argument("--max-requests", type=positive, default=512, metavar="N", help="at once")
@@ -44,6 +49,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         raise ConfigError("--api-key is empty, which would leave the server open.")
     try:
         from typedraft.server.app import ServerOptions
+        from typedraft.server.log import logging_to_stderr
         from typedraft.server.serve import serve
     except ImportError as error:
         raise ConfigError(f"{error}. Install typedraft with its `server` extra.") from None
@@ -55,12 +61,12 @@ def _serve(arguments: argparse.Namespace) -> None:
         max_body_bytes=arguments.max_body_bytes,
         max_requests=arguments.max_requests,
         allowed_origins=arguments.allowed_origins,
+        allowed_hosts=arguments.allowed_hosts,
     )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("typedraft").setLevel(arguments.log_level.upper())
-    serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)
+    with logging_to_stderr(arguments.log_level):
+        serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)
 
 
-def _origins(text: str) -> tuple[str, ...]:
+def _listed(text: str) -> tuple[str, ...]:
     listed = json.loads(text) if text.startswith("[") else text.split(",")
     return tuple(str(origin).strip().rstrip("/") for origin in listed)

@@ -18,6 +18,7 @@ from typedraft.server.metrics import MeteredLoop
 from typedraft.server.model_routes import model_routes
 from typedraft.server.sdk_routes import sdk_routes
 from typedraft.server.token_routes import token_routes
+from typedraft.server.visitors import Visitors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,8 @@ class ServerOptions:
     max_body_bytes: int = 8_000_000
     max_requests: int = 512
     allowed_origins: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] | None = None
+    """Beside the names of loopback. None allows any."""
 
 
 def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
@@ -46,7 +49,11 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
             allow_origins=options.allowed_origins,
             allow_methods=["*"],
             allow_headers=["*"],
+            expose_headers=["x-request-id", "request-id"],
         )
+    app.add_middleware(
+        Visitors, allowed_origins=options.allowed_origins, allowed_hosts=options.allowed_hosts
+    )
     app.include_router(sdk_routes(engine))
     for kind in (TypedraftError, ValidationError, HTTPException):
         app.add_exception_handler(kind, _as_failure)
@@ -65,7 +72,9 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
             )
 
     defaults = {"describe_schema": options.describe_schema, "locale": options.locale}
-    app.include_router(model_routes(engine, options.model_name, check_name, defaults))
+    app.include_router(
+        model_routes(engine, options.model_name, check_name, defaults, options.max_body_bytes)
+    )
     app.include_router(token_routes(engine, check_name))
 
     @app.get("/v1/models")
@@ -93,7 +102,7 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
 
 async def _as_failure(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        code = "not_found" if error.status_code == 404 else "invalid_request"
+        code = {404: "not_found", 413: "body_too_large"}.get(error.status_code, "invalid_request")
         return failure(request.scope, ConfigError(error.detail), error.status_code, code)
     if isinstance(error, ValidationError):
         found = error.errors()[0]

@@ -1,6 +1,7 @@
 """Errors in OpenAI's shape, and on its own routes in Anthropic's."""
 
 import logging
+from contextvars import ContextVar
 from typing import Any
 
 from starlette.responses import JSONResponse
@@ -19,6 +20,8 @@ STATUSES: dict[type[Exception], tuple[int, str]] = {
 ANTHROPIC_PATH = "/v1/messages"
 ANTHROPIC_TYPES = {
     401: "authentication_error",
+    403: "permission_error",
+    413: "request_too_large",
     404: "not_found_error",
     408: "timeout_error",
     429: "rate_limit_error",
@@ -26,11 +29,12 @@ ANTHROPIC_TYPES = {
     503: "overloaded_error",
 }
 
+request_id: ContextVar[str] = ContextVar("request_id", default="A request")
 _log = logging.getLogger(__name__)
 
 
 class NoThreadsError(errors.ConfigError):
-    """Anthropic's tool runner knows its code, and then sends whole conversations."""
+    """Anthropic's tool runner recognises this error's code, and then sends whole conversations."""
 
 
 def failure_body(
@@ -41,9 +45,9 @@ def failure_body(
     status, code = status or usual[0], code or usual[1]
     message = str(error)
     if status == 500:
-        _log.error("A request failed", exc_info=error)
+        _log.error("%s failed", request_id.get(), exc_info=error)
     else:
-        _log.info("A request ended with %d: %.300r", status, message)
+        _log.info("%s ended with %d: %.300r", request_id.get(), status, message)
     if not isinstance(error, errors.TypedraftError):
         message = "The server failed on this request. Its log has the cause."
     details = {

@@ -23,7 +23,11 @@ B = TypeVar("B", bound=Common)
 
 
 def model_routes(
-    engine: Engine, model: str, check_name: Callable[[str | None], None], defaults: Json
+    engine: Engine,
+    model: str,
+    check_name: Callable[[str | None], None],
+    defaults: Json,
+    max_bytes: int,
 ) -> APIRouter:
     """`defaults` are request options."""
     router, store = APIRouter(prefix="/v1"), ResponseStore()
@@ -32,9 +36,12 @@ def model_routes(
         body: Any = kind.model_validate_json(data)
         check_name(body.model)
         if isinstance(body, ResponsesRequest):
-            body = body.resolved(store)
+            body = body.resolved(store, max_bytes - len(data))
         options = defaults | body.options(engine.tokenizer.abilities)
         settings, schema = read_options(None, options), body.constraint()
+        if isinstance(body, ResponsesRequest):  # a grammar that cannot be checked is refused now
+            for grammar in filter(None, (tool.grammar for tool in body.offered.values())):
+                engine.compiler.compile(grammar).new_matcher()
         plan = make_plan(engine, settings, schema, stream=body.stream, with_confidence=False)
         return body, plan, body.prompts()
 

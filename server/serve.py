@@ -6,6 +6,7 @@ import logging
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from signal import SIGINT, SIGTERM, signal
 
 import uvicorn
@@ -16,6 +17,7 @@ from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.limits import yield_to_the_kernels
 from typedraft.engine.start import start_engine
 from typedraft.server.app import ServerOptions, create_app
+from typedraft.server.visitors import is_loopback
 
 LINGER_SECONDS = 10.0
 """How long the server goes on answering with errors after its engine has died."""
@@ -40,6 +42,8 @@ def serve(
 ) -> None:
     # Binding comes first, so that a port in use is found before the model loads.
     with _bound(host, port) as listener:
+        if is_loopback(listener.getsockname()[0]):
+            options = replace(options, allowed_hosts=(host, *(options.allowed_hosts or ())))
         engine = start_engine(config, own_process=True)
         try:
             settings = uvicorn.Config(

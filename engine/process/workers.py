@@ -230,5 +230,8 @@ def serve(descriptor: int) -> None:
         call = pickle.loads(inbox.get())
         if spec.ordered:
             answer(*call)
-        else:
+            continue
+        try:
             threading.Thread(target=answer, args=call, daemon=True).start()
+        except RuntimeError:  # a cap on memory or threads, under which calls wait their turn
+            answer(*call)

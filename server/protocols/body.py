@@ -4,6 +4,8 @@ An unknown field is refused, since it might be a constraint that would go unhono
 """
 
 import json
+import logging
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -13,6 +15,7 @@ from typedraft.decoding.errors import ConfigError, SchemaError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.grammars.specs import Choice, Grammar, Regex, StructuralTags, Tag
+from typedraft.server.errors import request_id
 
 MAX_CHOICES = 128
 WITHOUT_EFFECT = {
@@ -20,6 +23,7 @@ WITHOUT_EFFECT = {
     *("prompt_cache_key", "prompt_cache_retention", "guided_decoding_backend"),
     *("prompt_cache_options", "cache_control", "cache_prompt", "inference_geo", "speed"),
     *("verbosity", "skip_special_tokens", "spaces_between_special_tokens"),
+    "client_metadata",
 }
 NEUTRAL_VALUES = {
     **dict.fromkeys(("echo", "background", "use_beam_search", "continue_final_message"), False),
@@ -43,6 +47,8 @@ THINKING_TOKENS = {
 
 Json: TypeAlias = dict[str, Any]
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_log = logging.getLogger(__name__)
 
 
 class Body(BaseModel):
@@ -173,6 +179,16 @@ class Conversation(Common):
                 budget = max(THINKING_TOKENS[effort], 1)
         thinking = {"chat_template_kwargs": variables or None, "reasoning_tokens": budget}
         return super().options(abilities) | thinking
+
+
+def is_hosted(tool: Any, kinds: tuple[str, ...]) -> bool:
+    """Whether the vendor's own servers would run it."""
+    return isinstance(tool, dict) and str(tool.get("type")).startswith(kinds)
+
+
+def log_left_out(tools: Sequence[Any], kinds: tuple[str, ...]) -> None:
+    if hosted := [tool["type"] for tool in tools if is_hosted(tool, kinds)]:
+        _log.info("%s offers hosted tools, which are left out: %.200a", request_id.get(), hosted)
 
 
 def function_tool(name: Any, description: Any, parameters: Any) -> Json:

@@ -14,16 +14,29 @@ from typedraft.server.protocols.body import (
     Conversation,
     Effort,
     Json,
-    function_tool,
-    text_of,
+    is_hosted,
+    log_left_out,
     tool_call,
     unsupported,
 )
+from typedraft.server.protocols.messages_blocks import (
+    HOSTED,
+    blocks_text,
+    system_text,
+    tools_on_offer,
+)
+
+
+class OutputConfig(Body):
+    effort: Effort = "medium"
+    format: Json | None = None
 
 
 class Message(Body):
     role: Literal["user", "assistant", "system"]
     content: str | list[Json]
+    output_config: OutputConfig | None = None
+    """Its effort holds from here on."""
 
 
 class ToolChoice(Body):
@@ -35,12 +48,12 @@ class ToolChoice(Body):
 class Thinking(Body):
     type: Literal["enabled", "disabled", "adaptive", "between_tools"]
     budget_tokens: Annotated[int, Field(ge=1)] | None = None
-    display: Literal["summarized", "omitted"] = "summarized"
+    display: str = "summarized"
 
 
-class OutputConfig(Body):
-    effort: Effort = "medium"
-    format: Json | None = None
+class ContextManagement(Body):
+    edits: list[Json] = Field(default_factory=list)
+    """Those that clear thoughts or old results only save room, and are let pass."""
 
 
 class CountRequest(Conversation):
@@ -53,19 +66,21 @@ class CountRequest(Conversation):
     beta_format: Json | None = Field(None, alias="output_format")
     """Where clients sent the format before `output_config`."""
     stop_sequences: Annotated[list[str], Field(max_length=64)] | None = None
+    context_management: ContextManagement | list[Json] = Field(default_factory=ContextManagement)
     n: Literal[1] = 1
 
     def prompts(self) -> list[Any]:
         if self.messages[-1].role == "assistant":
             raise ConfigError("messages: prefill is not supported. End with a user's message.")
-        system = text_of(self.system, "system")
+        system = system_text(self.system)
         messages = [{"role": "system", "content": system}] if system else []
         return [messages + [each for message in self.messages for each in _as_chat(message)]]
 
     def effort(self) -> str | None:
         if self.thinking is None:
             return None
-        return "none" if self.thinking.type == "disabled" else self.output_config.effort
+        configs = [self.output_config, *filter(None, (x.output_config for x in self.messages))]
+        return "none" if self.thinking.type == "disabled" else configs[-1].effort
 
     def output_format(self) -> Json | None:
         match self.output_config.format or self.beta_format:
@@ -76,11 +91,22 @@ class CountRequest(Conversation):
         raise ConfigError("output_config.format must be of the type json_schema, with a schema.")
 
     def options(self, abilities: ChatAbilities) -> dict[str, Any]:
-        choice = self.tool_choice
+        managed = self.context_management
+        for edit in managed if isinstance(managed, list) else managed.edits:
+            if not str(edit.get("type")).startswith("clear_"):
+                raise unsupported("context_management: an edit", edit)
+        log_left_out(self.tools, HOSTED)
+        blocks = (
+            x for each in self.messages if isinstance(each.content, list) for x in each.content
+        )
+        choice, tools = self.tool_choice, tools_on_offer(self.tools, blocks)
+        for hosted in (tool for tool in self.tools if is_hosted(tool, HOSTED)):
+            if hosted.get("name") == choice.name or (choice.type == "any" and not tools):
+                raise unsupported("A required tool", hosted)
         names = {"auto": "auto", "none": "none", "any": "required", "tool": choice.name}
         options = super().options(abilities) | {
             "stop": self.stop_sequences or self.stop,
-            "tools": [*map(_function, self.tools)],
+            "tools": tools,
             "tool_choice": names[choice.type],
             "parallel_tool_calls": not choice.disable_parallel_tool_use,
         }
@@ -102,15 +128,6 @@ class MessagesRequest(CountRequest):
         return super().options(abilities) | {"max_tokens": max(self.max_tokens, 1)}
 
 
-def _function(tool: Json) -> Json:
-    match tool:
-        case {"name": str(name), "input_schema": dict(schema)}:
-            return function_tool(name, tool.get("description"), schema)
-    raise unsupported(
-        "This server has only the client's own tools. A tool", {"type": "custom"} | tool
-    )
-
-
 def _as_chat(message: Message) -> Iterator[Json]:
     """Each tool result becomes a message of its own."""
     if isinstance(message.content, str):
@@ -120,7 +137,7 @@ def _as_chat(message: Message) -> Iterator[Json]:
     for block in message.content:
         match message.role, block:
             case "user", {"type": "tool_result", "tool_use_id": str(call_id)}:
-                content = text_of(block.get("content") or "", "a tool_result")
+                content = blocks_text(block.get("content") or "", "a tool_result")
                 content = f"Error: {content}" if block.get("is_error") else content
                 yield {"role": "tool", "tool_call_id": call_id, "content": content}
             case "assistant", {
@@ -132,8 +149,10 @@ def _as_chat(message: Message) -> Iterator[Json]:
                 calls.append(tool_call(id_, name, json.dumps(given, ensure_ascii=False)))
             case "assistant", {"type": "thinking" | "redacted_thinking"}:
                 pass  # a model is not shown its earlier thoughts
+            case _, {"type": "tool_addition" | "tool_removal"}:
+                pass  # see `tools_on_offer`
             case _:
                 parts.append(block)
     if parts or calls or message.role == "assistant":
-        chat = {"role": message.role, "content": text_of(parts, "messages")}
+        chat = {"role": message.role, "content": blocks_text(parts, "messages")}
         yield chat | {"tool_calls": calls} if calls else chat

@@ -1,8 +1,10 @@
 """The request of OpenAI's Responses API."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
+from starlette.exceptions import HTTPException
 
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.abilities import ChatAbilities
@@ -11,11 +13,12 @@ from typedraft.server.protocols.body import (
     Conversation,
     Effort,
     Json,
-    function_tool,
+    log_left_out,
     text_of,
     tool_call,
     unsupported,
 )
+from typedraft.server.protocols.responses_tools import HOSTED, INPUT, Offered, flat_name, offered
 from typedraft.server.protocols.store import ResponseStore
 
 
@@ -55,13 +58,22 @@ class ResponsesRequest(Conversation):
             [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
         )
 
-    def resolved(self, store: ResponseStore) -> "ResponsesRequest":
-        """With all that it refers to written out as its input."""
-        items = store.conversation(self.previous_response_id) if self.previous_response_id else []
-        for item in self.items():
-            is_reference = item.get("type") == "item_reference" or item.keys() == {"id"}
-            items.append(store.item(str(item.get("id"))) if is_reference else item)
-        return self.model_copy(update={"input": items})
+    def resolved(self, store: ResponseStore, room: int) -> "ResponsesRequest":
+        """With all that it refers to written out as its input, if that has `room`, in bytes."""
+        earlier = store.conversation(self.previous_response_id) if self.previous_response_id else []
+        own = [store.item(str(x.get("id"))) if _is_reference(x) else x for x in self.items()]
+        if sum(len(each) for each in (*earlier, *own) if isinstance(each, bytes)) > room:
+            raise HTTPException(413, "With the items that it refers to, the body is too large.")
+        items = [json.loads(x) if isinstance(x, bytes) else x for x in (*earlier, *own)]
+        return self.model_copy(update={"input": [*items[0], *items[1:]] if earlier else items})
+
+    @property
+    def offered(self) -> dict[str, Offered]:
+        return offered(self._all_tools())
+
+    def _all_tools(self) -> list[Any]:
+        added = (x.get("tools") for x in self.items() if x.get("type") == "additional_tools")
+        return [*self.tools, *(x for some in added if isinstance(some, list) for x in some)]
 
     def prompts(self) -> list[Any]:
         messages: list[Json] = []
@@ -95,35 +107,35 @@ class ResponsesRequest(Conversation):
         )
 
     def options(self, abilities: ChatAbilities) -> dict[str, Any]:
-        tools = [*map(_function, self.tools)]
+        log_left_out(self._all_tools(), HOSTED)
+        tools = self.offered
         choice: str | Json = self.tool_choice
         match choice:
-            case {"type": "function", "name": str(name)}:
-                choice = name
+            case {"type": "function" | "custom", "name": str()} as named:
+                choice = flat_name(named)
             case {
                 "type": "allowed_tools",
                 "mode": "auto" | "required" as mode,
                 "tools": list(some),
             }:
-                names = [_function(tool)["function"]["name"] for tool in some]
-                tools, choice = [tool for tool in tools if tool["function"]["name"] in names], mode
+                names = {flat_name(each) for each in some if isinstance(each, dict)}
+                tools, choice = {name: x for name, x in tools.items() if name in names}, mode
+            case "required" if self.tools and not tools:
+                raise unsupported("A required tool", self.tools[0])
             case dict():
                 raise unsupported("A tool_choice", choice)
         with_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         return super().options(abilities) | {
             "max_tokens": self.max_output_tokens or self.max_tokens,
             "logprobs": self.top_logprobs if with_logprobs else None,
-            "tools": tools,
+            "tools": [tool.definition for tool in tools.values()],
             "tool_choice": choice,
             "parallel_tool_calls": self.parallel_tool_calls,
         }
 
 
-def _function(tool: Any) -> Json:
-    match tool:
-        case {"type": "function", "name": str(name)}:
-            return function_tool(name, tool.get("description"), tool.get("parameters"))
-    raise unsupported("This server has only function tools. A tool", tool)
+def _is_reference(item: Json) -> bool:
+    return item.get("type") == "item_reference" or item.keys() == {"id"}
 
 
 def _append(messages: list[Json], item: Json) -> None:
@@ -140,12 +152,19 @@ def _append(messages: list[Json], item: Json) -> None:
             turn["content"] = "\n".join(filter(None, [turn["content"], text_of(content, "input")]))
         case {"type": "message", "role": "user" | "system" | "developer" as role, "content": parts}:
             messages.append({"role": role, "content": text_of(parts, "input")})
-        case {"type": "function_call", "call_id": str(id_), "name": str(name), "arguments": str(a)}:
-            own_turn().setdefault("tool_calls", []).append(tool_call(id_, name, a))
-        case {"type": "function_call_output", "call_id": str(id_), "output": output}:
+        case {"type": "function_call", "call_id": str(id_), "name": str(), "arguments": str(a)}:
+            own_turn().setdefault("tool_calls", []).append(tool_call(id_, flat_name(item), a))
+        case {"type": "custom_tool_call", "call_id": str(id_), "name": str(), "input": str(text)}:
+            call = tool_call(id_, flat_name(item), json.dumps({INPUT: text}, ensure_ascii=False))
+            own_turn().setdefault("tool_calls", []).append(call)
+        case {
+            "type": "function_call_output" | "custom_tool_call_output",
+            "call_id": str(id_),
+            "output": output,
+        }:
             content = text_of(output, "a function's output")
             messages.append({"role": "tool", "tool_call_id": id_, "content": content})
-        case {"type": "reasoning"}:
-            pass  # a model is not shown its earlier thoughts
+        case {"type": "reasoning"} | {"type": "additional_tools", "tools": list()}:
+            pass  # a model is not shown its earlier thoughts, and is shown all tools at the start
         case other:
             raise unsupported("An input item", other)

@@ -6,13 +6,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import from_json
+
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
-from typedraft.server.deltas import Delta
+from typedraft.decoding.errors import OutputValidationError
+from typedraft.server.deltas import CallDelta, Delta
 from typedraft.server.errors import failure_body
 from typedraft.server.protocols.body import Json
 from typedraft.server.protocols.chat_writer import described_logprobs
 from typedraft.server.protocols.responses import ResponsesRequest
+from typedraft.server.protocols.responses_tools import INPUT, flat_name
 from typedraft.server.protocols.store import ResponseStore
 from typedraft.server.replies import Writer
 
@@ -21,7 +25,13 @@ ECHOED = {
     *("temperature", "top_p", "top_logprobs", "text", "reasoning", "truncation", "store"),
     *("tool_choice", "parallel_tool_calls"),
 }
-ID_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+ID_PREFIXES = {
+    "reasoning": "rs",
+    "message": "msg",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+}
+FUNCTION_CALL = ("function_call", "arguments")
 
 
 class ResponsesWriter(Writer):
@@ -32,6 +42,9 @@ class ResponsesWriter(Writer):
         self._open: Json | None = None
         """The item that is being written, which is the last."""
         self._begun = False
+        self._tools, self._compile = body.offered, plan.engine.compiler.compile
+        self._arguments = ""
+        """Of the call that is being written."""
         self._response: Json = {
             "id": f"resp_{self._name}",
             "object": "response",
@@ -39,7 +52,10 @@ class ResponsesWriter(Writer):
             "status": "in_progress",
             "model": model,
             "output": self._output,
-            "tools": [{"parameters": None, "strict": True} | tool for tool in body.tools],
+            "tools": [
+                {"parameters": None, "strict": True} | x if x.get("type") == "function" else x
+                for x in body.tools
+            ],
             **dict.fromkeys(("error", "incomplete_details", "usage")),
             **body.model_dump(include=ECHOED),
         }
@@ -55,13 +71,7 @@ class ResponsesWriter(Writer):
         if delta.text or is_empty_reply:
             yield from self._say(delta.text, described_logprobs(self._plan, delta.logprobs))
         for call in delta.calls:
-            if call.is_first:
-                yield from self._begin(
-                    "function_call", call_id=call.id, name=call.name, arguments=""
-                )
-            self._output[-1]["arguments"] += call.arguments
-            if call.arguments:
-                yield self._item_event("function_call_arguments.delta", delta=call.arguments)
+            yield from self._call(call)
         if delta.result:
             yield from self._finish(delta.result)
 
@@ -98,6 +108,27 @@ class ResponsesWriter(Writer):
             fields = {"content_index": 0, "delta": text, "logprobs": logprobs}
             yield self._item_event("output_text.delta", **fields)
 
+    def _call(self, call: CallDelta) -> Iterator[Json]:
+        tool = self._tools[call.name]
+        if call.is_first:
+            kind, field = ("custom_tool_call", INPUT) if tool.is_custom else FUNCTION_CALL
+            yield from self._begin(kind, call_id=call.id, **tool.identity, **{field: ""})
+            self._arguments = ""
+        self._arguments += call.arguments
+        if call.arguments and not tool.is_custom:
+            self._output[-1]["arguments"] = self._arguments
+            yield self._item_event("function_call_arguments.delta", delta=call.arguments)
+
+    def _end_custom_call(self, item: Json) -> Iterator[Json]:
+        """Its input is sent once it is whole, since a Lark grammar is checked only then."""
+        text = from_json(self._arguments or "{}", allow_partial=True).get(INPUT)
+        grammar = self._tools[flat_name(item)].grammar
+        if text is not None and grammar and not self._compile(grammar).accepts(text):
+            raise OutputValidationError(f"The input of {item['name']} does not follow its grammar.")
+        item[INPUT] = text or ""
+        yield self._item_event("custom_tool_call_input.delta", delta=item[INPUT])
+        yield self._item_event("custom_tool_call_input.done", input=item[INPUT])
+
     def _begin(self, kind: str, **fields: Any) -> Iterator[Json]:
         yield from self._close("completed")
         index = len(self._output)
@@ -113,7 +144,9 @@ class ResponsesWriter(Writer):
     def _close(self, status: str) -> Iterator[Json]:
         if not (item := self._open):
             return
-        if item["type"] == "function_call":
+        if item["type"] == "custom_tool_call":
+            yield from self._end_custom_call(item)
+        elif item["type"] == "function_call":
             fields = {"name": item["name"], "arguments": item["arguments"]}
             yield self._item_event("function_call_arguments.done", **fields)
         else:

@@ -164,7 +164,8 @@ def test_tables_and_headers_of_documents_are_read(tmp_path):
     for cell, text in zip(document.add_table(1, 2).rows[0].cells, ("Pens", "4"), strict=True):
         cell.text = text
     document.save(tmp_path / "a.docx")
-    page = "<h1>Acme Ltd</h1>Due\n <span>n</span>ow<template>x</template><table><tr><td>Pens<td>4</table>"
+    page = "<h1>Acme Ltd</h1>Due\n <span>n</span>ow<template>x</template>"
+    page += "<table><tr><td>Pens<td>4</table>"
     (tmp_path / "b.html").write_text(page)
     assert [each.text for each in Input([tmp_path]).records()] == [
         "Acme Ltd\n\nDue\tnow\nPens\t4",

@@ -1,4 +1,4 @@
-"""Labels as people write them, and outputs that they have corrected: an edit counts, or is named."""
+"""Labels as people write them, and outputs that they have corrected."""
 
 import csv
 import json

@@ -164,13 +164,14 @@ def test_a_stored_response_carries_the_conversation(client, server):
 
 
 def test_the_store_is_bounded_in_size_and_age():
-    store = ResponseStore(max_bytes=3000)
+    now = [0]
+    store = ResponseStore(max_bytes=3000, clock=lambda: now[0])
     for name in "abc":
-        store.keep({"id": name}, [{"content": "x" * 1000}])
-    assert store.response("b") == {"id": "b"}
+        store.keep({"id": name, "output": []}, [{"content": "x" * 1000}])
+    assert store.response("b")["id"] == "b"
     with pytest.raises(HTTPException):
         store.response("a")
-    store.max_age_seconds = 0
+    now[0] = 3601
     with pytest.raises(HTTPException):
         store.response("c")
 
@@ -178,7 +179,7 @@ def test_the_store_is_bounded_in_size_and_age():
 @pytest.mark.parametrize(
     ("extra", "named"),
     [
-        ({"tools": [{"type": "web_search"}]}, "web_search"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "web_search"),
         ({"tool_choice": {"type": "file_search"}}, "file_search"),
         ({"background": True}, "background"),
         ({"conversation": "c"}, "conversation"),
@@ -231,7 +232,7 @@ def test_the_stop_sequence_is_named(claude):
         ({"model": "other"}, KEY, 404, "not_found_error"),
         ({"thread": {"type": "create"}}, KEY, 400, "thread_unsupported_request"),
         ({"max_tokens": None}, KEY, 400, "invalid_request_error"),
-        ({"tools": [{"type": "web_search_20250305", "name": "w"}]}, KEY, 400, "web_search"),
+        ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, KEY, 400, "bash_20250124"),
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, KEY, 400, "below max_tokens"),
         ({"messages": [*HI, {"role": "assistant", "content": "{"}]}, KEY, 400, "prefill"),
     ],

@@ -45,7 +45,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     if device != "cpu":
         config = config.for_a_card(card_bytes(device))
     budget = config.token_budget
-    tokenizer = Tokenizer(target.files, target.spec.vocab_size)
+    tokenizer = Tokenizer(target.files, target.spec.vocab_size, target.adapter)
     context = config.max_model_len or target.spec.context
     if context > target.spec.context:
         raise ConfigError(

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 import sys
 import threading
 from collections.abc import Iterator
@@ -45,6 +46,10 @@ def free_memory(root: Path = Path("/")) -> int:
                 for name in ("active_file", "inactive_file")
             )
             free = min(free, int(limit) - int(used) + cache)
+    sizes = psutil.Process().memory_info()
+    for limit_name, size_name in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+        if (most := resource.getrlimit(limit_name)[0]) != resource.RLIM_INFINITY:
+            free = min(free, most - getattr(sizes, size_name, 0))
     return max(free, 0)
 
 

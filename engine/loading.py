@@ -1,5 +1,6 @@
 """From a model's name to an executor, on the kernels that suit the model and the device."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +16,7 @@ from typedraft.engine.kernels.choose import (
     checked_path,
     choose_device,
     choose_kernels,
+    has_bfloat16,
     say_quantized,
 )
 from typedraft.engine.kernels.cpu.native import NativeKernels
@@ -33,6 +35,7 @@ from typedraft.engine.models.weights.files import ModelFiles
 from typedraft.engine.models.weights.find import find_model
 from typedraft.engine.models.weights.gguf.file import GgufFile
 from typedraft.engine.models.weights.lora import Adapter, Merged
+from typedraft.engine.models.weights.progress import showing_progress
 from typedraft.engine.models.weights.source import Weights
 
 KV_SHARE = 0.5
@@ -54,8 +57,9 @@ class ModelSource:
 
     @classmethod
     def of(cls, config: EngineConfig) -> Self:
+        room = free_memory() if config.ranks == 1 else math.inf
         files = find_model(
-            config.model, config.revision, trust_remote_code=config.trust_remote_code
+            config.model, config.revision, trust_remote_code=config.trust_remote_code, room=room
         )
         family, spec = identify(files, config.max_model_len)
         if family is None:
@@ -101,10 +105,16 @@ class ModelSource:
             return "cpu"
         heads = {(each.heads, each.kv_heads, each.head_dim) for each in self.spec.attentions}
         shapes, eager = tuple(sorted(heads or {(2, 1, 64)})), self.config.enforce_eager
-        return checked_path(asked, device, self.dtype, shapes, eager=eager)
+        return checked_path(asked, device, self._dtype_on(device), shapes, eager=eager)
+
+    def _dtype_on(self, device: str) -> str:
+        """A card without bfloat16 gets float16 in its place, unless the model would overflow."""
+        if self.family and self.family.outgrows_float16 and self.dtype == "bfloat16":
+            return "bfloat16" if has_bfloat16(device) else "float32"
+        return self.dtype
 
     def load(self, device: str, siblings: int = 1, shard: Shard = WHOLE) -> Model:
-        config, dtype = self.config, self.dtype
+        config, dtype = self.config, self._dtype_on(device)
         path = "graphs" if device == "cpu" else self._path_on(device, config.device)
         cache_dtype: str | None = config.kv_cache_dtype
         if cache_dtype == "auto":
@@ -113,7 +123,7 @@ class ModelSource:
         kernels = choose_kernels(
             device, dtype, cache_dtype, native=native, siblings=siblings, path=path
         )
-        self._check_memory(kernels, dtype, shard)
+        self._check_memory(kernels, shard)
         if self.family is None:
             return self._load_fallback(kernels)
         if isinstance(self.files, GgufFile):
@@ -121,9 +131,10 @@ class ModelSource:
         weights: Weights = self.files
         if self.adapter:
             self.adapter.check_shapes(weights)
-            weights = Merged(weights, self.adapter, "float32" if config.quantization else dtype)
-        weights = shard.weights(self.family.weights(weights, self.spec), self.spec)
-        return shard.link(self._build(weights, kernels, shard))
+            weights = Merged(self.files, self.adapter, "float32" if config.quantization else dtype)
+        with showing_progress(weights, self.files) as counted:
+            weights = shard.weights(self.family.weights(counted, self.spec), self.spec)
+            return shard.link(self._build(weights, kernels, shard))
 
     def _build(self, weights: Weights, kernels: AnyKernels, shard: Shard) -> Decoder:
         config, spec = self.config, shard.spec(self.spec)
@@ -144,27 +155,39 @@ class ModelSource:
         cache.save()
         return decoder
 
-    def _check_memory(self, kernels: AnyKernels, dtype: str, shard: Shard) -> None:
-        files, device = self.files, str(kernels.device)
-        weight_bytes = stored_bytes = float(FLOAT_TYPES[files.dtype].itemsize)
-        if not isinstance(kernels, NativeKernels):
-            weight_bytes = (
-                4 if device == "cpu" or kernels.name == "torch" else FLOAT_TYPES[dtype].itemsize
-            )
+    def _check_memory(self, kernels: AnyKernels, shard: Shard) -> None:
+        """It needs only the weights' size, and so comes before their download."""
+        files, device, is_native = (
+            self.files,
+            str(kernels.device),
+            isinstance(kernels, NativeKernels),
+        )
+        parts = shard.ranks * shard.stages
+        count = files.size_bytes / FLOAT_TYPES[files.dtype].itemsize / parts
+        quantized = {name: count * size for name, size in QUANTIZED_BYTES.items()}
+        if not is_native:
+            needed = count * getattr(getattr(kernels, "dtype", None), "itemsize", 4)
         elif self.config.quantization and not files.is_quantized:
-            weight_bytes = QUANTIZED_BYTES[self.config.quantization]
-        needed = files.size_bytes * weight_bytes / stored_bytes / (shard.ranks * shard.stages)
+            needed = quantized[self.config.quantization]
+        else:
+            needed = files.kept_bytes / parts
         if device == "cpu":
             free = free_memory()
         else:
             import torch
 
             free = torch.cuda.mem_get_info(device)[0]
-        if needed > free:
-            raise ModelError(
-                f"{files.name!r} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
-                f'are free on {device}. Use a smaller model, or on a CPU, quantization="int4".'
-            )
+        if needed <= free:
+            return
+        advice = "Use a smaller model"
+        if self.family and not files.is_quantized:
+            name = next((x for x, size in quantized.items() if size <= free_memory()), None)
+            way = f'quantization="{name or "int4"}" needs {quantized[name or "int4"] / 1e9:.1f} GB'
+            advice = f"On a CPU, {way}, and would fit" if name else f"{advice}: even {way}"
+        raise ModelError(
+            f"{files.name!r} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
+            f"are free on {device}. {advice}."
+        )
 
     def _load_fallback(self, kernels: AnyKernels) -> Model:
         from typedraft.engine.kernels.reference import TorchOps

@@ -1,11 +1,13 @@
 """Starts the engine that a config describes: in this process, or over several."""
 
 import contextlib
+import errno
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
+from typedraft.decoding.errors import ModelError
 from typedraft.draft_models.config import SpeculativeConfig
 from typedraft.engine.build import build_engine
 from typedraft.engine.chat.tokenizer import Tokenizer
@@ -29,7 +31,7 @@ def start_engine(config: EngineConfig, *, own_process: bool = False) -> Engine:
         try:
             started.set_result(_start(config, own_process))
         except BaseException as error:
-            started.set_exception(error)
+            started.set_exception(_named(error, config))
 
     threading.Thread(target=start, name="typedraft-start", daemon=True).start()
     try:
@@ -37,6 +39,15 @@ def start_engine(config: EngineConfig, *, own_process: bool = False) -> Engine:
     except KeyboardInterrupt:
         started.add_done_callback(_close_unwanted)
         raise
+
+
+def _named(error: BaseException, config: EngineConfig) -> BaseException:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return ModelError(
+            f"The memory ran out while {config.model!r} was loading. "
+            'Use a smaller model, or on a CPU, quantization="int4".'
+        )
+    return error
 
 
 def _close_unwanted(started: Future[Engine]) -> None:
@@ -63,7 +74,7 @@ def _start(config: EngineConfig, own_process: bool) -> Engine:
             starters.append(partial(start_worker, config.distributed_executor_backend, spec))
             workers.append(starters[-1]())
             on_failure.callback(workers[-1].kill)
-        tokenizer = Tokenizer(source.files, source.spec.vocab_size)
+        tokenizer = Tokenizer(source.files, source.spec.vocab_size, source.adapter)
         loop, info = connect_replicas(workers, starters)
         on_failure.pop_all()
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend, lazy=own_process)

@@ -15,15 +15,17 @@ from typedraft.engine.chat.folding import fold
 from typedraft.engine.chat.probe import probe
 from typedraft.engine.chat.template import RESERVED, ChatTemplate, Message
 from typedraft.engine.models.weights.files import ModelFiles
+from typedraft.engine.models.weights.lora import Adapter
 
 _TAG = re.compile(r"<.+>|\[.+\]")
 _BARRED = re.compile(r"<[|\uff5c].*|.*[|\uff5c]>")
 
 
 class Tokenizer:
-    def __init__(self, files: ModelFiles, size: int) -> None:
+    def __init__(self, files: ModelFiles, size: int, adapter: Adapter | None = None) -> None:
         """`size` is the number of the model's embeddings."""
-        own = files.tokenizer_files()
+        own = adapter.chatting(files.tokenizer_files()) if adapter else files.tokenizer_files()
+        self._chat_start = own.chat_start
         description = json.loads(own.description) | {"truncation": None, "padding": None}
         self._description = json.dumps(description)
         added = {token["content"]: token for token in description["added_tokens"]}
@@ -35,6 +37,7 @@ class Tokenizer:
             for text, token in added.items()
             if token["special"] or self._is_tag(text)
         }
+        self._strips = {text for text, token in added.items() if token["rstrip"]}
         self.spelled = {t: self.special[t] for t in self.abilities.own_tags if t in self.special}
         """Special tokens that count as text, since a grammar must be able to ask for them."""
         pieces = _pieces(description, size, files.name)
@@ -99,13 +102,19 @@ class Tokenizer:
         turns = fold([*map(disguised, messages)], self.abilities)
         rendered = self._template.render(turns, True, disguise(template_options))
         self._check(rendered, limit)
+        ids = self._undisguised(rendered, mark)
+        start = self._chat_start
+        return ids if start is None or ids[:1] == [start] else [start, *ids]
+
+    def _undisguised(self, rendered: str, mark: str) -> list[int]:
         if mark not in rendered:
             return self._encode(rendered, add_special_tokens=False)
         ids: list[int] = []
-        controls = [self._control[text] for text in self._control_text.findall(rendered)]
-        for index, between in enumerate(self._control_text.split(rendered)):
-            text = re.sub(f"{mark}(.*?){mark}", lambda m: bytes.fromhex(m[1]).decode(), between)
-            ids += self._encode_plainly(text) + controls[index : index + 1]
+        tags = ["", *self._control_text.findall(rendered)]
+        for tag, after in zip(tags, self._control_text.split(rendered), strict=True):
+            text = re.sub(f"{mark}(.*?){mark}", lambda m: bytes.fromhex(m[1]).decode(), after)
+            ids += [self._control[tag]] if tag else []
+            ids += self._encode_plainly(text.lstrip() if tag in self._strips else text)
         return ids
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:

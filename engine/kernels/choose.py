@@ -76,9 +76,7 @@ def choose_kernels(
     path: str = "graphs",
 ) -> AnyKernels:
     """Only a GPU computes in `dtype`. A model on transformers' code cannot use `native` kernels."""
-    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    is_forced = interpreted and os.environ.get("TYPEDRAFT_KERNELS") == "triton"
-    if is_forced or (device != "cpu" and path != "torch"):
+    if _is_triton_forced() or (device != "cpu" and path != "torch"):
         from typedraft.engine.kernels.cuda.launch import TritonKernels
         from typedraft.engine.kernels.cuda.self_check import usable_dtype
 
@@ -92,6 +90,19 @@ def choose_kernels(
     return TorchKernels(cache_dtype or "float32", device)
 
 
+def has_bfloat16(device: str) -> bool:
+    if device == "cpu" and not _is_triton_forced():
+        return True
+    from typedraft.engine.kernels.cuda.self_check import usable_dtype
+
+    return usable_dtype(device, "bfloat16") == "bfloat16"
+
+
+def _is_triton_forced() -> bool:
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    return interpreted and os.environ.get("TYPEDRAFT_KERNELS") == "triton"
+
+
 def _cpu_kernels() -> str:
     usable = [*abi.usable_instruction_sets(), "torch"]
     name = os.environ.get("TYPEDRAFT_KERNELS") or usable[0]
@@ -101,6 +112,11 @@ def _cpu_kernels() -> str:
             "typedraft was installed without its native kernels, so it runs on plain torch: "
             "several times slower, and not batch-invariant. "
             "Install a C++ compiler and reinstall it."
+        )
+    elif usable[0] == "portable" and abi.lacks_a_build():
+        _warn(
+            "typedraft's kernels for this processor were not built, so it runs on the portable "
+            "ones, which are several times slower. `pip install -v` shows the compiler's errors."
         )
     return name
 

@@ -140,6 +140,10 @@ def load_fallback(
 
 def _merge(adapter: Adapter, module: Any) -> None:
     parameters = dict(module.named_parameters())  # a tied head is not among them
+    for name, place in adapter.tables.items():
+        if name not in parameters or parameters[name].shape != place.shape:
+            raise adapter.misfit(name)
+        parameters[name].data.copy_(torch.from_numpy(place.read().astype("float32")))
     for name in adapter.targets:
         change = torch.from_numpy(adapter.change(name))
         if name not in parameters or parameters[name].shape != change.shape:

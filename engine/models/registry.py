@@ -31,6 +31,7 @@ FAMILIES: dict[str, Family] = {
     "gemma2": gemma.GEMMA2,
     "gemma3_text": gemma.GEMMA3,
     "gemma4_text": gemma4.GEMMA4,
+    "gemma4_unified_text": gemma4.GEMMA4_UNIFIED,
     "granite": granite.GRANITE,
     "granitemoehybrid": granite.GRANITE4,
     "lfm2": lfm2.LFM2,
@@ -47,7 +48,15 @@ FAMILIES: dict[str, Family] = {
     "qwen3_vl_text": qwen.QWEN3_VL,
     "smollm3": smollm3.SMOLLM3,
 }
-MULTIMODAL = ("gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen3_vl")
+MULTIMODAL = (
+    "gemma3",
+    "gemma4",
+    "gemma4_unified",
+    "mistral3",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_vl",
+)
 """These pass text to their text model unchanged."""
 
 

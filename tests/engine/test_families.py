@@ -1,16 +1,19 @@
 """Every family against transformers, and against itself however it is run."""
 
-import contextlib
 import json
+import shutil
 
 import oracle
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from families import EXPERTS, FAMILIES, GEMMA4, ORIGINAL, YARN
 from oracle import assert_logprobs_match
 
 from typedraft import ModelError, Regex
+from typedraft._engine_options import engine_config
+from typedraft.engine import loading
 from typedraft.engine.executors import states
 from typedraft.engine.models import registry
 from typedraft.engine.models.weights.checkpoint import Checkpoint
@@ -105,6 +108,7 @@ THREE_AXES = {"rope_type": "default", "rope_theta": 99.0, "mrope_section": [4, 2
     [
         ("gemma3", "gemma3_text", {**SIGHT, "image_size": 224}),
         ("gemma4", "gemma4_text", SIGHT),
+        ("gemma4_unified", "gemma4_unified_text", None),
         ("mistral3", "ministral3", SIGHT),
         ("qwen3_5", "qwen3_5_text", QWEN_SIGHT),
         ("qwen3_vl", "qwen3_vl_text", {**QWEN_SIGHT, "deepstack_visual_indexes": []}),
@@ -131,11 +135,43 @@ def test_a_field_that_a_config_leaves_out_has_transformers_default(folder, tmp_p
         (tmp_path / "config.json").write_text(json.dumps(config))
         return registry.identify(Checkpoint(tmp_path))[1], Checkpoint(tmp_path).model_config
 
-    for name in saved.keys() - {"model_type", *tiny.SHAPE}:
+    names, refused = saved.keys() - {"model_type", *tiny.SHAPE}, set()
+    for name in names:
         lacking = {key: value for key, value in saved.items() if key != name}
-        with contextlib.suppress(ModelError):
+        try:
             found, completed = spec(lacking)
-            assert found == spec(json.loads(completed.to_json_string(use_diff=False)))[0], name
+        except ModelError:  # the default does not go with the other fields
+            refused.add(name)
+            continue
+        assert found == spec(json.loads(completed.to_json_string(use_diff=False)))[0], name
+    assert len(refused) < len(names) / 4, refused
+
+
+def test_a_checkpoint_that_mlx_has_saved(tmp_path, open_llm):
+    family = "qwen3_5_text"
+    folder = tiny.save_model(tmp_path / "own", family, dtype=torch.float32, **FAMILIES[family])
+    path = shutil.copytree(folder, tmp_path / "mlx") / "model.safetensors"
+    weights = safetensors.torch.load_file(path)
+    for name, values in weights.items():
+        is_offset = name.endswith("norm.weight") and "linear_attn" not in name
+        weights[name] = values.mT.contiguous() if "conv1d" in name else values + is_offset
+    safetensors.torch.save_file(weights, path, {"format": "mlx"})
+    assert_logprobs_match(open_llm(path.parent), folder, 2e-4)
+
+
+def test_one_file_counts_beside_the_index_of_earlier_shards(tmp_path, open_llm):
+    index = tiny.save_model(tmp_path, shard="100KB") / "model.safetensors.index.json"
+    stale = index.read_bytes()
+    tiny.save_model(tmp_path, initializer_range=0.1, dtype=torch.float32)
+    index.write_bytes(stale)
+    assert_logprobs_match(open_llm(tmp_path), tmp_path, 2e-4)
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("gemma3_text", "float32"), ("llama", "bfloat16")])
+def test_gemma_never_falls_back_on_float16(tmp_path, monkeypatch, family, dtype):
+    monkeypatch.setattr(loading, "has_bfloat16", lambda device: False)
+    config = engine_config(tiny.save_model(tmp_path, family, **FAMILIES.get(family, {})), {})
+    assert loading.ModelSource.of(config)._dtype_on("cuda:0") == dtype
 
 
 STEM = "The quick brown fox jumps over the lazy dog. " * 2

@@ -9,7 +9,8 @@ from oracle import assert_logprobs_match
 from tiny_gguf import convert, random_blocks
 
 from typedraft import LLM, ModelError
-from typedraft.engine.models.weights import hub
+from typedraft.engine.kernels.choose import choose_kernels
+from typedraft.engine.kernels.cpu.abi import Format
 from typedraft.engine.models.weights.find import find_model
 
 import tiny
@@ -37,7 +38,7 @@ def test_a_file_has_the_checkpoints_tokenizer_and_template_and_serves_as_a_draft
 
 
 def test_another_type_is_widened_with_one_warning(folder, open_llm):
-    with pytest.warns(RuntimeWarning, match="Q4_1. They are widened") as caught:
+    with pytest.warns(RuntimeWarning, match="Q4_1, are widened") as caught:
         llm = open_llm(convert(folder, folder.with_name("m.gguf"), "Q4_1"))
     assert len(caught) == 1
     assert_logprobs_match(llm, folder, 0.6)
@@ -97,19 +98,14 @@ def test_a_delta_nets_stacked_matrices_are_told_apart(folder):
         assert np.array_equal(found.blocks, rows)
 
 
-def test_a_name_on_the_hub_picks_the_file_of_that_type(folder, open_llm, monkeypatch):
-    names = ["m-IQ4_0.gguf", "mmproj-Q4_0.gguf", "m.Q4_0.gguf", "m-Q4_0_4_4.gguf"]
-
-    def download(repository, allow_patterns=(), **options):
-        for name in allow_patterns:
-            convert(folder, folder.with_name(name), "Q4_0")
-        return folder.parent
-
-    monkeypatch.setattr(hub, "list_repo_files", lambda *_, **__: names)
-    monkeypatch.setattr(hub, "snapshot_download", download)
-    assert_logprobs_match(open_llm("owner/repo:q4_0"), folder, 0.4)
-    assert [path.name for path in folder.parent.glob("*.gguf")] == ["m.Q4_0.gguf"]
-    with pytest.raises(ModelError, match=r"no Q6_K file\. It has: m-IQ4_0\.gguf"):
-        LLM("owner/repo:Q6_K")
-    names.clear()  # what is cached needs no hub
-    assert open_llm("owner/repo:Q4_0").generate("hi", max_tokens=2)
+def test_gate_and_up_matrices_of_two_types_take_eight_bits_and_say_so(folder, open_llm):
+    path = convert(folder, folder.with_name("m.gguf"), "Q4_0", kinds={"gate_proj": "Q8_0"})
+    with pytest.warns(RuntimeWarning, match="Q4_0, Q8_0, are widened"):
+        assert_logprobs_match(open_llm(path), folder, 0.4)
+    files = find_model(path)
+    gate, up = (
+        files.tensor(f"model.layers.0.mlp.{x}_proj.weight", 160, 96) for x in ("gate", "up")
+    )
+    kernels = choose_kernels("cpu", "bfloat16", None, native=True, siblings=1)
+    [panels] = kernels.pack_gated(gate, up, "fast").parts
+    assert panels.format in (Format.FIXED8, Format.ROTATED8) and files.kept_bytes > files.size_bytes

@@ -60,6 +60,7 @@ FAMILIES = {
         "num_kv_shared_layers": 2,
         "use_double_wide_mlp": True,
     },
+    "gemma4_unified_text": {**GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
     "mixtral": {"num_local_experts": 4, "sliding_window": 9},
     "qwen3_moe": {**EXPERTS, "mlp_only_layers": [0]},
     "lfm2": {"layer_types": ["conv", GLOBAL], "block_multiple_of": 8},

@@ -25,7 +25,7 @@ def _neighbours_paired(weights, heads):
     return weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
 
 
-def convert(folder, path, kind="F32", architecture="llama", edit=None, **options):
+def convert(folder, path, kind="F32", architecture="llama", edit=None, kinds=None, **options):
     """Writes the Llama in `folder`, and replaces its weights there by those that the file has."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, architecture, **options)
@@ -43,7 +43,8 @@ def convert(folder, path, kind="F32", architecture="llama", edit=None, **options
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     for name, tensor in tensors.items():
-        own_kind = gguf.GGMLQuantizationType[kind if tensor.ndim == 2 else "F32"]
+        matrix_kind = (kinds or {}).get(name.split(".")[-2], kind)
+        own_kind = gguf.GGMLQuantizationType[matrix_kind if tensor.ndim == 2 else "F32"]
         stored = gguf.quantize(tensor.float().numpy(), own_kind)
         tensors[name] = tensor.float().new_tensor(gguf.dequantize(stored, own_kind))
         if count := heads.get(name.split(".")[-2]):
@@ -71,3 +72,52 @@ def _add_tokenizer(writer, folder, size):
     writer.add_token_merges([" ".join(pair) for pair in description["model"]["merges"]])
     writer.add_eos_token_id(vocab["<|im_end|>"])
     writer.add_chat_template((folder / "chat_template.jinja").read_text())
+
+
+def convert_granite(folder, path, kind):
+    """A dense Granite 4.0 checkpoint, under the names and keys that llama.cpp's converter uses."""
+    config = json.loads((folder / "config.json").read_text())
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer = gguf.GGUFWriter(path, "granite")
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["shared_intermediate_size"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv([heads["k_proj"]] * config["num_hidden_layers"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
+    description = json.loads((folder / "tokenizer.json").read_text())
+    added = {token["content"]: token for token in description["added_tokens"]}
+    vocab = description["model"]["vocab"] | {text: token["id"] for text, token in added.items()}
+    kinds = {True: gguf.TokenType.CONTROL, False: gguf.TokenType.USER_DEFINED}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("dbrx")
+    writer.add_token_list(tokens := sorted(vocab, key=vocab.get))
+    writer.add_token_types([kinds[added[x]["special"]] if x in added else 1 for x in tokens])
+    writer.add_token_merges([" ".join(pair) for pair in description["model"]["merges"]])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items():
+        parts = {name.replace("shared_mlp.output_linear", "mlp.down_proj"): tensor}
+        if "input_linear" in name:
+            halves = (
+                name.replace("shared_mlp.input_linear", f"mlp.{x}_proj") for x in ("gate", "up")
+            )
+            parts = dict(zip(halves, tensor.chunk(2), strict=True))
+        for own, values in parts.items():
+            own_kind = gguf.GGMLQuantizationType[kind if values.ndim == 2 else "F32"]
+            stored = gguf.quantize(values.float().numpy(), own_kind)
+            if count := heads.get(own.split(".")[-2]):
+                stored = _neighbours_paired(stored, count)
+            writer.add_tensor(names.get_name(own, [".weight"]), stored, raw_dtype=own_kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

@@ -141,6 +141,12 @@ def build_digest(instruction_set: str) -> str:
     return hashlib.sha256(Path(_path(instruction_set) or "").read_bytes()).hexdigest()
 
 
+def lacks_a_build() -> bool:
+    """Whether this processor runs an instruction set whose library is missing."""
+    supports = load("portable").td_supports
+    return any(not _path(name) and supports(name.encode()) for name in INSTRUCTION_SETS)
+
+
 def usable_instruction_sets() -> list[str]:
     """Those that were built and that this processor runs, fastest first."""
     built = [name for name in INSTRUCTION_SETS if _path(name)]

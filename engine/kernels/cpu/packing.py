@@ -40,6 +40,12 @@ def is_kept(kind: str) -> bool:
     return kind in Format.__members__
 
 
+def _of_stack(parts: Sequence[Stored], precision: Precision) -> Precision:
+    """Quantized matrices of different types become floats when they are stacked."""
+    is_mixed = len({*map(type_name, parts)}) > 1 and any(isinstance(x, Quantized) for x in parts)
+    return "int8" if is_mixed and precision == "fast" else precision
+
+
 class Packer:
     def __init__(self, instruction_set: str, library: ctypes.CDLL, context: Any) -> None:
         self._instruction_set, self._library, self._context = instruction_set, library, context
@@ -48,7 +54,7 @@ class Packer:
     def pack(self, weights: Sequence[Stored], precision: Precision) -> Packed:
         is_mixed = len({*map(type_name, weights)}) > 1
         if not is_mixed or any(part.shape[0] % PANEL for part in weights):
-            weights = [stacked(weights)]
+            weights, precision = [stacked(weights)], _of_stack(weights, precision)
         parts = tuple(self._panels(part, precision) for part in weights)
         return Packed(parts, sum(part.outputs for part in parts))
 
@@ -57,7 +63,7 @@ class Packer:
         half, width = PANEL // 2, gate.shape[0]
         rows = np.arange(width + -width % half).clip(max=width - 1).reshape(-1, half)
         interleaved = stacked([gate, up])[np.hstack([rows, rows + width]).ravel()]
-        return Packed((self._panels(interleaved, precision),), width)
+        return Packed((self._panels(interleaved, _of_stack([gate, up], precision)),), width)
 
     def _panels(self, weights: Stored, precision: Precision) -> Panels:
         if isinstance(weights, Quantized) and (precision == "exact" or not is_kept(weights.kind)):

@@ -17,3 +17,5 @@ class Family:
     """Presents the checkpoint under the names that the decoder reads, which are Llama's."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """transformers' own, for fields that real configs leave out. They only spare importing it."""
+    outgrows_float16: bool = False
+    """Whether its activations pass 65,504, so that a card without bfloat16 needs float32."""

@@ -56,5 +56,5 @@ def weights(source: Weights, spec: ModelSpec) -> Weights:
     return Mapped(source, r"norm\.weight$", lambda values: values + 1)
 
 
-GEMMA2 = Family(lambda config: model(config, gemma2_layer), weights)
-GEMMA3 = Family(lambda config: model(config, gemma3_layer), weights)
+GEMMA2 = Family(lambda config: model(config, gemma2_layer), weights, outgrows_float16=True)
+GEMMA3 = Family(lambda config: model(config, gemma3_layer), weights, outgrows_float16=True)

@@ -74,4 +74,7 @@ def weights(source: Weights, spec: ModelSpec) -> Weights:
     return Unstacked(Renamed(source, names), spec)
 
 
-GEMMA4 = Family(model, weights)
+GEMMA4 = Family(model, weights, outgrows_float16=True)
+GEMMA4_UNIFIED = replace(
+    GEMMA4, defaults={"enable_moe_block": False, "hidden_size_per_layer_input": 0}
+)

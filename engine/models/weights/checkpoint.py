@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.stored import Array
@@ -12,6 +15,8 @@ from typedraft.engine.models.weights.files import ModelFiles, TokenizerFiles
 from typedraft.engine.models.weights.hub import HubModel
 from typedraft.engine.models.weights.safetensors import Place, find_tensors
 from typedraft.engine.models.weights.tokenizer_files import read_tokenizer
+
+ONE_FILE, INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 class Checkpoint(ModelFiles):
@@ -80,13 +85,43 @@ class Checkpoint(ModelFiles):
         if name not in self._tensors:
             raise ModelError(f"The weights of {self.name!r} lack {name}.")
         self.check_shape(name, self._tensors[name].shape, shape)
-        return self._tensors[name].read().reshape(shape)
+        found = self._tensors[name].read().reshape(shape)
+        if self._has_norms_plus_one and re.search(r"(?<!linear_attn\.)norm\.weight$", name):
+            return found.astype(np.float32) - 1
+        return found
+
+    @cached_property
+    def _has_norms_plus_one(self) -> bool:
+        """mlx-lm adds it to Qwen3.5's, in the same step in which it turns the convolutions."""
+        taps = (
+            x for name, x in self._tensors.items() if name.endswith("linear_attn.conv1d.weight")
+        )
+        return any(place.shape[-1] == 1 for place in taps)
+
+    @property
+    def size_bytes(self) -> int:
+        """Known before the download, where the index or the hub says it."""
+        if self._hub and not self._is_downloaded:
+            total = self.read_json(INDEX).get("metadata", {}).get("total_size")
+            if size := total if isinstance(total, int) else self._hub.size_of(self._shards):
+                return size
+        return super().size_bytes
+
+    @property
+    def _shards(self) -> list[str]:
+        """transformers leaves the old index when it saves one file over shards."""
+        if (self.folder / ONE_FILE).exists():
+            return [ONE_FILE]
+        return sorted(set(self.read_json(INDEX).get("weight_map", {}).values())) or [ONE_FILE]
+
+    @property
+    def _is_downloaded(self) -> bool:
+        return all((self.folder / shard).exists() for shard in self._shards)
 
     @cached_property
     def paths(self) -> list[Path]:
-        index = self.read_json("model.safetensors.index.json").get("weight_map", {})
-        shards = sorted(set(index.values())) or ["model.safetensors"]
-        if self._hub and not all((self.folder / shard).exists() for shard in shards):
+        shards = self._shards
+        if self._hub and not self._is_downloaded:
             self.folder = self._hub.download(shards)
         for shard in shards:
             if not (self.folder / shard).exists():

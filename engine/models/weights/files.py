@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.kernels.stored import Stored
+from typedraft.engine.kernels.stored import Array, Stored
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class TokenizerFiles:
     named_tokens: dict[str, str]
     """Such as `bos_token`, which templates use."""
     end_ids: list[int]
+    chat_start: int | None = None
+    """The token that a chat must begin with, even if its template does not write it."""
 
 
 class ModelFiles(ABC):
@@ -61,6 +63,15 @@ class ModelFiles(ABC):
     @property
     def size_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.paths)
+
+    @property
+    def kept_bytes(self) -> int:
+        """What the weights take on the native kernels, unless they are quantized while loading."""
+        return self.size_bytes
+
+    def in_own_order(self, name: str, matrix: Array) -> Array:
+        """From transformers' order of a weight's rows and columns to the one that `tensor` has."""
+        return matrix
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import math
 import re
 import warnings
 from collections.abc import Iterable
@@ -10,10 +11,11 @@ from pathlib import Path
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import (
     hf_hub_download,
-    list_repo_files,
+    list_repo_tree,
     snapshot_download,
     try_to_load_from_cache,
 )
+from huggingface_hub.hf_api import RepoFile
 
 from typedraft.decoding.errors import ModelError
 
@@ -41,8 +43,7 @@ class HubModel:
         """A complete earlier download needs no network, and cannot change under a job. A branch or
         tag that is asked for by name is looked up, if the hub answers."""
         cached = self._cached()
-        may_move = self._revision is not None and not re.fullmatch("[0-9a-f]{40}", self._revision)
-        if cached and not may_move:
+        if cached and not _may_move(self._revision):
             self._commit = cached.name
             if self._knows_its_template(cached) and not with_code:
                 return cached
@@ -76,6 +77,13 @@ class HubModel:
         except Exception as error:
             raise ModelError(f"Cannot load {self._name!r}: {explain(error)}") from error
 
+    def size_of(self, names: Iterable[str]) -> int | None:
+        """Of files that are not yet downloaded, if the hub says."""
+        with contextlib.suppress(Exception):
+            sizes = file_sizes(self._name, self._commit)
+            return sum(sizes[name] for name in names)
+        return None
+
     def _cached(self) -> Path | None:
         try:
             config = try_to_load_from_cache(self._name, "config.json", revision=self._revision)
@@ -97,30 +105,56 @@ class HubModel:
         return try_to_load_from_cache(self._name, TEMPLATE, revision=folder.name) is not None
 
 
-def find_gguf(repository: str, kind: str, revision: str | None) -> Path:
-    """The first file of the model of that type, such as Q4_K_M, with all its parts downloaded."""
+def find_gguf(repository: str, kind: str, revision: str | None, room: float = math.inf) -> Path:
+    """The first file of the model of that type, such as Q4_K_M, with all its parts downloaded.
+    One of more than `room` bytes is refused before that."""
     ending = re.compile(rf"(^|[-._/]){re.escape(kind)}(-00001-of-\d{{5}})?\.gguf$", re.IGNORECASE)
 
     def choose(names: Iterable[str]) -> str | None:
         fitting = (name for name in names if ending.search(name) and "mmproj" not in name.lower())
         return min(fitting, key=lambda name: (len(name), name), default=None)
 
-    if revision is None:
-        with contextlib.suppress(Exception):  # it is not cached
-            folder = Path(snapshot_download(repository, local_files_only=True))
-            name = choose(str(path.relative_to(folder)) for path in folder.rglob("*.gguf"))
-            if name and all((folder / part).exists() for part in gguf_parts(name)):
-                return folder / name
+    cached = None
+    with contextlib.suppress(Exception):  # it is not cached
+        # With no patterns, it would demand every file of the repository.
+        folder = Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=[], local_files_only=True
+            )
+        )
+        name = choose(str(path.relative_to(folder)) for path in folder.rglob("*.gguf"))
+        if name and all((folder / part).exists() for part in gguf_parts(name)):
+            cached = folder / name
+    if cached and not _may_move(revision):
+        return cached
     try:
-        names = [n for n in list_repo_files(repository, revision=revision) if n.endswith(".gguf")]
-        if name := choose(names):
+        sizes = {k: v for k, v in file_sizes(repository, revision).items() if k.endswith(".gguf")}
+        totals = {x: sum(sizes.get(part, 0) for part in gguf_parts(x)) for x in sizes}
+        if (name := choose(sizes)) and totals[name] <= room:
             parts = [*map(glob.escape, gguf_parts(name))]
             return Path(
                 snapshot_download(repository, revision=revision, allow_patterns=parts), name
             )
     except Exception as error:
+        if cached:
+            return cached
         raise ModelError(f"Cannot load {repository!r}: {explain(error)}") from error
-    raise ModelError(f"{repository!r} has no {kind} file. It has: {', '.join(names)[:600]}.")
+    if name is None:
+        raise ModelError(f"{repository!r} has no {kind} file. It has: {', '.join(sizes)[:600]}.")
+    fitting = [x for x in totals if totals[x] <= room and "mmproj" not in x.lower()]
+    advice = f"{max(fitting, key=totals.__getitem__)} would fit" if fitting else "None would fit"
+    raise ModelError(
+        f"{name} needs {totals[name] / 1e9:.1f} GB, and {room / 1e9:.1f} GB are free. {advice}."
+    )
+
+
+def file_sizes(repository: str, revision: str | None) -> dict[str, int]:
+    entries = list_repo_tree(repository, revision=revision, recursive=True)
+    return {each.path: each.size for each in entries if isinstance(each, RepoFile)}
+
+
+def _may_move(revision: str | None) -> bool:
+    return revision is not None and not re.fullmatch("[0-9a-f]{40}", revision)
 
 
 def gguf_parts(name: str) -> list[str]:

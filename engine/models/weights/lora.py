@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +14,35 @@ from huggingface_hub import snapshot_download
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored, dense
 from typedraft.engine.models.weights.checkpoint import Checkpoint
-from typedraft.engine.models.weights.files import ModelFiles
+from typedraft.engine.models.weights.files import ModelFiles, TokenizerFiles
 from typedraft.engine.models.weights.hub import explain
 from typedraft.engine.models.weights.safetensors import Place, find_tensors
 from typedraft.engine.models.weights.source import Weights
+from typedraft.engine.models.weights.tokenizer_files import named_tokens, read_templates
 
 FILES = ["adapter_config.json", "adapter_model.safetensors"]
 PROMPTING_FILE = "typedraft.json"
+OTHER_FILES = [PROMPTING_FILE, "chat_template.*", "tokenizer_config.json"]
 UNAPPLIED_OPTIONS = (
-    *("use_dora", "use_qalora", "lora_bias", "layer_replication", "alora_invocation_tokens"),
-    *("trainable_token_indices", "target_parameters", "arrow_config"),
+    *("lora_bias", "layer_replication", "alora_invocation_tokens", "modules_to_save"),
+    *("trainable_token_indices", "target_parameters"),
 )
+HARMLESS_VARIANTS = (
+    *("use_rslora", "runtime_config", "megatron_config", "velora_config", "eva_config"),
+    *("corda_config", "astra_config", "loftq_config", "lora_ga_config"),
+)
+"""PEFT names each variant use_X or X_config. These are applied, or matter only in training."""
+PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal", "mica", "nora")
+"""The other initialisations change the base too."""
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
+_TABLE = re.compile(
+    r"(?:base_model\.model\.)?(lm_head|model\.embed_tokens)(?:\.base_layer)?\.weight"
+)
+_NOT_TEXT = re.compile(
+    r"\.(vision_\w+|visual|audio_tower|multi_modal_projector|embed_(vision|audio))\."
+)
 _REPACKAGED = re.compile(r"(-(unsloth|bnb|4bit|8bit|bf16|hf|gguf))*(:.*)?$")
+HEAD, EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
 
 
 class Adapter:
@@ -45,12 +61,19 @@ class Adapter:
         self.prompting = prompting.read_text("utf-8", "replace") if prompting.exists() else ""
         """What `typedraft learn` wrote of it. Only the SDK reads that."""
         self._factors: dict[str, dict[str, Place]] = {}
+        self.tables: dict[str, Place] = {}
+        """Whole weights. PEFT saves the embeddings beside a LoRA of the output head."""
         for tensor, place in find_tensors(self.paths[1]).items():
-            if not (found := _FACTOR.fullmatch(tensor)):
+            if _NOT_TEXT.search(tensor):  # which text never passes through
+                continue
+            if found := _FACTOR.fullmatch(tensor):
+                self._factors.setdefault(f"{found[1]}.weight", {})[found[2]] = place
+            elif found := _TABLE.fullmatch(tensor):
+                self.tables[f"{found[1]}.weight"] = place
+            else:
                 raise self._refusal(
                     f"{place.name} is no LoRA of a linear layer, and is not applied"
                 )
-            self._factors.setdefault(f"{found[1]}.weight", {})[found[2]] = place
         if not self._factors or any(len(pair) != 2 for pair in self._factors.values()):
             raise self._refusal("its weights are not pairs of lora_A and lora_B")
 
@@ -73,22 +96,46 @@ class Adapter:
         product: Array = (up * self._scale(name)) @ down
         return product.T if self._config.get("fan_in_fan_out") else product
 
+    def chatting(self, base: TokenizerFiles) -> TokenizerFiles:
+        """With the chat template that it was trained with, and that one's end token."""
+        path = self.paths[0].with_name("tokenizer_config.json")
+        try:
+            config = json.loads(path.read_bytes()) if path.exists() else {}
+            templates = read_templates(path.parent, config, {})
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise self._refusal(f"its chat template cannot be read ({error})") from None
+        if not templates or templates == base.templates:
+            return base
+        named = named_tokens(config)
+        known = {x["content"]: x["id"] for x in json.loads(base.description)["added_tokens"]}
+        if (end := named.get("eos_token")) and end not in known:
+            raise self._refusal(f"its chat template ends a turn with {end}, which the base lacks")
+        ends = [*base.end_ids, *([known[end]] if end else [])]
+        return replace(
+            base, templates=templates, named_tokens=base.named_tokens | named, end_ids=ends
+        )
+
     def check_base(self, base: ModelFiles) -> None:
         """By name or by content, where the adapter's own base can be told."""
         own = self.base
         if own and Path(own, "config.json").exists() and isinstance(base, Checkpoint):
             same = Checkpoint(own).fingerprint == base.fingerprint
         elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", own) and not Path(base.name).expanduser().exists():
-            same = _plain_name(own) == _plain_name(base.name)
+            shorter, longer = sorted(map(_plain_name, (own, base.name)), key=len)
+            same = _is_published_as(shorter, longer, (own, base.name))
         else:
             same = True
         if not same:
-            raise self._refusal(f"it was made for another base, {own!r}, and not {base.name!r}")
+            raise self._refusal(
+                f"it was made for another base, {own!r}, and not {base.name!r}. If those are the "
+                f"same weights, change base_model_name_or_path in its {FILES[0]}"
+            )
 
     def check_shapes(self, base: Weights) -> None:
-        for name, pair in self._factors.items():
+        shapes = {name: (x["B"].shape[0], x["A"].shape[1]) for name, x in self._factors.items()}
+        for name, shape in [*shapes.items(), *((k, x.shape) for k, x in self.tables.items())]:
             try:
-                base.tensor(name, pair["B"].shape[0], pair["A"].shape[1])
+                base.tensor(_stored_name(name, base), *shape)
             except ModelError as error:
                 raise self.misfit(name) from error
 
@@ -96,7 +143,8 @@ class Adapter:
         return self._refusal(f"its {name} fits no weight of this model. It is for another base")
 
     def _scale(self, name: str) -> float:
-        rank, layer = self._factors[name]["A"].shape[0], name.removesuffix(".weight")
+        down = self._factors[name]["A"]
+        rank, layer = down.shape[0], _FACTOR.sub(r"\1", down.name)  # with all of its own name
         patterns = (self._config.get("alpha_pattern") or {}).items()
         own = (alpha for pattern, alpha in patterns if re.search(rf"(^|\.)({pattern})$", layer))
         alpha = next(own, self._config.get("lora_alpha", 8))
@@ -106,12 +154,12 @@ class Adapter:
         config = self._config
         if config.get("peft_type") != "LORA":
             raise self._refusal(f"it is of the type {config.get('peft_type')}, and not LORA")
-        if used := [option for option in UNAPPLIED_OPTIONS if config.get(option)]:
+        variants = [x for x in config if x.startswith("use_") or x.endswith("_config")]
+        unapplied = [*UNAPPLIED_OPTIONS, *(x for x in variants if x not in HARMLESS_VARIANTS)]
+        if used := [option for option in unapplied if config.get(option)]:
             raise self._refusal(f"it uses {used[0]}, which is not applied")
-        if re.match(
-            "pissa|olora|corda|loftq|lora_ga", start := str(config.get("init_lora_weights"))
-        ):
-            raise self._refusal(f"{start} changed its base. Have PEFT save it as a plain LoRA")
+        if (start := config.get("init_lora_weights")) not in PLAIN_STARTS:
+            raise self._refusal(f"{start} may change its base. Have PEFT save it as a plain LoRA")
 
     def _folder(self) -> Path:
         if (folder := Path(self.name).expanduser()).is_dir():
@@ -119,13 +167,13 @@ class Adapter:
         with contextlib.suppress(Exception):  # it is not cached
             folder = Path(
                 snapshot_download(
-                    self.name, allow_patterns=[*FILES, PROMPTING_FILE], local_files_only=True
+                    self.name, allow_patterns=FILES + OTHER_FILES, local_files_only=True
                 )
             )
             if all((folder / file).exists() for file in FILES):
                 return folder
         try:
-            return Path(snapshot_download(self.name, allow_patterns=[*FILES, PROMPTING_FILE]))
+            return Path(snapshot_download(self.name, allow_patterns=FILES + OTHER_FILES))
         except Exception as error:
             raise self._refusal(explain(error).rstrip(".")) from error
 
@@ -137,19 +185,35 @@ def _plain_name(name: str) -> str:
     return _REPACKAGED.sub("", name.rpartition("/")[2].lower())
 
 
+def _is_published_as(shorter: str, longer: str, names: tuple[str, str]) -> bool:
+    """Publishers put the maker before a model's name: Meta-Llama-3.1-8B, Qwen_Qwen3-4B."""
+    prefix, owners = longer.removesuffix(shorter), [x.partition("/")[0].lower() for x in names]
+    is_makers = prefix.endswith("_") or any(f"{x}-".startswith(prefix) for x in owners)
+    return longer.endswith(shorter) and is_makers
+
+
+def _stored_name(name: str, base: Weights) -> str:
+    """A tied head is the embedding, until an adapter changes it."""
+    return EMBEDDING if name == HEAD and name not in base else name
+
+
 @dataclass(frozen=True)
 class Merged:
-    base: Weights
+    base: ModelFiles
     adapter: Adapter
     dtype: str
     """What a merged weight is rounded to."""
 
     def __contains__(self, name: str) -> bool:
-        return name in self.base
+        return name in self.base or name in self.adapter.targets
 
     def tensor(self, name: str, *shape: int) -> Stored:
-        found = self.base.tensor(name, *shape)
+        stored, tables = _stored_name(name, self.base), self.adapter.tables
+        table = tables.get(name) or tables.get(stored)
+        found = table.read() if table else self.base.tensor(stored, *shape)
         if name not in self.adapter.targets:
             return found
-        merged = dense(found).astype(np.float32) + self.adapter.change(name)
-        return merged.astype(FLOAT_TYPES[self.dtype], copy=False)
+        change = self.base.in_own_order(name, self.adapter.change(name))
+        return (dense(found).astype(np.float32) + change).astype(
+            FLOAT_TYPES[self.dtype], copy=False
+        )

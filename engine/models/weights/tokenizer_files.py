@@ -18,8 +18,7 @@ def read_tokenizer(
     tokenizer = None
     if (folder / "tokenizer.json").exists() and not (trust_remote_code and config.get("auto_map")):
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    texts = {name: _text(token) for name, token in config.items() if name.endswith("_token")}
-    named = {name: text for name, text in texts.items() if isinstance(text, str)}
+    named = named_tokens(config)
     if tokenizer and _is_plain(tokenizer, config):
         _add_listed_tokens(tokenizer, config, [*named.values()])
     else:
@@ -34,8 +33,13 @@ def read_tokenizer(
     for each in (model, model.get("text_config") or {}, read_json("generation_config.json")):
         listed = each.get("eos_token_id")
         ends += listed if isinstance(listed, list) else [listed]
-    templates = _templates(folder, config, read_json("chat_template.json"))
+    templates = read_templates(folder, config, read_json("chat_template.json"))
     return TokenizerFiles(tokenizer.to_str(), templates, named, [t for t in ends if t is not None])
+
+
+def named_tokens(config: dict[str, Any]) -> dict[str, str]:
+    texts = {name: _text(token) for name, token in config.items() if name.endswith("_token")}
+    return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
 def _is_plain(tokenizer: Any, config: dict[str, Any]) -> bool:
@@ -66,7 +70,9 @@ def _add_listed_tokens(tokenizer: Any, config: dict[str, Any], special: list[str
     tokenizer.add_special_tokens([text for text in special if text not in known])
 
 
-def _templates(folder: Path, config: dict[str, Any], processor: dict[str, Any]) -> dict[str, str]:
+def read_templates(
+    folder: Path, config: dict[str, Any], processor: dict[str, Any]
+) -> dict[str, str]:
     inline = config.get("chat_template") or processor.get("chat_template") or []
     if isinstance(inline, str):
         inline = [{"name": "default", "template": inline}]

@@ -10,11 +10,11 @@ import numpy as np
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cpu.packing import is_kept
-from typedraft.engine.kernels.stored import FLOAT_TYPES, Quantized, Stored, dense
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Quantized, Stored, dense
 from typedraft.engine.models.spec import refusal
 from typedraft.engine.models.weights.files import ModelFiles, TokenizerFiles
 from typedraft.engine.models.weights.gguf.config import ARCHITECTURES, common_config
-from typedraft.engine.models.weights.gguf.header import read_header
+from typedraft.engine.models.weights.gguf.header import Place, read_header
 from typedraft.engine.models.weights.gguf.names import candidates
 from typedraft.engine.models.weights.hub import gguf_parts
 from typedraft.engine.models.weights.safetensors import TYPES
@@ -23,6 +23,8 @@ PAIRS_NEIGHBOURS = ("llama", "smollm3", "granite", "mistral3")
 """Their queries and keys are reordered, so that RoPE turns neighbouring dimensions together."""
 NORMS_PLUS_ONE = ("gemma2", "gemma3", "qwen35", "qwen35moe")
 ROUTER_SCALES = ("ffn_gate_inp.scale", "ffn_down_exps.scale")
+PAIRED = {"gate": "up", "up": "gate"}
+WIDENED_BYTES = 1.06
 ROPE_TENSORS = ("rope_freqs", "rope_factors_long", "rope_factors_short")
 
 
@@ -43,8 +45,7 @@ class GgufFile(ModelFiles):
             self._unfuse()
         except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
             raise ModelError(f"The metadata of {name!r} is incomplete: {error!r}") from error
-        self._quantized_kinds = {place.kind for place in self._tensors.values()} - TYPES.keys()
-        self.is_quantized = bool(self._quantized_kinds)
+        self.is_quantized = any(place.kind not in TYPES for place in self._tensors.values())
 
     def _check_plain(self, metadata: dict[str, Any]) -> None:
         """Such weights would load, and give nonsense."""
@@ -96,14 +97,50 @@ class GgufFile(ModelFiles):
     def tokenizer_files(self) -> TokenizerFiles:
         return self._tokenizer
 
+    @property
+    def kept_bytes(self) -> int:
+        widened = [self._tensors[name] for name in self._widened]
+        added = (
+            math.prod(x.shape) * (WIDENED_BYTES - x.block_bytes / x.block_inputs) for x in widened
+        )
+        return self.size_bytes + int(sum(added))
+
+    @property
+    def _widened(self) -> list[str]:
+        """Of a type that the kernels lack, or packed together with a matrix of another type."""
+
+        def twin(name: str) -> Place:
+            swapped = re.sub(r"ffn_(gate|up)", lambda x: f"ffn_{PAIRED[x[1]]}", name)
+            return self._tensors.get(swapped, self._tensors[name])
+
+        return [
+            name
+            for name, place in self._tensors.items()
+            if place.kind not in TYPES
+            and (not is_kept(place.kind) or twin(name).kind != place.kind)
+        ]
+
     def warn_of_widening(self) -> None:
-        if widened := sorted(kind for kind in self._quantized_kinds if not is_kept(kind)):
+        if kinds := sorted({self._tensors[name].kind for name in self._widened}):
             warnings.warn(
-                f"{self.name!r} has weights of the types {', '.join(widened)}. They are widened to "
-                "8 bits, and so take more memory than on disk. Q4_K_M and Q4_0 files stay small.",
+                f"Some weights of {self.name!r}, of the types {', '.join(kinds)}, are widened to 8 "
+                f"bits, so it takes {self.kept_bytes / 1e9:.1f} GB. A Q4_K_M file stays small.",
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+    def in_own_order(self, name: str, matrix: Array) -> Array:
+        """The converter deals a delta net's value heads out to its key heads in turn."""
+        part = re.search(r"linear_attn\.(in_proj_\w+|out_proj)\.weight", name)
+        if not (part and self.config.get("tiled_value_heads")):
+            return matrix
+        keys, values = (self.config[f"linear_num_{kind}_heads"] for kind in ("key", "value"))
+        width = 1 if part[1] in ("in_proj_a", "in_proj_b") else self.config["linear_value_head_dim"]
+        order = np.arange(values * width).reshape(keys, -1, width).swapaxes(0, 1).ravel()
+        if part[1] == "out_proj":
+            return matrix[:, order]
+        first = len(matrix) - len(order)  # queries and keys come before the values
+        return np.concatenate([matrix[:first], matrix[first + order]])
 
     def __contains__(self, name: str) -> bool:
         return any(own in self._tensors for own in candidates(name))

@@ -12,6 +12,9 @@ from typedraft.engine.disk_cache import CacheEntry
 from typedraft.engine.models.weights.files import TokenizerFiles
 from typedraft.engine.models.weights.gguf.tokenizer import read_tokenizer
 
+READER_VERSION = "2"
+"""It changes with what this file or tokenizer.py makes of a header, which is cached."""
+
 
 class Place(NamedTuple):
     part: int
@@ -38,7 +41,7 @@ class Header(NamedTuple):
 
 
 def read_header(paths: list[Path]) -> Header:
-    entry = CacheEntry(paths, "gguf header")
+    entry = CacheEntry(paths, "gguf header", READER_VERSION)
     if cached := entry.read():
         (metadata, tensors), [tokenizer] = cached
         places = {name: Place(*place) for name, place in tensors.items()}

@@ -1,6 +1,8 @@
 """Builds a tokenizer from the token list of a GGUF file."""
 
+import re
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 from tokenizers import (
@@ -19,6 +21,8 @@ from typedraft.engine.models.weights.files import TokenizerFiles
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
 SPACE = "\u2581"
+TURN_STARTS = ("<|im_start|>", "<start_of_turn>", "<|turn>")
+"""Some exporters give these and the next the type of plain text."""
 TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<turn|>"),
     *("<|endoftext|>", "<|end_of_text|>", "<|tool_response>", "<eos>"),
@@ -46,6 +50,7 @@ def _cased_words(ending: str, digits: int) -> str:
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 WHOLE_WORDS_FIRST = ("llama3", "llama-v3", "llama-bpe", "falcon3", "lfm2", "tekken", "pixtral")
+"""These also begin a text with BOS, unless their file says otherwise."""
 SPLITS = {
     **dict.fromkeys(("gpt-2", "phi-2"), (_GPT2,)),
     **dict.fromkeys(("smollm", "refact", "starcoder"), (r"\p{N}", _GPT2)),
@@ -64,7 +69,13 @@ SPLITS = {
 def read_tokenizer(name: str, metadata: Mapping[str, Any]) -> TokenizerFiles:
     fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
     tokens = fields["tokens"]
-    kinds = fields.get("token_type") or [NORMAL] * len(tokens)
+    kinds = [
+        CONTROL if kind == NORMAL and text in (*TURN_STARTS, *TURN_ENDS) else kind
+        for text, kind in zip(tokens, fields.get("token_type") or repeat(NORMAL), strict=False)
+    ]
+    fields["token_type"] = kinds
+    # A file does not say that Phi-3's tags take in the blanks after them, so its name has to.
+    is_phi3 = re.search("phi-?3", str(metadata.get("general.name")), re.IGNORECASE) is not None
     vocab = {text: i for i, text in reversed([*enumerate(tokens)]) if kinds[i] != UNUSED}
     if fields.get("model") == "gpt2":
         tokenizer = _byte_level(name, fields, vocab)
@@ -74,7 +85,12 @@ def read_tokenizer(name: str, metadata: Mapping[str, Any]) -> TokenizerFiles:
         raise refusal(name, f"its tokenizer is of the kind {fields.get('model')!r}")
     tokenizer.add_tokens(
         [
-            AddedToken(text, special=kinds[index] != USER_DEFINED, normalized=False)
+            AddedToken(
+                text,
+                special=kinds[index] != USER_DEFINED,
+                normalized=False,
+                rstrip=is_phi3 and text not in ("<unk>", "<s>", "<|endoftext|>"),
+            )
             for text, index in reversed(vocab.items())
             if kinds[index] in (UNKNOWN, CONTROL, USER_DEFINED)
         ]
@@ -82,17 +98,25 @@ def read_tokenizer(name: str, metadata: Mapping[str, Any]) -> TokenizerFiles:
     roles = {"bos": "bos", "eos": "eos", "unknown": "unk", "padding": "pad"}
     ids = {role: fields.get(f"{own}_token_id", len(tokens)) for own, role in roles.items()}
     named = {f"{role}_token": tokens[index] for role, index in ids.items() if index < len(tokens)}
-    if "bos_token" in named and fields.get("add_bos_token", fields["model"] == "llama"):
-        start = [("BOS", ids["bos"])]
-        tokenizer.post_processor = processors.TemplateProcessing("BOS $A", special_tokens=start)
+    if (start := ids["bos"] if "bos_token" in named and _adds_bos(fields) else None) is not None:
+        bos = [("BOS", start)]
+        tokenizer.post_processor = processors.TemplateProcessing("BOS $A", special_tokens=bos)
     ends = [fields.get(f"{role}_token_id") for role in ("eos", "eot", "eom")]
-    ends += [vocab[text] for text in TURN_ENDS if text in vocab and kinds[vocab[text]] != NORMAL]
+    ends += [vocab[text] for text in TURN_ENDS if text in vocab]
     templates = {
         key.removeprefix("tokenizer.chat_template").lstrip(".") or "default": value
         for key, value in metadata.items()
         if key.startswith("tokenizer.chat_template") and isinstance(value, str)
     }
-    return TokenizerFiles(tokenizer.to_str(), templates, named, [t for t in ends if t is not None])
+    return TokenizerFiles(
+        tokenizer.to_str(), templates, named, [t for t in ends if t is not None], start
+    )
+
+
+def _adds_bos(fields: Mapping[str, Any]) -> bool:
+    """As llama.cpp decides it. Early Gemma 4 files wrongly say no."""
+    usually = fields["model"] == "llama" or fields.get("pre") in WHOLE_WORDS_FIRST
+    return fields["model"] == "gemma4" or bool(fields.get("add_bos_token", usually))
 
 
 def _listed_merges(fields: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -122,9 +146,9 @@ def _sentencepiece(fields: Mapping[str, Any], vocab: dict[str, int]) -> Any:
         if text[:at] in vocab and text[at:] in vocab
     ]
     tokenizer = Tokenizer(models.BPE(vocab, merges, byte_fallback=True))
-    if fields.get("add_space_prefix", True):
-        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, "always", split=False)
-    else:
-        tokenizer.normalizer = normalizers.Replace(" ", SPACE)
+    # Unlike Metaspace, this also puts a space before a text that begins with one.
+    has_prefix = fields.get("add_space_prefix", fields["model"] == "llama")
+    steps = [normalizers.Prepend(SPACE)] * has_prefix + [normalizers.Replace(" ", SPACE)]
+    tokenizer.normalizer = normalizers.Sequence(steps)
     tokenizer.decoder = decoders.Sequence([decoders.Replace(SPACE, " "), decoders.ByteFallback()])
     return tokenizer

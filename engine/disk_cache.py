@@ -10,16 +10,21 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-MAGIC, VERSION = b"typedraft-cache\n", 1
-"""A file is MAGIC, the header's length in 8 bytes, the header as JSON, and then the arrays. Each
-array begins at a multiple of ALIGNMENT."""
-ALIGNMENT = 64
+from typedraft.engine.limits import usable_cores
+
+MAGIC, VERSION = b"typedraft-cache\n", 2
+"""A file is MAGIC, the header's length in 8 bytes, the header as JSON, the arrays, and then the
+checksum of all that. Each array begins at a multiple of ALIGNMENT."""
+ALIGNMENT, CHECKSUM_BYTES, PIECE_BYTES = 64, 8, 16 << 20
+_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 ABANDONED_SECONDS = 24 * 3600
 
 Arrays = list[NDArray[np.uint8]]
@@ -35,7 +40,8 @@ class CacheEntry:
 
     def __init__(self, sources: Iterable[Path], variant: str, maker: str = "") -> None:
         paths = sorted(str(path.resolve()) for path in sources)
-        stamps = [[found.st_size, found.st_mtime_ns] for found in map(os.stat, paths)]
+        # A program can set the time of a file's last write, but not that of its last change.
+        stamps = [[x.st_size, x.st_mtime_ns, x.st_ctime_ns] for x in map(os.stat, paths)]
         self._key = {"version": VERSION, "sources": paths, "stamps": stamps, "maker": maker}
         name = hashlib.sha256(json.dumps([paths, variant]).encode()).hexdigest()[:24]
         folder = _folder()
@@ -53,7 +59,9 @@ class CacheEntry:
             for size in header["sizes"]:
                 arrays.append(data[at : at + size])
                 at += size + -size % ALIGNMENT
-            return (header["content"], arrays) if at == len(data) else None
+            is_whole = at + CHECKSUM_BYTES == len(data)
+            is_sound = is_whole and _checksum(self._path, CHECKSUM_BYTES) == data[at:].tobytes()
+            return (header["content"], arrays) if is_sound else None
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
@@ -74,6 +82,8 @@ class CacheEntry:
                     file.write(MAGIC + len(header).to_bytes(8, "little") + header)
                     for array in arrays:
                         file.writelines([array.data, bytes(-len(array) % ALIGNMENT)])
+                    file.flush()
+                    file.write(_checksum(Path(file.name)))
                     file.flush()
                     os.fsync(file.fileno())
                     os.replace(file.name, self._path)
@@ -96,6 +106,19 @@ def _open(path: Path) -> tuple[dict[str, Any], NDArray[np.uint8]]:
         raise ValueError
     length = min(int.from_bytes(pages.read(8), "little"), len(pages))
     return json.loads(pages.read(length)), np.frombuffer(pages, np.uint8)[pages.tell() :]
+
+
+def _checksum(path: Path, without_last: int = 0) -> bytes:
+    """In pieces, which threads share, and which are unmapped again so that none stays resident."""
+    size = path.stat().st_size - without_last
+    with path.open("rb") as file, ThreadPoolExecutor(min(usable_cores(), 8)) as threads:
+
+        def of_piece(start: int) -> bytes:
+            length, flags = min(PIECE_BYTES, size - start), mmap.MAP_SHARED | _POPULATE
+            with mmap.mmap(file.fileno(), length, flags, mmap.PROT_READ, offset=start) as pages:
+                return xxhash.xxh3_64_digest(pages)
+
+        return xxhash.xxh3_64_digest(b"".join(threads.map(of_piece, range(0, size, PIECE_BYTES))))
 
 
 def _remove_orphans(folder: Path) -> None:

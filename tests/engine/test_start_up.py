@@ -1,5 +1,6 @@
 """The cache of packed weights, and what a start imports."""
 
+import io
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from typedraft import LLM
+from typedraft import LLM, ModelError
 from typedraft.engine.kernels.cpu.packing import Packer
 
 import tiny
@@ -88,3 +89,49 @@ def test_the_native_path_and_the_server_import_neither_torch_nor_transformers(mo
         "print(sys.modules.keys() & {'torch', 'transformers'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.99])
+def test_a_damaged_entry_is_made_again(model, cache, start, share):
+    first = start(model)
+    [entry] = cache.iterdir()
+    data = bytearray(entry.read_bytes())
+    data[int(share * len(data))] ^= 1
+    entry.write_bytes(data)
+    assert start(model) == first
+
+
+def test_weights_that_are_replaced_with_the_same_size_and_time_are_packed_again(
+    tmp_path, cache, start
+):
+    outputs = []
+    for spread in (0.1, 0.2):
+        config = (folder := tmp_path / "model") / "config.json"
+        kept = config.exists() and config.read_bytes()
+        tiny.save_model(folder, initializer_range=spread)
+        config.write_bytes(kept or config.read_bytes())
+        os.utime(folder / "model.safetensors", (1, 1))
+        outputs.append(start(folder)[0])
+    assert outputs[0] != outputs[1]
+
+
+def test_too_little_memory_is_named_with_the_precision_that_would_fit(model, cache, monkeypatch):
+    size = (model / "model.safetensors").stat().st_size
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(ModelError, match=r'"int8" needs.*would fit'),
+    ):
+        patch.setattr("typedraft.engine.loading.free_memory", lambda: 0.6 * size)
+        LLM(model)
+    monkeypatch.setattr(Packer, "_panels", lambda *given: bytearray(1 << 60))
+    with pytest.raises(ModelError, match="memory ran out"):
+        LLM(model)
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_slow_load_shows_its_progress_on_a_terminal(model, cache, monkeypatch, is_terminal):
+    monkeypatch.setattr("typedraft.engine.models.weights.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", shown := io.StringIO())
+    shown.isatty = lambda: is_terminal
+    LLM(model).close()
+    assert ("Preparing the weights" in shown.getvalue()) == is_terminal

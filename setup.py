@@ -26,6 +26,11 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 elif platform.machine().lower() in ("aarch64", "arm64"):
     INSTRUCTION_SETS["neon_dot"] = ["-march=armv8.2-a+dotprod"]
     INSTRUCTION_SETS["neon_i8mm"] = ["-march=armv8.2-a+dotprod+i8mm"]
+if platform.system() == "Darwin":
+    # python.org's Python builds for two architectures, of which one would refuse each set's flags,
+    # and for a macOS that is too old for C++17's library.
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+    os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", "11.0")
 
 
 class BuildKernels(build_ext):

@@ -16,6 +16,7 @@ install: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet --editable '.[dev,server,ray,parquet,plot,mcp,files,learn]'
+	$(MAKE) --no-print-directory view
 	touch $@
 
 demo: install
@@ -33,6 +34,7 @@ wheel: install
 
 docs: install
 	$(BIN)/python tools/api_reference.py > docs/api.md
+	$(BIN)/python tools/signatures.py > sdk/_signatures.new && mv sdk/_signatures.new sdk/_signatures.py
 
 view:
 	rm -rf $(VIEW) && mkdir -p $(VIEW)/typedraft
@@ -49,8 +51,8 @@ gpu-check: view
 lint: install view
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	MYPYPATH=$(VIEW) $(BIN)/mypy -p typedraft
-	MYPYPATH=$(VIEW) $(BIN)/mypy examples tools tests/sdk/typing_cases.py
+	$(BIN)/mypy -p typedraft
+	$(BIN)/mypy examples tools tests/sdk/typing_cases.py
 	PYTHONPATH=$(VIEW) $(BIN)/lint-imports
 
 clean:

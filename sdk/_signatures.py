@@ -1,6 +1,6 @@
 """What a type checker knows of `LLM`'s methods. Nothing here matters when the code runs.
 
-Each has one overload for a schema whose value has a known type, and one for any other schema.
+tools/signatures.py writes this file. Change that, and run `make docs`.
 """
 
 # A str is also an iterable of prompts. The overloads take it for one prompt, as the code does.
@@ -24,10 +24,8 @@ from typedraft.grammars.specs import Choice, Grammar, Regex
 K = TypeVar("K", bound=str | int)
 T = TypeVar("T", default=str)
 Signature = TypeVar("Signature")
-Schema: TypeAlias = (
-    type[T] | TypeForm[T] | TypeAdapter[T] | Constraint[T] | Regex | Choice | Grammar | None
-)
-"""The schemas whose value has a known type. Any other gives `Any`."""
+Schema: TypeAlias = type[T] | TypeAdapter[T] | Constraint[T] | Regex | Choice | Grammar | None
+"""With any `TypeForm`, the schemas whose value has a known type. Any other gives `Any`."""
 Params: TypeAlias = SamplingParams | None
 Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
 
@@ -46,6 +44,15 @@ class Generate(Protocol):
         prompt: Prompt,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> T: ...
+    @overload
+    def __call__(
+        self,
+        prompt: Prompt,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T] = None,
         **options: Unpack[Options],
     ) -> T: ...
@@ -58,6 +65,15 @@ class Generate(Protocol):
         schema: object,
         **options: Unpack[Options],
     ) -> Any: ...
+    @overload
+    def __call__(
+        self,
+        prompt: Iterable[Prompt],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> list[T]: ...
     @overload
     def __call__(
         self,
@@ -85,6 +101,15 @@ class AsyncGenerate(Protocol):
         prompt: Prompt,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> T: ...
+    @overload
+    async def __call__(
+        self,
+        prompt: Prompt,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T] = None,
         **options: Unpack[Options],
     ) -> T: ...
@@ -97,6 +122,15 @@ class AsyncGenerate(Protocol):
         schema: object,
         **options: Unpack[Options],
     ) -> Any: ...
+    @overload
+    async def __call__(
+        self,
+        prompt: Iterable[Prompt],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> list[T]: ...
     @overload
     async def __call__(
         self,
@@ -124,6 +158,15 @@ class Complete(Protocol):
         prompt: Prompt,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    def __call__(
+        self,
+        prompt: Prompt,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T] = None,
         **options: Unpack[Options],
     ) -> Result[T]: ...
@@ -136,6 +179,15 @@ class Complete(Protocol):
         schema: object,
         **options: Unpack[Options],
     ) -> Result[Any]: ...
+    @overload
+    def __call__(
+        self,
+        prompt: Iterable[Prompt],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> list[Result[T]]: ...
     @overload
     def __call__(
         self,
@@ -163,6 +215,15 @@ class AsyncComplete(Protocol):
         prompt: Prompt,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    async def __call__(
+        self,
+        prompt: Prompt,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T] = None,
         **options: Unpack[Options],
     ) -> Result[T]: ...
@@ -175,6 +236,15 @@ class AsyncComplete(Protocol):
         schema: object,
         **options: Unpack[Options],
     ) -> Result[Any]: ...
+    @overload
+    async def __call__(
+        self,
+        prompt: Iterable[Prompt],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> list[Result[T]]: ...
     @overload
     async def __call__(
         self,
@@ -202,6 +272,15 @@ class Extract(Protocol):
         text: str,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    def __call__(
+        self,
+        text: str,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T],
         **options: Unpack[Options],
     ) -> Result[T]: ...
@@ -214,6 +293,15 @@ class Extract(Protocol):
         schema: object,
         **options: Unpack[Options],
     ) -> Result[Any]: ...
+    @overload
+    def __call__(
+        self,
+        text: Iterable[str],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> list[Result[T]]: ...
     @overload
     def __call__(
         self,
@@ -241,6 +329,15 @@ class AsyncExtract(Protocol):
         text: str,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    async def __call__(
+        self,
+        text: str,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T],
         **options: Unpack[Options],
     ) -> Result[T]: ...
@@ -253,6 +350,15 @@ class AsyncExtract(Protocol):
         schema: object,
         **options: Unpack[Options],
     ) -> Result[Any]: ...
+    @overload
+    async def __call__(
+        self,
+        text: Iterable[str],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> list[Result[T]]: ...
     @overload
     async def __call__(
         self,
@@ -280,6 +386,15 @@ class Stream(Protocol):
         prompt: Prompt,
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> Generator[Partial[T], None, None]: ...
+    @overload
+    def __call__(
+        self,
+        prompt: Prompt,
+        sampling_params: Params = None,
+        *,
         schema: Schema[T] = None,
         **options: Unpack[Options],
     ) -> Generator[Partial[T], None, None]: ...
@@ -295,6 +410,15 @@ class Stream(Protocol):
 
 
 class AsyncStream(Protocol):
+    @overload
+    def __call__(
+        self,
+        prompt: Prompt,
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> AsyncGenerator[Partial[T], None]: ...
     @overload
     def __call__(
         self,
@@ -322,6 +446,16 @@ class Map(Protocol):
         pairs: Pairs[K],
         sampling_params: Params = None,
         *,
+        schema: TypeForm[T],
+        checkpoint: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[tuple[K, Result[T]], None, None]: ...
+    @overload
+    def __call__(
+        self,
+        pairs: Pairs[K],
+        sampling_params: Params = None,
+        *,
         schema: Schema[T] = None,
         checkpoint: str | os.PathLike[str] | None = None,
         **options: Unpack[Options],
@@ -340,6 +474,23 @@ class Map(Protocol):
 
 class Compile(Protocol):
     @overload
-    def __call__(self, schema: Schema[T], *, layout: Layout | None = None) -> Constraint[T]: ...
+    def __call__(
+        self,
+        schema: TypeForm[T],
+        *,
+        layout: Layout | None = None,
+    ) -> Constraint[T]: ...
     @overload
-    def __call__(self, schema: object, *, layout: Layout | None = None) -> Constraint[Any]: ...
+    def __call__(
+        self,
+        schema: Schema[T],
+        *,
+        layout: Layout | None = None,
+    ) -> Constraint[T]: ...
+    @overload
+    def __call__(
+        self,
+        schema: object,
+        *,
+        layout: Layout | None = None,
+    ) -> Constraint[Any]: ...

@@ -17,7 +17,12 @@ from typedraft.bench.workload import read_cases
 from serving import KEY, serving
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 URL = "http://127.0.0.1:8000"
 # Ray's own defaults would listen on every interface.
@@ -38,7 +43,7 @@ def tool(name, *arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(python_of, PAGES)], ids=lambda page: page.name)
 def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path):
-    code = re.sub(r"HuggingFaceTB/[\w.-]+", SMALLEST, python_of(page))
+    code = re.sub(r"(HuggingFaceTB|ibm-granite)/[\w.-]+", SMALLEST, python_of(page))
     environment = os.environ | {"TYPEDRAFT_MODEL": SMALLEST, "TYPEDRAFT_API_KEY": KEY}
     with contextlib.ExitStack() as stack:
         if URL in code:
@@ -64,6 +69,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_reference_is_up_to_date():
     assert tool("api_reference.py").stdout == (ROOT / "docs/api.md").read_text(), "Run `make docs`."
+
+
+def test_the_overloads_are_up_to_date():
+    written = (ROOT / "sdk/_signatures.py").read_text()
+    assert tool("signatures.py").stdout == written, "Run `make docs`."
 
 
 def test_workloads_are_made_from_the_data_sets_own_formats(tmp_path):

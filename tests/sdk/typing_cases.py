@@ -21,9 +21,9 @@ async def cases(llm: LLM, texts: list[str]) -> None:
     assert_type(llm.generate("x", schema=Regex("a")), str)
     assert_type(llm.generate("x", schema={"type": "array"}), Any)
     assert_type(llm.generate("x", schema='{"type": "array"}'), Any)
-    # mypy reads a TypeForm inside a union as a value, so these two are wider than they might be.
-    assert_type(llm.generate("x", schema=Literal["a", "b"]), str)
-    assert_type(llm.generate("x", schema=Person | None), Person | Any)
+    assert_type(llm.generate("x", schema=Literal["a", "b"]), Literal["a", "b"])
+    assert_type(llm.generate("x", schema=Person | None), Person | None)
+    assert_type(llm.complete(texts, schema=Person | int), list[Result[Person | int]])
     assert_type(llm.compile(Person), Constraint[Person])
     assert_type(llm.generate("x", schema=llm.compile(Person)), Person)
     assert_type(llm.complete("x", schema=Person).value, Person)

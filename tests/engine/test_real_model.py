@@ -1,11 +1,18 @@
-"""A few runs on SmolLM2-135M-Instruct and GPT-2, which are downloaded on first use."""
+"""A few runs on SmolLM2-135M-Instruct, the default model and GPT-2. Each downloads once."""
+
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from pydantic import BaseModel
+from tiny_gguf import convert_granite
 
 from typedraft import LLM
+from typedraft._engine_options import DEFAULT_MODEL
 
 pytestmark = pytest.mark.slow
 
@@ -37,19 +44,69 @@ def llm():
         yield opened
 
 
-def test_greedy_output_equals_transformers_in_float32(llm):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    oracle = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    results = llm.complete(PROMPTS, max_tokens=32, ignore_eos=True, logprobs=0)
+def beside_transformers(llm, name, top=0):
+    """Each token that `llm` writes, with transformers' log probabilities there, in float32."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    results = llm.complete(PROMPTS, max_tokens=32, ignore_eos=True, logprobs=top)
     for prompt, result in zip(PROMPTS, results, strict=True):
         messages = [{"role": "user", "content": prompt}]
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         assert (result.usage.prompt_tokens, len(result.token_ids)) == (len(ids), 32)
         with torch.no_grad():
             logits = oracle(torch.tensor([ids + result.token_ids])).logits[0, len(ids) - 1 : -1]
-        for entry, row in zip(result.logprobs, logits.log_softmax(-1), strict=True):
-            assert row.max() - row[entry.token_id] < NEAR_TIE, (prompt, entry, row.topk(2))
+        yield from zip(result.logprobs, logits.log_softmax(-1), strict=True)
+
+
+def divergence(llm, name):
+    """From transformers, in nats a token, over our 20 likeliest tokens and the rest."""
+    total = []
+    for entry, row in beside_transformers(llm, name, top=20):
+        ids, logprobs = zip(*entry.top, strict=True)
+        ours, theirs = (
+            torch.cat([p, (1 - p.sum()).clamp(min=1e-6)[None]])
+            for p in (torch.tensor(logprobs).exp(), row[[*ids]].exp())
+        )
+        total.append((theirs * (theirs / ours).log()).sum())
+    return torch.stack(total).mean().item()
+
+
+@pytest.mark.parametrize("name", [MODEL, DEFAULT_MODEL])
+def test_greedy_output_equals_transformers_in_float32(name):
+    with LLM(name) as llm:
+        for entry, row in beside_transformers(llm, name):
+            assert row.max() - row[entry.token_id] < NEAR_TIE, (entry, row.topk(2))
             assert entry.logprob == pytest.approx(row[entry.token_id].item(), abs=0.02)
+
+
+@pytest.mark.parametrize(("quantization", "most"), [("int8", 0.01), ("int4", 0.25)])
+def test_a_quantized_model_stays_near_transformers(quantization, most):
+    with LLM(MODEL, quantization=quantization) as llm:
+        assert 0 < (found := divergence(llm, MODEL)) < most, found
+        print("DIV", found)
+
+
+def test_the_default_model_as_a_gguf_file(tmp_path):
+    LLM(DEFAULT_MODEL).close()  # which downloads it
+    folder = Path(hf_hub_download(DEFAULT_MODEL, "config.json")).parent
+    with LLM(convert_granite(folder, tmp_path / "granite.gguf", "Q8_0")) as llm:
+        assert 0 < (found := divergence(llm, DEFAULT_MODEL)) < 0.02, found
+        print("DIV", found)
+
+
+def test_the_default_model_reads_dates_and_amounts_as_they_are_spelled():
+    class Bill(BaseModel):
+        issued: date
+        units: int
+        total: Decimal
+
+    texts = [
+        "Invoice of 16 Mar 2026. Units: 23,262. Total: $1,234.56",
+        "Rechnung vom 16.03.2026\nStück: 23.262\nGesamt: 1.234,56 €",
+    ]
+    with LLM(DEFAULT_MODEL) as llm:
+        bills = llm.generate(texts, schema=Bill, progress=False)
+    assert bills == [Bill(issued=date(2026, 3, 16), units=23262, total=Decimal("1234.56"))] * 2
 
 
 def test_a_typed_record():

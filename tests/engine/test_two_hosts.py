@@ -57,5 +57,7 @@ def test_a_lost_host_loses_no_row_and_hangs_nothing(hosts, fault):
 
 
 def test_ray_looked_for_no_address_outside(hosts):
+    """It reads the logs of the tests above. grep's status is 1 only if it has searched in vain."""
+    search = "grep -r --include='*.err' 'external connectivity' /tmp/ray; test $? = 1"
     for host in hosts:
-        host.run("sh", "-c", "! grep -r --include='*.err' 'external connectivity' /tmp/ray")
+        host.run("sh", "-c", f"find /tmp/ray -name '*.err' | grep -q . && {{ {search}; }}")

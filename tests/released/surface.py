@@ -1,6 +1,6 @@
 """Everything that a user's program can name, as plain data.
 
-Run it at a release to record that release:
+Run it at a release to record that release, and keep only the names that its manual shows:
 `PYTHONPATH=tests/support python tests/released/surface.py > FILE`.
 """
 

@@ -11,6 +11,7 @@ from typedraft import LLM, Agent, ConfigError, Tool
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
+import tiny
 from jobs import JOBS, ROWS, save_fixed_model
 from surface import surface
 
@@ -86,3 +87,23 @@ def test_an_agents_saved_messages_resume():
     run = agent.resume(messages, True)
     assert ([call.result for call in run.calls], run.value) == (["paid 500"], "Done.")
     assert run.messages[: len(messages)] == messages
+
+
+def test_a_job_goes_on_with_the_default_model_that_it_began_on(
+    model, tmp_path, monkeypatch, capsys
+):
+    other = str(tiny.save_model(tmp_path / "other"))
+    for module in ("_engine_options", "_bulk.rows"):
+        monkeypatch.setattr(f"typedraft.{module}.DEFAULT_MODEL", other)
+    monkeypatch.setattr("typedraft._stored.UNNAMED_MODEL", str(model))
+    monkeypatch.delenv("TYPEDRAFT_MODEL", raising=False)
+    with LLM() as llm:
+        assert resume(llm, "type", tmp_path, JOBS["type"]) == [2]
+
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text("text\nAda\nBob\n")
+    command = ["extract", "in.csv", "--column", "text", "--schema", '{"type": "null"}', "--json"]
+    assert main([*command, "--out", "o.csv", "--limit", "1"]) == 0
+    monkeypatch.setattr("typedraft._engine_options.DEFAULT_MODEL", str(model))
+    assert main([*command, "--out", "o.csv"]) == 0
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["done_before"] == 1

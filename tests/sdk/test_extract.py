@@ -19,7 +19,7 @@ from typedraft.grammars.schema.document import Document
 from typedraft.testing import ScriptedLLM
 
 import tiny
-from scripts import prefers, says
+from scripts import prefers, says, set_size
 
 
 class Note(BaseModel):
@@ -258,7 +258,7 @@ def test_a_decimal_keeps_all_its_digits():
 def test_a_small_model_with_no_examples_cannot_cut_the_start_off_a_number(
     monkeypatch, text, written, wanted
 ):
-    monkeypatch.setattr("typedraft._extraction.extractor.is_small", lambda engine: True)
+    set_size(monkeypatch, is_small=True)
     result = ScriptedLLM([{"city": written, "people": []}]).extract(text, schema=Note)
     source = result.sources["/city"]
     assert result.value.city == text[source.start : source.end] == wanted

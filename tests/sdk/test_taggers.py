@@ -9,7 +9,6 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from typedraft import ModelError, Verbatim
-from typedraft._extraction import extractor
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.learnt import Learnt
 from typedraft._extraction.spans import fit_taggers
@@ -17,6 +16,8 @@ from typedraft._extraction.stretches import Stretches
 from typedraft._extraction.tagger import _Candidates
 from typedraft.grammars.verbatim import Passage
 from typedraft.testing import ScriptedLLM
+
+from scripts import set_size
 
 
 class Parcel(BaseModel):
@@ -47,7 +48,7 @@ def crews(count=60):
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr(extractor, "is_small", lambda engine: True)
+    set_size(monkeypatch, is_small=True)
 
 
 TEXT = "Locker L-207\nPostage 8.4\nNet weight 31.5 kg"
@@ -112,10 +113,10 @@ def test_with_few_examples_or_a_rule_of_the_fields_own_the_model_decides():
 
 
 def test_a_large_model_that_is_sure_outweighs_a_dozen_examples(monkeypatch):
-    llm = ScriptedLLM([{"weight": "8.4", "locker": None}] * 2)
-    assert llm.extract(TEXT, schema=Parcel, examples=[*parcels(12)]).value.weight == "31.5"
-    monkeypatch.setattr(extractor, "is_small", lambda engine: False)
-    assert llm.extract(TEXT, schema=Parcel, examples=[*parcels(12)]).value.weight == "8.4"
+    for is_small, wanted in [(True, "31.5"), (False, "8.4")]:
+        set_size(monkeypatch, is_small=is_small)
+        llm = ScriptedLLM([{"weight": "8.4", "locker": None}])
+        assert llm.extract(TEXT, schema=Parcel, examples=[*parcels(12)]).value.weight == wanted
 
 
 def test_a_value_that_a_validator_refuses_is_not_put_in_again():

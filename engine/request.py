@@ -133,8 +133,9 @@ class Stats:
     kernels: str
     """The instruction set of the native kernels, or "torch" or "triton"."""
     transferred_tokens: int = 0
+    """With `disaggregated_prefill`, the prompt tokens that the other process has computed."""
     failed_transfers: int = 0
-    """Both of disaggregated prefill."""
+    """With `disaggregated_prefill`, the prompts that had to be computed here after all."""
 
     @classmethod
     def total(cls, each: "list[Stats]") -> "Stats":

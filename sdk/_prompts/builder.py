@@ -34,7 +34,9 @@ from typedraft.grammars.schema.render import dumps
 class PromptOptions:
     system: str | None = option(None, "Instructions for the model.")
     examples: Sequence[tuple[str, Any]] = option(
-        (), "`(text, value)` pairs. They are cached, feed the drafts, and raise accuracy."
+        (),
+        "`(text, value)` pairs, which raise accuracy and feed the drafts. `generate` shows them "
+        "all, and caches them. `extract` shows those that are most like each text.",
     )
     describe_schema: bool = option(True, "Adds the schema to the system message.")
     raw: bool = option(False, "Skips the chat template, and lets the text spell control tokens.")

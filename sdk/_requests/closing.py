@@ -25,7 +25,7 @@ def close_value(
     """The value, and the output with its ending. Otherwise raises `TruncatedError`."""
     if output.finish_reason == "stop":
         raise TruncatedError("A stop string or token ended the output before the value was whole.")
-    advice = 'Raise max_tokens, bound the lengths in the schema, or pass on_limit="close".'
+    advice = "Raise max_tokens, or bound the lengths in the schema."
     if output.looped:
         advice = (
             f"It had repeated itself for {LOOP_TOKENS} tokens. Bound the lengths in the schema, "

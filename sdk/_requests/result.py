@@ -26,7 +26,8 @@ class Result(Generic[T]):
     """One output: a value or an error, and how it came about."""
 
     text: str = ""
-    """All that the model wrote, in its last attempt."""
+    """What the model wrote in its last attempt, with numbers and dates in their standard forms.
+    From `extract`, it is the final value as JSON."""
     token_ids: list[int] = field(default_factory=list, repr=False)
     finish_reason: FinishReason = "error"
     error: TypedraftError | None = None
@@ -37,7 +38,8 @@ class Result(Generic[T]):
     """The model's thought, if it began with one. It is never part of the value."""
     logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
     confidence: dict[str, float] = field(default_factory=dict)
-    """By JSON pointer, the product of the probabilities of each field's tokens."""
+    """By JSON pointer, the product of the probabilities of each field's tokens. It is lower for a
+    value that was guessed between two readings, or that `extract` has corrected."""
     sources: dict[str, Source] = field(default_factory=dict)
     """By JSON pointer, where each verbatim value stands in the text."""
     probabilities: dict[Any, float] | None = None

@@ -111,8 +111,8 @@ class ResponsesRequest(Conversation):
         tools = self.offered
         choice: str | Json = self.tool_choice
         match choice:
-            case {"type": "function" | "custom", "name": str()} as named:
-                choice = flat_name(named)
+            case {"type": "function" | "custom", "name": str()} if isinstance(choice, dict):
+                choice = flat_name(choice)
             case {
                 "type": "allowed_tools",
                 "mode": "auto" | "required" as mode,

@@ -22,8 +22,8 @@ from typedraft.engine.core.loop import EngineLoop
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.step import EngineCore, open_sequence
 from typedraft.engine.handle import Engine, EngineInfo
-from typedraft.engine.loading import ModelSource
 from typedraft.engine.request import Request
+from typedraft.engine.runtime.loading import ModelLoader
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.verbatim import Passage
@@ -85,7 +85,7 @@ def measure_host(
     if config.speculative_config.model or config.ranks * config.data_parallel_size > 1:
         raise ConfigError("bench host simulates one card, with no draft model.")
     config = config.for_a_card()
-    source = ModelSource.of(config)
+    source = ModelLoader.of(config)
     tokenizer, context = Tokenizer(source.files, source.spec.vocab_size), source.spec.context
     vocabulary, size = tokenizer.vocabulary, config.block_size
     compiler, card = Compiler(vocabulary, config.grammar_backend), Replay(vocabulary, step_ms / 1e3)

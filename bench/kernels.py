@@ -15,7 +15,8 @@ from typedraft.decoding.sampler import Logits, Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.loading import ModelSource, open_executor
+from typedraft.engine.runtime.device import open_executor
+from typedraft.engine.runtime.loading import ModelLoader
 
 STEP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 PREFILL = 256
@@ -24,10 +25,10 @@ CHUNK = 512
 
 def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> dict[str, Any]:
     """Each step verifies that many tokens of one sequence, after `context` others."""
-    source = ModelSource.of(config)
+    source = ModelLoader.of(config)
     vocabulary = Tokenizer(source.files, source.spec.vocab_size).vocabulary
     blocks = range(math.ceil((context + CHUNK) / config.block_size))
-    model = source.load(source.choose_device(config.device))
+    model = source.load(source.runtime())
     executor = open_executor(model, len(blocks), config.block_size, CHUNK)
     sampler = Sampler(SamplingParams(), b"", 0)
 

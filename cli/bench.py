@@ -170,10 +170,10 @@ def _schemas(arguments: argparse.Namespace) -> Report:
     from typedraft.bench.workload import read_rows
     from typedraft.engine.chat.tokenizer import Tokenizer
     from typedraft.engine.config import EngineConfig
-    from typedraft.engine.loading import ModelSource
+    from typedraft.engine.runtime.loading import ModelLoader
 
     rows = [row for _, row in read_rows(arguments.dataset, "schema")][: arguments.count]
-    source = ModelSource.of(EngineConfig(model=arguments.model or default_model()))
+    source = ModelLoader.of(EngineConfig(model=arguments.model or default_model()))
     vocabulary = Tokenizer(source.files, source.spec.vocab_size).vocabulary
     return measure_schemas(rows, vocabulary, arguments.grammar_backend or "auto")
 

@@ -29,7 +29,7 @@ def _evaluate(arguments: argparse.Namespace) -> Report:
     from typedraft._learning.rows import checked_rows, json_answer
     from typedraft._learning.scoring import Scores
     from typedraft._llm import LLM
-    from typedraft._requests.review import review_of, write_page
+    from typedraft._review.page import review_of, write_page
 
     answer = json_answer(schema := compiled_without_model(arguments.schema))
     labels = read_labels(input_of(arguments), answer, arguments.locale)

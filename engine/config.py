@@ -101,6 +101,10 @@ class EngineConfig:
         return self.tensor_parallel_size * self.pipeline_parallel_size
 
     @property
+    def may_use_cards(self) -> bool:
+        return self.device != "cpu"
+
+    @property
     def sequence_budget(self) -> int:
         return self.max_num_seqs or CPU_SEQUENCES
 

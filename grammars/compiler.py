@@ -22,7 +22,7 @@ from typedraft.grammars.gbnf import ROOT, read_gbnf
 from typedraft.grammars.lark import check_lark_ends
 from typedraft.grammars.lengths import MAX_REPEATS, counted_repeats, finite_rules
 from typedraft.grammars.marks import marked_language, read_marks
-from typedraft.grammars.matcher import Backend, GrammarSource, MatcherFactory
+from typedraft.grammars.matcher import Backend, MatcherFactory, PrintedGrammar
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
 from typedraft.grammars.schema.document import MAX_BYTES, Document
 from typedraft.grammars.schema.prepare import prepare
@@ -55,7 +55,7 @@ COMPILE_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class Compiled:
-    source: GrammarSource
+    source: PrintedGrammar
     new_matcher: MatcherFactory
     parse: Callable[[str], Any]
     """Checks whole output against the original constraint, and returns its value."""
@@ -109,7 +109,7 @@ class Compiler:
         options = (spec, layout, wide, after_space)
         return self._compiled.get(options, partial(self._compile, *options))
 
-    def load(self, source: GrammarSource) -> MatcherFactory:
+    def load(self, source: PrintedGrammar) -> MatcherFactory:
         def load() -> MatcherFactory:
             kind = _backend_class(source.backend)
             backend = self._backends.get(kind, lambda: kind(self.vocabulary))
@@ -120,7 +120,7 @@ class Compiler:
         return (self._with_passages if is_for_one_prompt else self._loaded).get(source, load)
 
     @staticmethod
-    def for_passage(source: GrammarSource, passage: Passage) -> GrammarSource:
+    def for_passage(source: PrintedGrammar, passage: Passage) -> PrintedGrammar:
         """With its verbatim strings held to `passage`."""
         if not source.has_verbatim:
             return source
@@ -138,7 +138,7 @@ class Compiler:
         with _within_limits():
             written = writer.write(spec)
             if isinstance(spec, Grammar) and spec.syntax == "lark":
-                source = GrammarSource(name, "lark", spec.source, is_foreign=True)
+                source = PrintedGrammar(name, "lark", spec.source, is_foreign=True)
             else:
                 closed = dict.fromkeys(writer.openings.values(), e.NOTHING)
                 rules = writer.whole(spec, written.start, after_space) | closed

@@ -17,7 +17,7 @@ MAX_FORCED_BYTES = 256
 
 
 @dataclass(frozen=True)
-class GrammarSource:
+class PrintedGrammar:
     """A constraint in a backend's own language: all that an engine needs for its masks."""
 
     backend: str
@@ -102,8 +102,8 @@ class Backend(ABC):
 
     @classmethod
     @abstractmethod
-    def print(cls, rules: Rules) -> GrammarSource: ...
+    def print(cls, rules: Rules) -> PrintedGrammar: ...
 
     @abstractmethod
-    def load(self, source: GrammarSource) -> MatcherFactory:
+    def load(self, source: PrintedGrammar) -> MatcherFactory:
         """Raises `SchemaError`, also where the library would crash or exceed the budget."""

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.compiler import Compiler
-from typedraft.grammars.matcher import GrammarSource, Matcher
+from typedraft.grammars.matcher import Matcher, PrintedGrammar
 from typedraft.grammars.reasoning import FreeText, ReasoningMatcher, Thinking
 
 
 @dataclass(frozen=True)
 class Recipe:
-    source: GrammarSource | None
+    source: PrintedGrammar | None
     """None for free text after a thought."""
     thinking: Thinking | None = None
     consumed: tuple[int, ...] = ()

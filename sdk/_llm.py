@@ -39,7 +39,7 @@ class LLM:
         config = engine_config(model, options)
         self._options_if_unnamed = options if model is None else None
 
-        from typedraft.engine.start import start_engine  # imports torch
+        from typedraft.engine.runtime.start import start_engine  # imports torch
 
         self._attach(start_engine(config))
 

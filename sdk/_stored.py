@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from typedraft._schemas.declared import DeclaredSchema, read_schema
 from typedraft._schemas.python_types import adapt
-from typedraft._schemas.source import SchemaSource, read_source
 from typedraft.grammars.schema.formats import CLOCK, DATE, OFFSET
 from typedraft.grammars.specs import JsonSchema, Spec, StructuralTags
 
@@ -41,10 +41,10 @@ def is_read_anew(document: Path, checkpoint: Path) -> bool:
     return is_earlier and document.suffix.lower() not in (".txt", ".md")
 
 
-def digested_spec(source: SchemaSource) -> Spec:
+def digested_spec(source: DeclaredSchema) -> Spec:
     """A constraint as a checkpoint's digest covers it."""
     if isinstance(given := source.given, StructuralTags):
-        tags = [replace(tag, schema=digested_spec(read_source(tag.schema))) for tag in given.tags]
+        tags = [replace(tag, schema=digested_spec(read_schema(tag.schema))) for tag in given.tags]
         return StructuralTags(tags, given.triggers)
     if not isinstance(source.spec, JsonSchema):
         return source.spec

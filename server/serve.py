@@ -15,7 +15,7 @@ from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.handle import Engine, Loop
 from typedraft.engine.limits import yield_to_the_kernels
-from typedraft.engine.start import start_engine
+from typedraft.engine.runtime.start import start_engine
 from typedraft.server.app import ServerOptions, create_app
 from typedraft.server.visitors import is_loopback
 

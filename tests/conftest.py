@@ -16,9 +16,9 @@ if not os.environ.get("TYPEDRAFT_GPU_CHECK"):
 pytest.register_assert_rewrite("oracle")
 
 from typedraft import LLM
-from typedraft.engine import loading
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.models.weights.checkpoint import Checkpoint
+from typedraft.engine.runtime import device
 
 import tiny
 from scripts import Script
@@ -62,7 +62,7 @@ def scripted(open_llm, monkeypatch):
     def open_scripted(likes, delay=0.0, **options):
         script = Script(likes, delay)
         with monkeypatch.context() as patch:
-            patch.setattr(loading, "CpuExecutor", script.executor())
+            patch.setattr(device, "CpuExecutor", script.executor())
             opened = open_llm(**options)
         script.vocabulary, opened.script = opened._engine.tokenizer.vocabulary, script
         return opened

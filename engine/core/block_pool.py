@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from typedraft.engine.core.followers import Followers
+from typedraft.engine.core.partial_hits import PartialHits
 
 
 @dataclass
@@ -46,7 +46,7 @@ class BlockPool:
         self._idle: OrderedDict[int, None] = OrderedDict()
         self._by_hash: dict[bytes, int] = {}
         self._hash_of: dict[int, bytes] = {}
-        self._followers = Followers()
+        self._partial_hits = PartialHits()
 
     @property
     def touched(self) -> int:
@@ -80,7 +80,7 @@ class BlockPool:
     def extend_hit(self, table: BlockTable, tokens: Sequence[int]) -> None:
         """For a table that was just admitted: its hit may go on into a block that it copies."""
         rest = tokens[table.computed : min(table.computed + self.block_size, len(tokens) - 1)]
-        if found := self._followers.find(_hash_before(table, table.published), rest):
+        if found := self._partial_hits.find(_hash_before(table, table.published), rest):
             table.copy_from, shared = found
             table.computed += shared
             self._hold(table.copy_from)
@@ -120,11 +120,11 @@ class BlockPool:
             index = table.recorded
             if table.blocks[index] in self._hash_of:
                 content = tokens[index * size : (index + 1) * size]
-                self._followers.add(_hash_before(table, index), table.blocks[index], content)
+                self._partial_hits.add(_hash_before(table, index), table.blocks[index], content)
             table.recorded += 1
 
     def forget_prefixes(self) -> None:
-        self._followers = Followers()
+        self._partial_hits = PartialHits()
         self._empty += self._idle
         self._idle.clear()
         self._by_hash.clear()
@@ -163,7 +163,7 @@ class BlockPool:
         else:
             block, _ = self._idle.popitem(last=False)
             del self._by_hash[self._hash_of.pop(block)]
-            self._followers.discard(block)
+            self._partial_hits.discard(block)
         self._holders[block] = 1
         return block
 

@@ -30,7 +30,7 @@ class CpuExecutor(LocalExecutor):
 
     def logits(self, spans: Sequence[Span]) -> list[Logits]:
         batch, order = self._batch(spans)
-        logits = self._forward(batch)
+        logits, self.hidden_states = self._forward(batch)
         return [logits[index] for index in np.argsort(order).tolist()]
 
     def run(self, spans: Sequence[Span]) -> None:

@@ -16,8 +16,9 @@ from typedraft.decoding.sampler import GREEDY, Logits, Sampler, TokenLogprob
 from typedraft.decoding.spans import Drawn, Row, Span, Verdict, verify
 from typedraft.engine.executors.local import LocalExecutor, Model, flatten, nothing
 from typedraft.engine.kernels.cuda import launch as gpu
-from typedraft.engine.kernels.cuda.graphs import Recorder, Replay
+from typedraft.engine.kernels.cuda.graphs import Recorder
 from typedraft.engine.kernels.cuda.step_buffers import Shape, Staged, StepBuffers, shape_of
+from typedraft.engine.kernels.interface import Outputs
 
 GRAPH_TOKENS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 TOKENS_PER_TILE = (1, 3, 8)
@@ -43,7 +44,7 @@ class GpuExecutor(LocalExecutor):
         self._settings = Staged(device, torch.float64, max_tokens, gpu.SETTINGS)
         self._cuts = Staged(device, torch.float64, max_tokens, 5)
         self._wanted = Staged(device, torch.int64, max_tokens)
-        self._graphs: dict[Shape, Replay] = {}
+        self._graphs: dict[Shape, Callable[[], Outputs[Tensor]]] = {}
         """The smallest first."""
         if graphs and kernels.graphs:
             with self._on_device():
@@ -91,7 +92,7 @@ class GpuExecutor(LocalExecutor):
         tokens, tiles = shape_of(batch := self.prepare(spans))
         padded = next((s for s in self._graphs if s.tokens >= tokens and s.tiles >= tiles), None)
         self._kernels.inputs = self._buffers.load(batch, padded)
-        logits = self._graphs[padded]() if padded else self._forward_pass()
+        logits, self.hidden_states = self._graphs[padded]() if padded else self._forward_pass()
         return logits[: len(batch.logit_rows)]
 
     def _settings_for(self, rows: Sequence[tuple[Sampler, Row]], logits: Tensor) -> Tensor:
@@ -110,9 +111,8 @@ class GpuExecutor(LocalExecutor):
             settings[indices, 3] = gpu.lowest_kept(logits[indices], cuts[:, 1:]).double()
         return settings
 
-    def _forward_pass(self) -> Tensor:
-        logits: Tensor = self._model.forward(self.cache, self.states)
-        return logits
+    def _forward_pass(self) -> Outputs[Tensor]:
+        return self._model.forward(self.cache, self.states)
 
     def _masked_logits(self, spans: Sequence[Span]) -> Tensor:
         logits = self._launch(spans)
@@ -143,9 +143,10 @@ class GpuExecutor(LocalExecutor):
             sizes[-1], self.vocab_size, dtype=self._kernels.dtype, device=self._device
         )
 
-        def forward(shape: Shape) -> Tensor:
+        def forward(shape: Shape) -> Outputs[Tensor]:
             self._kernels.inputs = self._buffers.views(shape.tokens, *shape)
-            return logits[: shape.tokens].copy_(self._forward_pass())
+            outputs = self._forward_pass()
+            return outputs._replace(logits=logits[: shape.tokens].copy_(outputs.logits))
 
         graphs = {s: recorder.record(partial(forward, s)) for s in sorted(shapes, reverse=True)}
         self._graphs = dict(reversed(graphs.items()))

@@ -10,7 +10,7 @@ import numpy as np
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.spans import Span, Verdict
 from typedraft.engine.executors.states import StateSlots, slot_count
-from typedraft.engine.kernels.interface import AnyKernels, Batch, Pages
+from typedraft.engine.kernels.interface import AnyKernels, Batch, Outputs, Pages
 from typedraft.engine.models.spec import ModelSpec
 
 
@@ -25,7 +25,7 @@ class Model(Protocol):
     @property
     def fits_a_graph(self) -> bool: ...
 
-    def forward(self, cache: Pages, states: Pages) -> Any: ...
+    def forward(self, cache: Pages, states: Pages) -> Outputs[Any]: ...
 
 
 def nothing() -> None:
@@ -34,6 +34,9 @@ def nothing() -> None:
 
 class LocalExecutor(ABC):
     """Holds a model and its KV cache in this process."""
+
+    hidden_states: tuple[Any, ...] = ()
+    """Of the last step, where the model's layers are tapped."""
 
     def __init__(self, model: Model, blocks: int, block_size: int) -> None:
         kernels, spec, slots = model.kernels, model.spec, slot_count(model.spec.state_width)

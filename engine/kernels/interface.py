@@ -2,7 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    runtime_checkable,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,8 +124,19 @@ class Experts(Generic[Matrix]):
     scales: Vector | None = None
 
 
-Forward: TypeAlias = Callable[[Batch], NDArray[np.float32]]
-"""Returns a row of logits for each logit row, -inf where masked, valid until the next call."""
+class Outputs(NamedTuple, Generic[Activations]):
+    """Of a forward pass. They are valid until the next."""
+
+    logits: Activations
+    """A row for each logit row, -inf where masked."""
+    hidden_states: tuple[Activations, ...] = ()
+    """The input of each layer that is tapped, with a row for each token."""
+
+    def map(self, convert: Callable[[Activations], Any]) -> "Outputs[Any]":
+        return Outputs(convert(self.logits), tuple(map(convert, self.hidden_states)))
+
+
+Forward: TypeAlias = Callable[[Batch], Outputs[NDArray[np.float32]]]
 
 
 class Kernels(Protocol[Matrix, Activations]):
@@ -126,6 +146,12 @@ class Kernels(Protocol[Matrix, Activations]):
     device: Any
     """As torch names it."""
     cache_dtype: str
+    is_asynchronous: bool
+    """Whether a step runs beside the host, in memory that is set aside for it."""
+
+    @property
+    def weight_bytes(self) -> int | None:
+        """Of each weight. None where `pack` picks a format, whose result can be kept on disk."""
 
     def vector(self, values: Array) -> Vector: ...
 
@@ -151,7 +177,7 @@ class Kernels(Protocol[Matrix, Activations]):
     ) -> Activations: ...
 
     def gated(
-        self, x: Activations, matrix: Matrix, norm: Norm, activation: Activation = "silu"
+        self, x: Activations, layer: Linear[Matrix], norm: Norm, activation: Activation = "silu"
     ) -> Activations:
         """activation(gate(norm(x))) * up(norm(x))"""
 
@@ -195,7 +221,7 @@ class Kernels(Protocol[Matrix, Activations]):
         """Keeps the logit rows."""
 
     def head(
-        self, x: Activations, matrix: Matrix, norm: Norm, softcap: float | None = None
+        self, x: Activations, layer: Linear[Matrix], norm: Norm, softcap: float | None = None
     ) -> Activations:
         """Logits of selected rows, masked."""
 
@@ -212,7 +238,7 @@ class Kernels(Protocol[Matrix, Activations]):
 class CpuKernels(Kernels[Matrix, Activations], Protocol):
     """Kernels whose logits reach the host whole. Only a compiled model may call them."""
 
-    def compile(self, model: Callable[[], Activations], max_tokens: int) -> Forward: ...
+    def compile(self, model: Callable[[], Outputs[Activations]], max_tokens: int) -> Forward: ...
 
 
 AnyKernels: TypeAlias = Kernels[Any, Any]

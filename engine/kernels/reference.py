@@ -22,6 +22,7 @@ from typedraft.engine.kernels.interface import (
     Forward,
     Linear,
     Norm,
+    Outputs,
     Precision,
 )
 from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored, dense, stacked
@@ -63,6 +64,11 @@ class TorchOps:
     dtype: torch.dtype
     cache_dtype: str
     inputs: Inputs
+    is_asynchronous = False
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.dtype.itemsize
 
     def vector(self, values: Array) -> Tensor:
         return torch.from_numpy(values.astype(np.float32, order="C")).to(self.device)
@@ -107,9 +113,9 @@ class TorchOps:
         return torch.addmm(residual if bias is None else residual + bias, x, layer.matrix.T)
 
     def gated(
-        self, x: Tensor, matrix: Tensor, norm: Norm | None, activation: Activation = "silu"
+        self, x: Tensor, layer: Linear[Tensor], norm: Norm | None, activation: Activation = "silu"
     ) -> Tensor:
-        gate, up = functional.linear(self.normalise(x, norm), matrix).chunk(2, -1)
+        gate, up = self.linear(x, layer, norm=norm).chunk(2, -1)
         return self.multiply(up, gate, activation)
 
     def add(
@@ -135,7 +141,7 @@ class TorchOps:
         x, results = self.normalise(x, norm), x.new_empty(*chosen.shape, x.shape[1])
         for expert in chosen.unique().tolist():  # type: ignore[no-untyped-call]
             rows, ranks = torch.where(chosen == expert)
-            inner = self.gated(x[rows], experts.gate_up[expert], None, experts.activation)
+            inner = self.gated(x[rows], Linear(experts.gate_up[expert]), None, experts.activation)
             results[rows, ranks] = functional.linear(inner, experts.down[expert])
         return (results * weights[..., None]).sum(1).to(x.dtype)
 
@@ -232,8 +238,10 @@ class TorchOps:
     def select(self, x: Tensor) -> Tensor:
         return x.index_select(0, self.inputs.logit_rows)
 
-    def head(self, x: Tensor, matrix: Tensor, norm: Norm, softcap: float | None = None) -> Tensor:
-        logits = functional.linear(self.normalise(x, norm), matrix)
+    def head(
+        self, x: Tensor, layer: Linear[Tensor], norm: Norm, softcap: float | None = None
+    ) -> Tensor:
+        logits = self.linear(x, layer, norm=norm)
         return self.masked(softcap * (logits / softcap).tanh() if softcap else logits)
 
     def masked(self, logits: Tensor) -> Tensor:
@@ -261,14 +269,14 @@ class TorchKernels(TorchOps):
     def __init__(self, cache_dtype: str = "float32", device: str = "cpu") -> None:
         self.cache_dtype, self.device = cache_dtype, torch.device(device)
 
-    def compile(self, model: Callable[[], Tensor], max_tokens: int) -> Forward:
-        def forward(batch: Batch) -> NDArray[np.float32]:
+    def compile(self, model: Callable[[], Outputs[Tensor]], max_tokens: int) -> Forward:
+        def forward(batch: Batch) -> Outputs[NDArray[np.float32]]:
             arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
             arrays_of_spans = (batch.query_starts, batch.block_tables, batch.scans)
             self.inputs = Inputs(*map(self._on_device, (*arrays, *arrays_of_spans)))
             self._masks: Bitmask = batch.masks
             with torch.no_grad():
-                return model().cpu().numpy()
+                return model().map(lambda x: x.cpu().numpy())
 
         return forward
 

@@ -1,6 +1,6 @@
 """The one decoder: it builds any family's spec from its weights, on any kernel set."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +13,19 @@ from typedraft.engine.kernels.interface import (
     Experts,
     Linear,
     Norm,
+    Outputs,
     Pages,
-    Precision,
     Vector,
 )
-from typedraft.engine.kernels.stored import Stored, columns, dense
+from typedraft.engine.kernels.stored import dense
 from typedraft.engine.models import layers
 from typedraft.engine.models.layers import Output, Part, Pass, Projection, Residual, Rotary, Rows
-from typedraft.engine.models.packer import WeightPacker
+from typedraft.engine.models.packer import Read, WeightPacker, stack_of
+from typedraft.engine.models.precision import Role
 from typedraft.engine.models.spec import (
     AttentionSpec,
     ConvolutionSpec,
     DeltaNetSpec,
-    ExpertsSpec,
     LayerSpec,
     ModelSpec,
     Rope,
@@ -47,7 +47,7 @@ class Decoder:
     fits_a_graph: bool
     """Whether a CUDA graph can record all that `forward` does."""
 
-    def forward(self, cache: Pages, states: Pages) -> Rows:
+    def forward(self, cache: Pages, states: Pages) -> Outputs[Rows]:
         kernels, spec = self.kernels, self.spec
         if self.embedding is None:
             x = kernels.empty(spec.hidden_size)
@@ -58,44 +58,47 @@ class Decoder:
         step = Pass(kernels, spec.split_cache(cache), spec.split_states(states), x)
         for part in self.parts:
             x = part(step, x)
-        return x
+        return Outputs(x, tuple(step.hidden_states))
 
 
 class DecoderLoader:
-    def __init__(self, spec: ModelSpec, packer: WeightPacker) -> None:
-        self._spec, self._hidden = spec, spec.hidden_size
-        self._packer, self._kernels = packer, packer.kernels
-        self._rotaries: dict[Rope, Rotary] = {}
-        self._fine_precision: Precision = "int5" if packer.precision == "int4" else packer.precision
-        """For the few weights whose errors cost the most perplexity."""
-        self._gate_precision: Precision = "exact" if packer.precision == "exact" else "fast"
+    """A family with parts of its own overrides the method that makes their place."""
 
-    def load(self) -> Decoder:
-        spec = self._spec
+    def __init__(self, spec: ModelSpec, packer: WeightPacker) -> None:
+        self.spec, self.hidden = spec, spec.hidden_size
+        self.packer, self.kernels = packer, packer.kernels
+        self._rotaries: dict[Rope, Rotary] = {}
+
+    def load(self, tapped: Collection[int] = ()) -> Decoder:
+        """`forward` also gives the input of each layer that is `tapped`."""
+        spec = self.spec
         embedding = self._table(EMBEDDING) if spec.has_embedding else None
-        parts = [part for layer in spec.layers for part in self._layer(layer)]
+        parts: list[Part] = []
+        for layer in spec.layers:
+            parts += [layers.tap] * (layer.index in tapped)
+            parts += self.layer(layer)
         if spec.has_head:
             head = self._table(HEAD) if not self._is_tied() else embedding
             head = self._table(EMBEDDING) if head is None else head
-            weight = self._packer.values("model.norm.weight", self._hidden) * spec.logit_scale
-            norm = Norm(self._kernels.vector(weight), spec.epsilon)
-            parts.append(layers.Head(norm, head, spec.logit_softcap))
+            weight = self.packer.values("model.norm.weight", self.hidden) * spec.logit_scale
+            norm = Norm(self.kernels.vector(weight), spec.epsilon)
+            parts.append(layers.Head(norm, Linear(head), spec.logit_softcap))
         fits_a_graph = not (spec.has_experts or spec.state_width)
-        return Decoder(spec, self._kernels, embedding, tuple(parts), fits_a_graph)
+        return Decoder(spec, self.kernels, embedding, tuple(parts), fits_a_graph)
 
     def _is_tied(self) -> bool:
         """Some tied models also store a copy, and some that say they are tied are not."""
-        if not self._spec.tied or f"{HEAD}.weight" not in self._packer.weights:
-            return self._spec.tied
+        if not self.spec.tied or f"{HEAD}.weight" not in self.packer.weights:
+            return self.spec.tied
         head, table = (
-            dense(self._packer.matrix(name, self._spec.vocab_size, self._hidden)[:TIE_CHECK_ROWS])
+            dense(self.packer.matrix(name, self.spec.vocab_size, self.hidden)[:TIE_CHECK_ROWS])
             for name in (HEAD, EMBEDDING)
         )
         return np.array_equal(head, table)
 
-    def _layer(self, layer: LayerSpec) -> Iterator[Part]:
-        spec, name = self._spec, layer.name
-        norm = self._norm(f"{name}.input_layernorm")
+    def layer(self, layer: LayerSpec) -> Iterator[Part]:
+        spec, name = self.spec, layer.name
+        norm = self.norm(f"{name}.input_layernorm")
         match layer.mixer:
             case AttentionSpec() as attention:
                 mixer = self._attention(layer, attention, norm)
@@ -103,16 +106,12 @@ class DecoderLoader:
                 mixer = self._convolution(layer, convolution, norm)
             case DeltaNetSpec() as net:
                 mixer = self._delta_net(layer, net, norm)
-        norm, after_mixer, after_mlp = self._norm(f"{name}.post_attention_layernorm"), None, None
+        norm, after_mixer, after_mlp = self.norm(f"{name}.post_attention_layernorm"), None, None
         if spec.output_norms:
-            after_mixer, norm = norm, self._norm(f"{name}.pre_feedforward_layernorm")
-            after_mlp = self._norm(f"{name}.post_feedforward_layernorm")
+            after_mixer, norm = norm, self.norm(f"{name}.pre_feedforward_layernorm")
+            after_mlp = self.norm(f"{name}.post_feedforward_layernorm")
         yield Residual(*mixer, after_mixer, spec.residual_scale, layer.index == spec.last_layer)
-        yield Residual(*self._feed_forward(layer, norm), after_mlp, spec.residual_scale)
-        if spec.layer_input_width:
-            yield self._layer_input(layer)
-        if f"{name}.layer_scalar" in self._packer.weights:
-            yield layers.Scale(self._packer.values(f"{name}.layer_scalar", 1).item())
+        yield Residual(*self.feed_forward(layer, norm), after_mlp, spec.residual_scale)
 
     def _attention(self, layer: LayerSpec, spec: AttentionSpec, norm: Norm) -> tuple[Part, Output]:
         name, dim, shares = f"{layer.name}.self_attn", spec.head_dim, spec.keys_from is not None
@@ -123,9 +122,9 @@ class DecoderLoader:
             spec.kv_heads,
             dim,
             window=spec.window,
-            query_norm=self._norm(f"{name}.q_norm", dim) if spec.qk_norm else None,
-            key_norm=self._norm(f"{name}.k_norm", dim) if spec.qk_norm and not shares else None,
-            value_norm=Norm(self._kernels.vector(np.ones(dim)), 0) if spec.value_norm else None,
+            query_norm=self.norm(f"{name}.q_norm", dim) if spec.qk_norm else None,
+            key_norm=self.norm(f"{name}.k_norm", dim) if spec.qk_norm and not shares else None,
+            value_norm=Norm(self.kernels.vector(np.ones(dim)), 0) if spec.value_norm else None,
             scale=spec.scale,
             softcap=spec.softcap,
             shares_keys=shares,
@@ -134,137 +133,103 @@ class DecoderLoader:
         is_grouped = spec.kv_heads < spec.heads  # then the matrix is small, and errors are shared
         inner = layers.SelfAttention(
             norm,
-            self._packer.linear(widths, self._hidden, self._fine_precision if is_grouped else None),
+            self.packer.linear(widths, self.hidden, "sensitive" if is_grouped else "body"),
             attention,
             self._rotary(spec.rope) if spec.rope else None,
             layer.index if spec.keys_from is None else spec.keys_from,
-            self._input(f"{name}.gate_proj", spec.query_width) if spec.output_gate else None,
+            self.input(f"{name}.gate_proj", spec.query_width) if spec.output_gate else None,
         )
-        return inner, self._projection(f"{name}.o_proj", spec.query_width)
+        return inner, self.projection(f"{name}.o_proj", spec.query_width)
 
     def _convolution(
         self, layer: LayerSpec, spec: ConvolutionSpec, norm: Norm
     ) -> tuple[Part, Output]:
-        name, width, packer = f"{layer.name}.conv", spec.cache_width, self._packer
+        name, width, packer = f"{layer.name}.conv", spec.cache_width, self.packer
 
-        def thirds(*indices: int) -> list[Stored]:
-            whole = packer.matrix(f"{name}.in_proj", 3 * width, self._hidden)
-            return [whole[index * width : (index + 1) * width] for index in indices]
+        def thirds(*indices: int) -> Read:
+            shape = f"{name}.in_proj", 3 * width, self.hidden
+            return lambda matrix: [matrix(*shape)[i * width : (i + 1) * width] for i in indices]
 
         inner = layers.ShortConvolution(
             norm,
-            packer.pack_gated(f"{name}.in_proj", lambda: thirds(0, 2)),
-            Linear(packer.pack(f"{name}.in_proj", lambda: thirds(1))),
+            packer.gated_layer(f"{name}.in_proj", thirds(0, 2)),
+            packer.layer(f"{name}.in_proj", thirds(1)),
             self._taps(f"{name}.conv", width, spec.taps),
             layer.index,
         )
-        return inner, self._projection(f"{name}.out_proj", width)
+        return inner, self.projection(f"{name}.out_proj", width)
 
     def _delta_net(self, layer: LayerSpec, spec: DeltaNetSpec, norm: Norm) -> tuple[Part, Output]:
-        name, heads, packer = f"{layer.name}.linear_attn", spec.value_heads, self._packer
+        name, heads, packer = f"{layer.name}.linear_attn", spec.value_heads, self.packer
         net = DeltaNet(
             self._taps(f"{name}.conv1d", spec.channels, spec.taps),
             *(spec.key_heads, heads, spec.key_dim, spec.value_dim, spec.tiled),
-            decay_rates=self._kernels.vector(np.exp(packer.values(f"{name}.A_log", heads))),
+            decay_rates=self.kernels.vector(np.exp(packer.values(f"{name}.A_log", heads))),
             time_bias=packer.vector(f"{name}.dt_bias", heads),
-            norm=self._norm(f"{name}.norm", spec.value_dim),
+            norm=self.norm(f"{name}.norm", spec.value_dim),
         )
         gates = {f"{name}.in_proj_b": heads, f"{name}.in_proj_a": heads}
         inner = layers.GatedDeltaNet(
             norm,
-            self._input(f"{name}.in_proj_qkv", spec.channels),
-            packer.linear(gates, self._hidden, self._gate_precision),
-            self._input(f"{name}.in_proj_z", spec.value_width),
+            self.input(f"{name}.in_proj_qkv", spec.channels),
+            packer.linear(gates, self.hidden, "gate"),
+            self.input(f"{name}.in_proj_z", spec.value_width),
             net,
             layer.index,
         )
-        return inner, self._projection(f"{name}.out_proj", spec.value_width)
+        return inner, self.projection(f"{name}.out_proj", spec.value_width)
 
-    def _feed_forward(self, layer: LayerSpec, norm: Norm) -> tuple[Part, Output]:
-        name, spec = f"{layer.name}.mlp", layer.mlp
+    def feed_forward(self, layer: LayerSpec, norm: Norm) -> tuple[Part, Output]:
+        spec = layer.mlp
         if spec.experts and not spec.width:
-            return self._experts(layer, spec.experts, norm), layers.unprojected
-        gate_up = self._packer.gated(name, spec.width, self._hidden)
-        dense_mlp = layers.GatedMlp(norm, gate_up, spec.activation)
-        last = self._spec.last_layer
-        is_outer = min(layer.index, last - layer.index) < OUTER_SHARE * last
-        precision = self._fine_precision if is_outer else None
-        down = self._projection(f"{name}.down_proj", spec.width, precision)
+            return self.experts(layer, norm), layers.unprojected
+        shared, down = self.dense_mlp(layer, norm)
         if spec.experts is None:
-            return dense_mlp, down
-        fields: dict[str, Any] = {}
-        if self._spec.output_norms:
-            fields["shared_norm"] = self._norm(f"{layer.name}.post_feedforward_layernorm_1")
-            fields["routed_norm"] = self._norm(f"{layer.name}.post_feedforward_layernorm_2")
-            norm = self._norm(f"{layer.name}.pre_feedforward_layernorm_2")
-        else:
-            fields["gate"] = self._input(f"{name}.shared_expert_gate", 1, self._gate_precision)
-        routed = self._experts(layer, spec.experts, norm)
-        return layers.SharedAndRouted(dense_mlp, down.linear, routed, **fields), layers.unprojected
+            return shared, down
+        gate = self.input(f"{layer.name}.mlp.shared_expert_gate", 1, "gate")
+        both = layers.SharedAndRouted(shared, down.linear, self.experts(layer, norm), gate)
+        return both, layers.unprojected
 
-    def _experts(self, layer: LayerSpec, spec: ExpertsSpec, norm: Norm) -> layers.RoutedExperts:
-        packer, hidden, router_norm, scales = self._packer, self._hidden, norm, None
-        if f"{layer.name}.router.scale" in packer.weights:
-            weight = packer.values(f"{layer.name}.router.scale", hidden) * hidden**-0.5
-            router_norm = Norm(self._kernels.vector(weight), self._spec.epsilon)
-            scales = packer.vector(f"{layer.name}.router.per_expert_scale", spec.count)
+    def dense_mlp(self, layer: LayerSpec, norm: Norm) -> tuple[layers.GatedMlp, Projection]:
+        name, spec, last = f"{layer.name}.mlp", layer.mlp, self.spec.last_layer
+        gate_up = self.packer.gated_layer(*self._gate_and_up(name, spec.width))
+        is_outer = min(layer.index, last - layer.index) < OUTER_SHARE * last
+        down = self.projection(f"{name}.down_proj", spec.width, "sensitive" if is_outer else "body")
+        return layers.GatedMlp(norm, gate_up, spec.activation), down
+
+    def experts(self, layer: LayerSpec, norm: Norm) -> layers.RoutedExperts:
+        packer, spec = self.packer, layer.mlp.experts
+        assert spec
         names = [f"{layer.name}.mlp.experts.{index}" for index in range(spec.count)]
         experts = Experts(
-            [packer.gated(name, spec.width, hidden) for name in names],
-            [packer.linear({f"{name}.down_proj": hidden}, spec.width).matrix for name in names],
-            *(spec.chosen, spec.renormalise, layer.mlp.activation, scales),
+            [packer.gated_table(*self._gate_and_up(name, spec.width)) for name in names],
+            [packer.table(*stack_of({f"{n}.down_proj": self.hidden}, spec.width)) for n in names],
+            *(spec.chosen, spec.renormalise, layer.mlp.activation),
         )
-        router = self._input(f"{layer.name}.mlp.gate", spec.count, self._gate_precision)
-        return layers.RoutedExperts(norm, router_norm, router, experts)
+        router = self.input(f"{layer.name}.mlp.gate", spec.count, "gate")
+        return layers.RoutedExperts(norm, norm, router, experts)
 
-    def _layer_input(self, layer: LayerSpec) -> Residual:
-        """Two weights of the whole model hold a share for each layer."""
-        spec, packer, name = self._spec, self._packer, layer.name
-        width = spec.layer_input_width
-        first, total = layer.index * width, (spec.last_layer + 1) * width
-
-        def table() -> list[Stored]:
-            whole = packer.matrix("model.embed_tokens_per_layer", spec.vocab_size, total)
-            return [columns(whole, first, width)]
-
-        def projection() -> list[Stored]:
-            whole = packer.matrix("model.per_layer_model_projection", total, self._hidden)
-            return [whole[first : first + width]]
-
-        # The projection is to be divided by sqrt(hidden_size), which only the norm's epsilon feels.
-        weight = packer.vector("model.per_layer_projection_norm.weight", width)
-        inner = layers.LayerInput(
-            packer.pack(f"{name}.embed_tokens", table, self._fine_precision),
-            width**0.5,
-            Linear(packer.pack(f"{name}.embedding_projection", projection, self._gate_precision)),
-            Norm(weight, spec.epsilon * self._hidden),
-            self._input(f"{name}.per_layer_input_gate", width),
-            layer.mlp.activation,
-            is_selected=layer.index == spec.last_layer,
-        )
-        output = self._projection(f"{name}.per_layer_projection", width)
-        return Residual(inner, output, self._norm(f"{name}.post_per_layer_input_norm"))
+    def _gate_and_up(self, mlp: str, width: int) -> tuple[str, Read]:
+        return stack_of({f"{mlp}.gate_proj": width, f"{mlp}.up_proj": width}, self.hidden)
 
     def _rotary(self, rope: Rope) -> Rotary:
         """Layers with one RoPE get one object, so that a pass computes its angles once."""
         if rope not in self._rotaries:
-            frequencies = self._kernels.vector(np.array(rope.frequencies))
+            frequencies = self.kernels.vector(np.array(rope.frequencies))
             self._rotaries[rope] = Rotary(frequencies, rope.magnitude)
         return self._rotaries[rope]
 
     def _table(self, name: str) -> Any:
-        return self._input(name, self._spec.vocab_size, self._fine_precision).matrix
+        return self.packer.table(*stack_of({name: self.spec.vocab_size}, self.hidden), "sensitive")
 
-    def _input(self, name: str, outputs: int, precision: Precision | None = None) -> Linear[Any]:
-        return self._packer.linear({name: outputs}, self._hidden, precision)
+    def input(self, name: str, outputs: int, role: Role = "body") -> Linear[Any]:
+        return self.packer.linear({name: outputs}, self.hidden, role)
 
-    def _projection(self, name: str, inputs: int, precision: Precision | None = None) -> Projection:
-        return Projection(self._packer.linear({name: self._hidden}, inputs, precision))
+    def projection(self, name: str, inputs: int, role: Role = "body") -> Projection:
+        return Projection(self.packer.linear({name: self.hidden}, inputs, role))
 
     def _taps(self, name: str, channels: int, taps: int) -> Vector:
-        return self._kernels.vector(self._packer.values(f"{name}.weight", channels, taps).T)
+        return self.kernels.vector(self.packer.values(f"{name}.weight", channels, taps).T)
 
-    def _norm(self, name: str, width: int | None = None) -> Norm:
-        return Norm(
-            self._packer.vector(f"{name}.weight", width or self._hidden), self._spec.epsilon
-        )
+    def norm(self, name: str, width: int | None = None) -> Norm:
+        return Norm(self.packer.vector(f"{name}.weight", width or self.hidden), self.spec.epsilon)

@@ -12,7 +12,7 @@ from transformers import AttentionInterface, AutoModelForCausalLM
 
 from typedraft.decoding.errors import ModelError
 from typedraft.decoding.sampler import Logits
-from typedraft.engine.kernels.interface import Attention
+from typedraft.engine.kernels.interface import Attention, Outputs
 from typedraft.engine.kernels.reference import TorchOps
 from typedraft.engine.models.spec import ModelSpec, refusal
 from typedraft.engine.models.weights.checkpoint import Checkpoint
@@ -72,7 +72,7 @@ class FallbackModel:
     module: Any
     fits_a_graph: bool = False
 
-    def forward(self, cache: Tensor, states: Tensor) -> Tensor:
+    def forward(self, cache: Tensor, states: Tensor) -> Outputs[Tensor]:
         """The whole batch passes for one sequence. Only attention mixes tokens, and it is ours."""
         k, inputs, caches = self.kernels, self.kernels.inputs, self.spec.split_cache(cache)
         with _attending(
@@ -86,7 +86,7 @@ class FallbackModel:
             ).logits[0]
         if len(logits) != len(inputs.logit_rows):  # some models compute every row regardless
             logits = k.select(logits)
-        return k.masked(logits.contiguous())
+        return Outputs(k.masked(logits.contiguous()))
 
 
 def inspect_fallback(checkpoint: Checkpoint, spec: ModelSpec) -> None:

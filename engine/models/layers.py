@@ -35,6 +35,7 @@ class Pass:
     states: dict[int, Pages]
     """Both by the layer's index."""
     embeddings: Rows
+    hidden_states: list[Rows] = field(default_factory=list)
     _angles: dict[Rotary, Rows] = field(default_factory=dict)
 
     def angles(self, rotary: Rotary) -> Rows:
@@ -81,12 +82,9 @@ class Residual:
         return step.kernels.add(update, norm=self.norm, scale=self.scale, residual=x)
 
 
-@dataclass(frozen=True)
-class Scale:
-    factor: float
-
-    def __call__(self, step: Pass, x: Rows) -> Rows:
-        return step.kernels.add(x, scale=self.factor)
+def tap(step: Pass, x: Rows) -> Rows:
+    step.hidden_states.append(x)
+    return x
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class SelfAttention:
 @dataclass(frozen=True)
 class ShortConvolution:
     norm: Norm
-    gated_input: Any
+    gated_input: Linear[Any]
     output_gate: Linear[Any]
     taps: Vector
     layer: int
@@ -142,7 +140,7 @@ class GatedDeltaNet:
 @dataclass(frozen=True)
 class GatedMlp:
     norm: Norm
-    gate_up: Any
+    gate_up: Linear[Any]
     activation: Activation
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
@@ -181,31 +179,10 @@ class SharedAndRouted:
 
 
 @dataclass(frozen=True)
-class LayerInput:
-    """A layer's own embedding of the token, averaged with a projection of the first, and gated."""
-
-    table: Any
-    table_scale: float
-    projection: Linear[Any]
-    norm: Norm
-    gate: Linear[Any]
-    activation: Activation
-    is_selected: bool
-
-    def __call__(self, step: Pass, x: Rows) -> Rows:
-        k, half = step.kernels, 0.5**0.5
-        own = k.add(k.embed(self.table), scale=self.table_scale * half)
-        projected = k.linear(step.embeddings, self.projection)
-        own = k.add(projected, norm=self.norm, scale=half, residual=own)
-        own = k.select(own) if self.is_selected else own
-        return k.multiply(own, k.linear(x, self.gate), self.activation)
-
-
-@dataclass(frozen=True)
 class Head:
     norm: Norm
-    matrix: Any
+    linear: Linear[Any]
     softcap: float | None
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
-        return step.kernels.head(x, self.matrix, self.norm, self.softcap)
+        return step.kernels.head(x, self.linear, self.norm, self.softcap)

@@ -1,8 +1,8 @@
 """Reads named weights into the kernels' own forms, one matrix at a time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,15 @@ from typedraft.engine.kernels.stored import (
     dense,
     is_finite,
 )
+from typedraft.engine.models.precision import PRECISIONS, Role
 from typedraft.engine.models.weights.source import Weights
+
+Read: TypeAlias = Callable[[Callable[[str, int, int], Any]], list[Any]]
+"""Makes a layer's matrices from those of a source, each by its name, outputs and inputs."""
+
+
+def stack_of(outputs: Mapping[str, int], inputs: int) -> tuple[str, Read]:
+    return ", ".join(outputs), lambda matrix: [matrix(n, outputs[n], inputs) for n in outputs]
 
 
 @dataclass(frozen=True)
@@ -38,40 +46,34 @@ class WeightPacker:
     def matrix(self, name: str, outputs: int, inputs: int) -> Stored:
         return self.weights.tensor(f"{name}.weight", outputs, inputs)
 
-    def pack(
-        self, name: str, read: Callable[[], list[Stored]], precision: Precision | None = None
-    ) -> Any:
-        precision = precision or self.precision
+    def table(self, name: str, read: Read, role: Role = "body") -> Any:
+        """A matrix by itself: one that is looked up, or an expert's."""
+        precision = PRECISIONS[self.precision][role]
         return self.fetch(
-            f"{name} {precision}", lambda: self.kernels.pack(self._ready(name, read()), precision)
+            f"{name} {precision}",
+            lambda: self.kernels.pack(self._ready(name, read(self.matrix)), precision),
         )
 
-    def pack_gated(self, name: str, read: Callable[[], list[Stored]]) -> Any:
+    def gated_table(self, name: str, read: Read) -> Any:
         def make() -> Any:
-            gate, up = self._ready(name, read())
+            gate, up = self._ready(name, read(self.matrix))
             return self.kernels.pack_gated(gate, up, self.precision)
 
         return self.fetch(f"{name} gated {self.precision}", make)
 
-    def linear(
-        self, outputs: Mapping[str, int], inputs: int, precision: Precision | None = None
-    ) -> Linear[Any]:
-        """The named layers side by side, each with its number of outputs."""
-        matrix = self.pack(
-            ", ".join(outputs),
-            lambda: [self.matrix(name, width, inputs) for name, width in outputs.items()],
-            precision,
-        )
-        if not any(f"{name}.bias" in self.weights for name in outputs):
-            return Linear(matrix)
-        biases = [self.values(f"{name}.bias", width) for name, width in outputs.items()]
-        return Linear(matrix, self.kernels.vector(np.concatenate(biases)))
+    def layer(self, name: str, read: Read, role: Role = "body") -> Linear[Any]:
+        return Linear(self.table(name, read, role))
 
-    def gated(self, mlp: str, width: int, inputs: int) -> Any:
-        names = (f"{mlp}.gate_proj", f"{mlp}.up_proj")
-        return self.pack_gated(
-            ", ".join(names), lambda: [self.matrix(n, width, inputs) for n in names]
-        )
+    def gated_layer(self, name: str, read: Read) -> Linear[Any]:
+        return Linear(self.gated_table(name, read))
+
+    def linear(self, outputs: Mapping[str, int], inputs: int, role: Role = "body") -> Linear[Any]:
+        """The named layers side by side, each with its number of outputs."""
+        layer = self.layer(*stack_of(outputs, inputs), role)
+        if not any(f"{name}.bias" in self.weights for name in outputs):
+            return layer
+        biases = [self.values(f"{name}.bias", width) for name, width in outputs.items()]
+        return replace(layer, bias=self.kernels.vector(np.concatenate(biases)))
 
     def _ready(self, name: str, parts: list[Stored]) -> list[Stored]:
         return [

@@ -12,7 +12,6 @@ from torch import distributed
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.spans import Span, Verdict
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.shard import Shard, check_split
 from typedraft.engine.parallel.rendezvous import LOOPBACK, Rendezvous, host_rendezvous
 from typedraft.engine.process.workers import (
@@ -23,6 +22,8 @@ from typedraft.engine.process.workers import (
     gather,
     start_worker,
 )
+from typedraft.engine.runtime.device import Allocation, open_executor
+from typedraft.engine.runtime.loading import ModelLoader
 
 MICROBATCH_TOKENS = 64
 """A smaller part of a step would not repay reading the weights once more."""
@@ -31,7 +32,7 @@ MICROBATCH_TOKENS = 64
 class RankExecutor:
     """Sends every step to every rank. The rank with the output head returns the verdicts."""
 
-    def __init__(self, config: EngineConfig, source: ModelSource, place: Placement) -> None:
+    def __init__(self, config: EngineConfig, source: ModelLoader, place: Placement) -> None:
         ranks, stages = config.tensor_parallel_size, config.pipeline_parallel_size
         if source.family is None:
             raise ConfigError("A model that runs on transformers' code cannot be split over ranks.")
@@ -39,16 +40,16 @@ class RankExecutor:
         self._stages, self._head = stages, (stages - 1) * ranks
         self._workers: list[Worker] = []
         self._resources = contextlib.ExitStack()
-        backend, gpu = config.distributed_executor_backend, config.device != "cpu"
+        backend, gpu = config.distributed_executor_backend, config.may_use_cards
         try:
             for index in range(config.ranks):
                 spec = WorkerSpec(
                     Rank, (config, index), place.split(index, config.ranks), True, gpu
                 )
                 self._workers.append(start_worker(backend, spec))
-            identities, devices = zip(*self._all("find_model"), strict=True)
+            identities, on_cards = zip(*self._all("find_model"), strict=True)
             check_same_model([source.identity, *identities])
-            if len({device == "cpu" for device in devices}) > 1:
+            if len(set(on_cards)) > 1:
                 raise ConfigError('Only some of the ranks have a usable GPU. Pass device="cpu".')
             address = LOOPBACK
             if backend == "ray":
@@ -60,11 +61,11 @@ class RankExecutor:
             self.close()
             raise
 
-    def allocate(self, draft_bytes: int, useful: Callable[[int], int]) -> tuple[int, int, str]:
-        """The pool's blocks, the bytes of one over all ranks, and the name of the kernels."""
+    def allocate(self, draft_bytes: int, useful: Callable[[int], int]) -> Allocation:
+        """A block's bytes are those on all ranks together."""
         blocks = useful(min(self._all("affordable_blocks", draft_bytes)))
-        sizes, names = zip(*self._all("allocate", blocks), strict=True)
-        return blocks, sum(sizes), names[0]
+        each: list[Allocation] = self._all("allocate", blocks)
+        return each[0]._replace(block_bytes=sum(one.block_bytes for one in each))
 
     def execute(self, spans: list[Span], meanwhile: Callable[[], None]) -> list[Verdict]:
         """The parts go in order, so a span still finds the blocks that an earlier one computes."""
@@ -105,37 +106,37 @@ class Rank:
     def __init__(self, place: Placement, config: EngineConfig, index: int) -> None:
         self._place, self._config, self._index = place, config, index
 
-    def find_model(self) -> tuple[str, str]:
-        """Its identity and its device, before any rank waits for another."""
-        self._source = ModelSource.of(self._config)
-        self._device = self._source.choose_device(self._config.device, self._place.card)
-        return self._source.identity, self._device
+    def find_model(self) -> tuple[str, bool]:
+        """Its identity and whether it has a card, before any rank waits for another."""
+        self._source = ModelLoader.of(self._config)
+        self._runtime = self._source.runtime(*self._place)
+        return self._source.identity, self._runtime.on_card
 
     def load(self, rendezvous: Rendezvous) -> None:
-        config, source, device = self._config, self._source, self._device
+        config, source, runtime = self._config, self._source, self._runtime
         # Left alone, both listen at whatever the host's name resolves to.
         interface = rendezvous.interface()
         os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
-        if device != "cpu":
-            torch.cuda.set_device(device)
+        if runtime.on_card:
+            torch.cuda.set_device(runtime.device)
         distributed.init_process_group(
-            "gloo" if device == "cpu" else "nccl",
+            "nccl" if runtime.on_card else "gloo",
             store=rendezvous.store(),
             rank=self._index,
             world_size=config.ranks,
         )
         self._shard = self._link()
-        self._model = source.load(device, self._place.siblings, self._shard)
+        self._model = source.load(runtime, self._shard)
 
     def affordable_blocks(self, draft_bytes: int) -> int:
         """The draft model is in the calling process, and so beside the first rank."""
         beside = draft_bytes if self._index == 0 else 0
-        return affordable_blocks(self._model, beside, self._config, self._place.siblings)
+        return self._runtime.affordable_blocks(self._model, self._config, beside)
 
-    def allocate(self, blocks: int) -> tuple[int, str]:
+    def allocate(self, blocks: int) -> Allocation:
         size, budget = self._config.block_size, self._config.token_budget
         self._executor = open_executor(self._model, blocks, size, budget)
-        return block_bytes(self._model, size), self._model.kernels.name
+        return Allocation.of(self._model, blocks, size)
 
     def step(self, spans: list[Span]) -> list[Verdict]:
         if self._shard.has_head:

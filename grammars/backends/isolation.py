@@ -11,7 +11,7 @@ from typing import Any
 
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars import budget
-from typedraft.grammars.matcher import GrammarSource
+from typedraft.grammars.matcher import PrintedGrammar
 
 MEMORY_BYTES = 1 << 30
 STACK_BYTES = 4 << 20
@@ -43,7 +43,7 @@ threading.Thread(target=main).start()
 _children = threading.Semaphore(2)
 
 
-def try_first(source: GrammarSource, code: str, *arguments: Any) -> None:
+def try_first(source: PrintedGrammar, code: str, *arguments: Any) -> None:
     """Raises if compiling a source that might be too much for its library proves to be."""
     if source.is_foreign or source.text.count("\n") > SAFE_RULES:
         run_isolated(source.backend, code, *arguments)

@@ -19,9 +19,9 @@ from typedraft.grammars.expr import Abilities, Expr, Rules
 from typedraft.grammars.matcher import (
     MAX_FORCED_BYTES,
     Backend,
-    GrammarSource,
     Matcher,
     MatcherFactory,
+    PrintedGrammar,
 )
 from typedraft.grammars.pattern import to_regex
 
@@ -116,11 +116,11 @@ class LLGuidance(Backend):
         self._tokenizer = LLTokenizer(TokenizerWrapper(source), slices=LLTokenizer.json_slices())
 
     @classmethod
-    def print(cls, rules: Rules) -> GrammarSource:
-        return GrammarSource(cls.name, "lark", _LarkPrinter().grammar(rules))
+    def print(cls, rules: Rules) -> PrintedGrammar:
+        return PrintedGrammar(cls.name, "lark", _LarkPrinter().grammar(rules))
 
     @staticmethod
-    def with_text(source: GrammarSource, atoms: Sequence[str]) -> GrammarSource:
+    def with_text(source: PrintedGrammar, atoms: Sequence[str]) -> PrintedGrammar:
         def definition(found: re.Match[str]) -> str:
             if found[1] == WHOLE_TEXT:
                 words = (
@@ -135,7 +135,7 @@ class LLGuidance(Backend):
         lines = f"^({'|'.join([*STRETCHES.values(), WHOLE_TEXT])}): {re.escape(ANY_TEXT)}$"
         return replace(source, text=re.sub(lines, definition, source.text, flags=re.MULTILINE))
 
-    def load(self, source: GrammarSource) -> MatcherFactory:
+    def load(self, source: PrintedGrammar) -> MatcherFactory:
         grammar = LLMatcher.grammar_from_lark(source.text + NO_FORCING * source.is_foreign)
         try_first(source, TRIAL, grammar, LIMITS)
         inner = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LLParserLimits(**LIMITS))

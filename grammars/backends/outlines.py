@@ -11,7 +11,7 @@ from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.backends.isolation import run_isolated
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
+from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, PrintedGrammar
 from typedraft.grammars.pattern import to_regex
 
 MAX_REGEX_LENGTH = 1_000_000
@@ -61,10 +61,10 @@ class Outlines(Backend):
     )
 
     @classmethod
-    def print(cls, rules: Rules) -> GrammarSource:
-        return GrammarSource(cls.name, "regex", _inline(dict(rules)))
+    def print(cls, rules: Rules) -> PrintedGrammar:
+        return PrintedGrammar(cls.name, "regex", _inline(dict(rules)))
 
-    def load(self, source: GrammarSource) -> MatcherFactory:
+    def load(self, source: PrintedGrammar) -> MatcherFactory:
         tokens: dict[bytes, list[int]] = {}
         for token, piece in enumerate(self.vocabulary.pieces):
             if piece:

@@ -12,7 +12,7 @@ from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.backends.isolation import try_first
 from typedraft.grammars.expr import Abilities, Expr, Rules
-from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
+from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, PrintedGrammar
 
 MAX_UNROLLED_CHARS, MAX_UNROLLED_COUNT = 100_000, 128
 TRIAL = """
@@ -69,10 +69,10 @@ class XGrammar(Backend):
         )
 
     @classmethod
-    def print(cls, rules: Rules) -> GrammarSource:
-        return GrammarSource(cls.name, "ebnf", _EbnfPrinter(rules).grammar())
+    def print(cls, rules: Rules) -> PrintedGrammar:
+        return PrintedGrammar(cls.name, "ebnf", _EbnfPrinter(rules).grammar())
 
-    def load(self, source: GrammarSource) -> MatcherFactory:
+    def load(self, source: PrintedGrammar) -> MatcherFactory:
         try_first(source, TRIAL, source.text, source.syntax == "lark")
         compiler = self._compiler
         build = compiler.compile_lark if source.syntax == "lark" else compiler.compile_grammar

@@ -9,7 +9,7 @@ from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Expr, Lit, Rules
 from typedraft.grammars.lengths import finite_rules
-from typedraft.grammars.matcher import Backend, GrammarSource, Matcher, MatcherFactory
+from typedraft.grammars.matcher import Backend, Matcher, MatcherFactory, PrintedGrammar
 from typedraft.grammars.spellings.slots import Opening, Slot
 from typedraft.grammars.spellings.table import Table
 
@@ -22,7 +22,7 @@ class OpenGrammar:
     openings: Mapping[str, Opening]
     """By the name of a rule that `rules` refer to, and lack."""
 
-    def admitting(self, tables: Mapping[Slot, Table], standard: GrammarSource) -> GrammarSource:
+    def admitting(self, tables: Mapping[Slot, Table], standard: PrintedGrammar) -> PrintedGrammar:
         """`standard` itself, if the prompt spells nothing in another way."""
         added = {
             name: _any_of([x for x in tables[each.slot].meanings if not each.slot.masks(x)], each)

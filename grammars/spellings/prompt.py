@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from typedraft.grammars.compiler import Compiled
-from typedraft.grammars.matcher import GrammarSource
+from typedraft.grammars.matcher import PrintedGrammar
 from typedraft.grammars.spellings.conversion import Conversion
 from typedraft.grammars.spellings.scan import scan
 from typedraft.grammars.spellings.slots import Slot
@@ -18,7 +18,7 @@ class Spellings:
     plain_texts: Mapping[str, str]
     """Each text of the prompt, with standard forms in place of its spellings."""
 
-    def source(self, grammar: Compiled) -> GrammarSource:
+    def source(self, grammar: Compiled) -> PrintedGrammar:
         """`grammar` is the same constraint, and may begin with a space."""
         assert grammar.opened
         return grammar.opened().admitting(self.tables, grammar.source)

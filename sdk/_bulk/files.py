@@ -21,8 +21,8 @@ from typedraft._files.limits import library
 from typedraft._files.spool import Spool
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan
-from typedraft._requests.result import SURE, Source
-from typedraft._requests.review import Review, write_page
+from typedraft._requests.result import Source
+from typedraft._review.page import SURE, Review, write_page
 from typedraft._stored import is_read_anew, stored_header
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine

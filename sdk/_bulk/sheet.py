@@ -13,7 +13,7 @@ from typedraft._bulk.readable import readable
 from typedraft._extraction.findings import read_findings
 from typedraft._files.cells import Cell
 from typedraft._files.inputs import Record
-from typedraft._requests.result import SURE
+from typedraft._review.page import SURE
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.parts import fields_of
 from typedraft._schemas.python_types import DECIMAL

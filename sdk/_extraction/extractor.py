@@ -8,11 +8,11 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from typedraft._extraction.choices import Choices
-from typedraft._extraction.findings import Finding, Spelled, read_findings
+from typedraft._extraction.findings import ExactNumber, Finding, read_findings
 from typedraft._extraction.grounding import CORRECTED, ground, uncut_numbers
 from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._extraction.loops import without_loops
-from typedraft._extraction.marking import Marking, Shown
+from typedraft._extraction.marking import DisplayedText, Marking
 from typedraft._extraction.mentions import Mentions
 from typedraft._extraction.merging import merge
 from typedraft._extraction.parts import split
@@ -197,7 +197,7 @@ class Extractor:
             return result
         written, confidence = result.value, result.confidence
         if self._answer.is_json:
-            written = json.loads(content_of(result), parse_float=Spelled)
+            written = json.loads(content_of(result), parse_float=ExactNumber)
         if self._mentions:
             written, confidence = self._mentions.read(written, confidence)
         return replace(result, _value=read_findings(question.document, written, confidence))
@@ -205,7 +205,7 @@ class Extractor:
     def _ask_for_marks(
         self, marking: Marking, plan: Plan, passage: Passage, added: list[Message]
     ) -> Sample:
-        shown = Shown(passage.text, self._engine.tokenizer.vocabulary)
+        shown = DisplayedText(passage.text, self._engine.tokenizer.vocabulary)
         prompt = Framed([*self._prompts.messages(shown.text), *added], shown.text)
         result = yield from self._run(plan, prompt, passage)
         if result.error:

@@ -16,7 +16,7 @@ UNMASKED = "x-verbatim"
 """Marks a verbatim string that the model writes freely, and that is looked up afterwards."""
 
 
-class Spelled(float):
+class ExactNumber(float):
     """A number that keeps its digits, of which a `Decimal` may want more than a float has."""
 
     def __init__(self, text: str) -> None:
@@ -68,7 +68,7 @@ class Finding:
         if isinstance(self.content, dict):
             members = (f"{dumps(key)}: {each.as_json()}" for key, each in self.content.items())
             return f"{{{', '.join(members)}}}"
-        return self.content.text if isinstance(self.content, Spelled) else dumps(self.content)
+        return self.content.text if isinstance(self.content, ExactNumber) else dumps(self.content)
 
     @property
     def places(self) -> list[Source]:

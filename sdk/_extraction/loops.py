@@ -16,7 +16,7 @@ from typedraft.decoding.repetition import LOOP_TOKENS, LoopWatch
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars.json_text import json_tokens, value_end
-from typedraft.grammars.matcher import GrammarSource
+from typedraft.grammars.matcher import PrintedGrammar
 from typedraft.grammars.verbatim import Passage
 
 REPEATS_IN_A_LOOP = 3
@@ -84,7 +84,7 @@ def _in_rounds(
             return output
 
 
-def _is_looping(source: GrammarSource, logprobs: list[TokenLogprob]) -> bool:
+def _is_looping(source: PrintedGrammar, logprobs: list[TokenLogprob]) -> bool:
     """The engine's own guard is off for a request with a `max_tokens`, as each round is."""
     watch = LoopWatch(source.repeats)
     return any(watch.add([entry.token_id]) for entry in logprobs)

@@ -30,7 +30,7 @@ NULLABLE = (
 STAND_INS = dict(zip(SIGNS, "(/)", strict=True))
 
 
-class Shown:
+class DisplayedText:
     """A text as the model reads and copies it: without the marks' signs, with plain line breaks,
     and with a question mark for each character that the tokenizer cannot spell."""
 
@@ -76,12 +76,16 @@ class Marking:
         places = self._places(row)
         return len(_apart(places)) == len(places)
 
-    def write(self, row: Labelled, shown: Shown) -> str:
+    def write(self, row: Labelled, shown: DisplayedText) -> str:
         marks = [shown.mark_at(place, name) for place, name in _apart(self._places(row))]
         return write_marks(shown.text, marks)
 
     def read(
-        self, marks: Sequence[Mark], confidence: Mapping[str, float], shown: Shown, text: str
+        self,
+        marks: Sequence[Mark],
+        confidence: Mapping[str, float],
+        shown: DisplayedText,
+        text: str,
     ) -> Finding:
         """A list or a null is right only if no mark is missing, or has another field's label. So
         it has the confidence of the whole."""

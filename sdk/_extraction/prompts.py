@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.learnt import Learnt
-from typedraft._extraction.marking import Marking, Shown
+from typedraft._extraction.marking import DisplayedText, Marking
 from typedraft._extraction.primer import listed_fields, record_messages
 from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
@@ -90,7 +90,7 @@ class Prompts:
         if not self.marking:
             return row.text, self.lead + row.answer
         row = replace(row, text=row.text.strip())
-        shown = Shown(row.text, self._vocabulary)
+        shown = DisplayedText(row.text, self._vocabulary)
         return shown.text, self.marking.write(row, shown)
 
     def part_sizes(self, *, has_lists: bool) -> tuple[int, int]:
@@ -144,11 +144,11 @@ def usual_chars(examples: Sequence[Labelled]) -> int:
     return int(np.quantile([len(each.text) for each in examples], 0.9)) if examples else 0
 
 
-def _learnt_for(engine: Engine, schema: CompiledSchema) -> Learnt | None:
+def _learnt_for(engine: Engine, schema: CompiledSchema) -> AdapterCard | None:
     """None unless the adapter was trained on these fields."""
     if not (engine.info.adapter_prompting and isinstance(schema.spec, JsonSchema)):
         return None
-    learnt = Learnt.loads(engine.info.adapter_prompting)
+    learnt = AdapterCard.loads(engine.info.adapter_prompting)
     fields = [
         {*each.get("properties", ())} if isinstance(each, dict) else set()
         for each in (learnt.schema, json.loads(schema.spec.text))

@@ -17,7 +17,7 @@ from typedraft._files.folders import files_of, folder_of, is_glob
 from typedraft._files.header import find_column
 from typedraft._files.limits import MissingExtraError
 from typedraft._files.tables import table_rows
-from typedraft._requests.review import is_a_page
+from typedraft._review.page import is_a_page
 from typedraft.decoding.errors import ConfigError
 
 STANDARD_INPUT = Path("-")

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typedraft._engine_options import engine_config
+from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.learnt import Learnt
 from typedraft._extraction.marking import Marking
 from typedraft._extraction.prompts import Prompts, usual_chars
 from typedraft._extraction.spans import fit_taggers
@@ -83,14 +83,14 @@ def learn(
     taught = tuple(training.values())
     taggers, plain_schema = fit_taggers(answer.spec.text, taught), json.loads(answer.spec.text)
     marks = _suits_marks(plain_schema, taught)
-    learnt = Learnt(system, plain_schema, usual_chars(taught), taggers, marks)
+    learnt = AdapterCard(system, plain_schema, usual_chars(taught), taggers, marks)
     swaps = Swaps(Document(answer.spec.text), taught, chance)
 
-    from typedraft.engine.loading import ModelSource
     from typedraft.engine.models.weights.checkpoint import Checkpoint
     from typedraft.engine.models.weights.lora import PROMPTING_FILE
+    from typedraft.engine.runtime.loading import ModelLoader
 
-    source = ModelSource.of(config)
+    source = ModelLoader.of(config)
     if not isinstance(source.files, Checkpoint):
         raise ConfigError("A GGUF file cannot be trained. Name the model that it was made from.")
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -109,7 +109,7 @@ def learn(
 
         from typedraft._learning.training import Trainer
 
-        trainer = Trainer(source.files.weights_folder, source.choose_device(device), rank, seed)
+        trainer = Trainer(source.files.weights_folder, source.runtime().device, rank, seed)
         trainer.train([*varied, plain], learning_rate, progress=progress)
         base = Path(config.model).expanduser()
         fresh = Path(scratch, "adapter")
@@ -175,7 +175,7 @@ def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:
 class _Lessons:
     """Writes rows in the very tokens that `extract` will ask with, once it has the adapter."""
 
-    def __init__(self, engine: Engine, answer: CompiledSchema, learnt: Learnt) -> None:
+    def __init__(self, engine: Engine, answer: CompiledSchema, learnt: AdapterCard) -> None:
         engine = replace(engine, info=engine.info._replace(adapter_prompting=learnt.dumps()))
         self._prompts = Prompts(engine, answer, None, (), describes=False)
         settings = read_options(None, {"describe_schema": False})

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
+from typedraft._review.page import SURE, fragment, review_of
 from typedraft._tools.call import ToolCall, as_message_part
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage
 
 T = TypeVar("T")
-SURE = 0.9
-"""A value with less confidence is shown as unsure."""
 
 
 @dataclass(frozen=True, order=True)
@@ -81,8 +80,6 @@ class Result(Generic[T]):
 
     def _repr_html_(self) -> str | None:
         """For a notebook. With None, it shows the plain `repr`."""
-        from typedraft._requests.review import fragment, review_of
-
         return fragment(review_of("", self._passage, self)) if self._passage else None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from typedraft._schemas.source import SchemaSource
+from typedraft._schemas.declared import DeclaredSchema
 from typedraft._schemas.typed_values import validated
 from typedraft.decoding.checks import check_choice
 from typedraft.decoding.errors import OutputValidationError
@@ -18,12 +18,12 @@ from typedraft.grammars.specs import JsonSchema, MarkedText, Spec, StructuralTag
 
 @dataclass(frozen=True)
 class CompiledSchema:
-    source: SchemaSource
+    source: DeclaredSchema
     layout: Layout
     grammar: Compiled
 
     @classmethod
-    def of(cls, compiler: Compiler, source: SchemaSource, layout: Layout) -> "CompiledSchema":
+    def of(cls, compiler: Compiler, source: DeclaredSchema, layout: Layout) -> "CompiledSchema":
         check_choice("layout", layout, LAYOUTS)
         return cls(source, layout, compiler.compile(source.spec, layout))
 

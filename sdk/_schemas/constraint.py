@@ -3,7 +3,7 @@
 from typing import Any, Generic, TypeVar
 
 from typedraft._schemas.compiled import CompiledSchema
-from typedraft._schemas.source import read_source
+from typedraft._schemas.declared import read_schema
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.render import Layout
 
@@ -38,4 +38,4 @@ def compile_schema(compiler: Compiler, schema: Any, layout: Layout | None) -> Co
     if isinstance(schema, Constraint):
         earlier = schema._compiled  # noqa: SLF001 (the one way in from the public view)
         return CompiledSchema.of(compiler, earlier.source, layout or earlier.layout)
-    return CompiledSchema.of(compiler, read_source(schema), layout or "line")
+    return CompiledSchema.of(compiler, read_schema(schema), layout or "line")

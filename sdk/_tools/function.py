@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
-from typedraft._schemas.source import as_spec
+from typedraft._schemas.declared import as_spec
 from typedraft._schemas.typed_values import validated
 from typedraft._tools.call import ToolCall
 from typedraft._tools.defaults import as_json, own_defaults, with_defaults

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from typedraft._schemas.compiled import CompiledSchema
-from typedraft._schemas.source import SchemaSource, as_spec
+from typedraft._schemas.declared import DeclaredSchema, as_spec
 from typedraft._schemas.typed_values import validated
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
@@ -75,7 +75,7 @@ def compile_turn(
         answer=spec,
     )
     adapters = {tool.name: tool.adapter for tool in tools if tool.adapter}
-    source = SchemaSource(turn, {**adapters, **(answer.source.adapters if answer else {})})
+    source = DeclaredSchema(turn, {**adapters, **(answer.source.adapters if answer else {})})
     return CompiledSchema.of(compiler, source, answer.layout if answer else layout)
 
 

@@ -24,7 +24,7 @@ from typedraft import (
     ModelError,
     RequestTimeoutError,
 )
-from typedraft.engine import loading
+from typedraft.engine.runtime import loading
 
 from scripts import assert_idle, prefers, says
 from tiny import START, TURN_END
@@ -165,13 +165,13 @@ def test_a_script_closes_with_work_in_flight_and_exits(model):
 
 @pytest.mark.parametrize("closed", [True, False])
 def test_closing_or_dropping_frees_the_model(model, monkeypatch, closed):
-    loaded, load = [], loading.ModelSource.load
+    loaded, load = [], loading.ModelLoader.load
 
     def tracked(*arguments):
         loaded.append(weakref.ref((decoder := load(*arguments)).embedding.parts[0].memory))
         return decoder
 
-    monkeypatch.setattr(loading.ModelSource, "load", tracked)
+    monkeypatch.setattr(loading.ModelLoader, "load", tracked)
     gc.disable()  # gigabytes must not wait for a collection
     try:
         llm = LLM(model)

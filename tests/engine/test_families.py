@@ -13,10 +13,15 @@ from oracle import assert_logprobs_match
 
 from typedraft import ModelError, Regex
 from typedraft._engine_options import engine_config
-from typedraft.engine import loading
+from typedraft.decoding.spans import Span
 from typedraft.engine.executors import states
+from typedraft.engine.kernels import choose
 from typedraft.engine.models import registry
+from typedraft.engine.models.decoder import DecoderLoader
+from typedraft.engine.models.packer import WeightPacker
 from typedraft.engine.models.weights.checkpoint import Checkpoint
+from typedraft.engine.runtime import loading
+from typedraft.engine.runtime.device import open_executor
 
 import tiny
 from scripts import Replay, assert_idle, drafting
@@ -169,9 +174,9 @@ def test_one_file_counts_beside_the_index_of_earlier_shards(tmp_path, open_llm):
 
 @pytest.mark.parametrize(("family", "dtype"), [("gemma3_text", "float32"), ("llama", "bfloat16")])
 def test_gemma_never_falls_back_on_float16(tmp_path, monkeypatch, family, dtype):
-    monkeypatch.setattr(loading, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(choose, "has_bfloat16", lambda device: False)
     config = engine_config(tiny.save_model(tmp_path, family, **FAMILIES.get(family, {})), {})
-    assert loading.ModelSource.of(config)._dtype_on("cuda:0") == dtype
+    assert loading.ModelLoader.of(config).runtime().dtype == dtype
 
 
 STEM = "The quick brown fox jumps over the lazy dog. " * 2
@@ -221,3 +226,15 @@ def test_a_delta_net_with_fewer_states_than_requests(tmp_path, open_llm, monkeyp
     wanted = outputs(open_llm(folder))
     monkeypatch.setattr(states, "MAX_SLOTS", 2)
     assert outputs(open_llm(folder, max_num_batched_tokens=3)) == wanted
+
+
+@pytest.mark.parametrize("kernels", ["", "torch"])
+def test_a_forward_pass_gives_the_states_of_tapped_layers(model, monkeypatch, kernels):
+    monkeypatch.setenv("TYPEDRAFT_KERNELS", kernels)
+    loader, tokens = loading.ModelLoader.of(engine_config(model, {})), [*range(20, 40)]
+    packer = WeightPacker(loader.files, loader.runtime().kernels, "exact")
+    executor = open_executor(DecoderLoader(loader.spec, packer).load(tapped=[0, 1]), 2, 16, 32)
+    executor.logits([Span(tokens, 0, 20, [0, 1], None)])
+    wanted = oracle.load(model)(torch.tensor([tokens]), output_hidden_states=True).hidden_states
+    for got, layer in zip(executor.hidden_states, wanted[:2], strict=True):
+        torch.testing.assert_close(torch.tensor(got), layer[0], atol=1e-4, rtol=1e-4)

@@ -23,12 +23,12 @@ from typedraft.decoding.spans import Row, Span
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.gpu import GpuExecutor
 from typedraft.engine.executors.local import flatten
+from typedraft.engine.kernels import choose
 from typedraft.engine.kernels.cuda import launch as gpu
 from typedraft.engine.kernels.cuda.self_check import check_card
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
-from typedraft.engine.kernels.interface import Attention, Norm
+from typedraft.engine.kernels.interface import Attention, Linear, Norm, Outputs
 from typedraft.engine.kernels.reference import TorchKernels
-from typedraft.engine.loading import ModelSource
 
 import tiny
 
@@ -52,9 +52,9 @@ def assert_close(got, wanted, dtype):
 def test_norm_and_activation(dtype, activation):
     x, weight, scale = randn(5, 72), randn(2 * 1100, 72, seed=1) / 20, 1 + randn(72, seed=2) / 9
     kernels = gpu.TritonKernels(DEVICE, dtype)
-    on_device = (kernels.pack([tensor.numpy()], "fast") for tensor in (x, weight))
-    got = kernels.gated(*on_device, Norm(kernels.vector(scale.numpy()), 1e-5), activation)
-    assert_close(got, TorchKernels().gated(x, weight, Norm(scale, 1e-5), activation), dtype)
+    rows, matrix = (kernels.pack([tensor.numpy()], "fast") for tensor in (x, weight))
+    got = kernels.gated(rows, Linear(matrix), Norm(kernels.vector(scale.numpy()), 1e-5), activation)
+    assert_close(got, TorchKernels().gated(x, Linear(weight), Norm(scale, 1e-5), activation), dtype)
 
 
 @pytest.mark.slow
@@ -107,7 +107,11 @@ def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_
         gpu.TritonKernels(DEVICE, dtype),
         StepBuffers(torch.device(DEVICE), 200, 40),
     )
-    wanted = outputs(plain, lambda model, batch: torch.from_numpy(plain.compile(model, 200)(batch)))
+
+    def on_torch(model, batch):
+        return torch.from_numpy(plain.compile(lambda: Outputs(model()), 200)(batch).logits)
+
+    wanted = outputs(plain, on_torch)
     assert_close(outputs(triton, on_triton), wanted, dtype)
 
 
@@ -171,7 +175,7 @@ def on_triton(monkeypatch):
 
 def test_padded_graphs_equal_eager_and_write_no_other_slot(model, on_triton):
     on_triton()
-    loaded = ModelSource.of(EngineConfig(model=model, dtype="float32")).load(DEVICE)
+    loaded = tiny.load(EngineConfig(model=model, dtype="float32", device=DEVICE))
     tokens, mask = list(range(20, 90)), bitmask.from_ids(range(300), loaded.spec.vocab_size)
     # Each step is shorter than the last, so stale inputs would show.
     steps = [[(0, 0, 19), (1, 0, 2)], [(1, 2, 7)], [(0, 19, 21), (1, 7, 8)], [(0, 21, 22)]]
@@ -205,7 +209,7 @@ def test_closing_one_engine_leaves_anothers_graphs_whole(open_llm):
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 def test_plain_torch_on_the_card(open_llm, model, monkeypatch):
-    monkeypatch.setattr(ModelSource, "_path_on", lambda *_: "torch")
+    monkeypatch.setattr(choose, "checked_path", lambda *_, **__: "torch")
     assert_logprobs_match(llm := open_llm(dtype="float32"), model, 1e-3)
     assert llm.stats().kernels == "torch"
 

@@ -15,7 +15,6 @@ from typedraft.bench.host import measure_host
 from typedraft.bench.workload import made_up_cases
 from typedraft.decoding.spans import Span
 from typedraft.draft_models.host_time import HostTime
-from typedraft.engine import loading
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.card_memory import memory_for_cache
 from typedraft.engine.executors.cpu import CpuExecutor
@@ -23,9 +22,12 @@ from typedraft.engine.executors.gpu import GpuExecutor
 from typedraft.engine.kernels import choose
 from typedraft.engine.kernels.cuda import launch, self_check
 from typedraft.engine.kernels.cuda.graphs import Recorder
-from typedraft.engine.loading import ModelSource
 from typedraft.engine.parallel.ranks import Rank
 from typedraft.engine.process.workers import ALONE
+from typedraft.engine.runtime import device as devices
+from typedraft.engine.runtime.loading import ModelLoader
+
+from tiny import load
 
 GB = 10**9
 
@@ -52,17 +54,16 @@ def card(monkeypatch):
 )
 def test_auto_takes_the_next_path_that_works_and_cuda_raises(model, card, failing, device, kernels):
     card(failing)
-    source = ModelSource.of(EngineConfig(model=model))
+    source = ModelLoader.of(EngineConfig(model=model))
     with warnings.catch_warnings(record=True, action="always") as said:
-        assert [source.choose_device("auto") for _ in range(2)] == [device] * 2
+        assert [source.runtime().device for _ in range(2)] == [device] * 2
     assert [f"no {failing} here" in str(each.message) for each in said] == [True]
     if kernels:
-        path = source._path_on(device, "auto")
-        chosen = choose.choose_kernels(device, "float16", None, native=True, siblings=1, path=path)
+        chosen = source.runtime().kernels
         assert (chosen.name, chosen.device.type) == (kernels, "cuda")
         assert not getattr(chosen, "graphs", False)
     with pytest.raises(ModelError, match=f"no {failing} here"):
-        source.choose_device("cuda")
+        ModelLoader.of(EngineConfig(model=model, device="cuda")).runtime()
 
 
 def test_a_model_still_answers_beside_a_broken_card_or_if_it_is_quantized(open_llm, card):
@@ -100,11 +101,12 @@ def test_other_processes_and_small_models_leave_memory_alone(monkeypatch, own, o
 
 
 def test_a_drafts_cache_is_budgeted_under_ranks_and_closed(model, open_llm, monkeypatch):
-    monkeypatch.setattr(loading, "free_memory", lambda: GB)
-    rank = Rank(ALONE, config := EngineConfig(model=model), 0)
-    rank._model = ModelSource.of(config).load("cpu")
+    monkeypatch.setattr(devices, "free_memory", lambda: GB)
+    rank = Rank(ALONE, EngineConfig(model=model), 0)
+    rank.find_model()
+    rank._model = rank._source.load(rank._runtime)
     assert (
-        rank.affordable_blocks(loading.block_bytes(rank._model, 16))
+        rank.affordable_blocks(devices.block_bytes(rank._model, 16))
         == rank.affordable_blocks(0) // 2
     )
     with mock.patch.object(
@@ -125,9 +127,7 @@ def test_a_cards_steps_have_a_graph_that_fills_it(
     model, interpreted, monkeypatch, requests, tokens, fewest
 ):
     config = EngineConfig(model=model, dtype="float32").for_a_card()
-    executor = GpuExecutor(
-        ModelSource.of(config).load("cpu"), 9, 16, config.token_budget, graphs=True
-    )
+    executor = GpuExecutor(load(config), 9, 16, config.token_budget, graphs=True)
     monkeypatch.setattr(launch, "BUSY_PROGRAMS", 256)
     monkeypatch.setattr(launch, "launch", launches := mock.Mock())
     executor._launch([Span([0] * tokens, 0, tokens, [0, 1], None)] * requests)

@@ -10,8 +10,8 @@ import pytest
 
 from typedraft import ConfigError, Grammar, Regex, RequestTimeoutError, SchemaError, TruncatedError
 from typedraft.decoding.repetition import LOOP_TOKENS
-from typedraft.engine import build
 from typedraft.engine.chat.tokenizer import Tokenizer
+from typedraft.engine.runtime import build
 from typedraft.grammars import cursor
 from typedraft.grammars.backends.xgrammar import XGrammarMatcher
 

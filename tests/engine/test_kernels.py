@@ -15,7 +15,7 @@ from typedraft.decoding.spans import Row, Span
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.native import NativeKernels
-from typedraft.engine.kernels.interface import Attention, Linear, Norm
+from typedraft.engine.kernels.interface import Attention, Linear, Norm, Outputs
 from typedraft.engine.kernels.reference import TorchKernels
 from typedraft.engine.kernels.stored import FLOAT_TYPES, Quantized
 
@@ -46,6 +46,11 @@ def batch_of(tokens, masks=None):
     rows = [Row(i + 1, mask) for i, mask in enumerate([] if masks is None else masks)]
     batch = flatten([Span(tokens, 0, len(tokens), range(64), None, rows)], 16)
     return replace(batch, masks=np.array(masks)) if rows else batch
+
+
+def compiled(kernels, model, max_tokens):
+    forward = kernels.compile(lambda: Outputs(model()), max_tokens)
+    return lambda batch: forward(batch).logits
 
 
 def relative_error(got, wanted):
@@ -80,7 +85,7 @@ def mlp(kernels, dtype, precision, width, inner):
         (randn(*shape, seed=seed) / 10).astype(FLOAT_TYPES[dtype])
         for seed, shape in enumerate([(inner, width), (inner, width), (width, inner)], 1)
     )
-    gated = kernels.pack_gated(gate, up, precision)
+    gated = Linear(kernels.pack_gated(gate, up, precision))
     layer = Linear(kernels.pack([down], precision), kernels.vector(randn(width, seed=4)))
     norm = Norm(kernels.vector(1 + randn(width, seed=5) / 10), 1e-5)
 
@@ -88,7 +93,7 @@ def mlp(kernels, dtype, precision, width, inner):
         x = kernels.embed(table)
         return kernels.linear(kernels.gated(x, gated, norm), layer, residual=x)
 
-    forward = kernels.compile(model, 400)
+    forward = compiled(kernels, model, 400)
     return lambda tokens: forward(batch_of(tokens)).copy()
 
 
@@ -111,7 +116,7 @@ def test_linear_layers_are_right_and_batch_invariant(
 
 def product(kernels, rows, weights, precision):
     table, layer = kernels.pack([rows], "exact"), Linear(kernels.pack(weights, precision))
-    forward = kernels.compile(lambda: kernels.linear(kernels.embed(table), layer), len(rows))
+    forward = compiled(kernels, lambda: kernels.linear(kernels.embed(table), layer), len(rows))
     return lambda tokens=None: forward(batch_of(tokens or range(len(rows)))).copy()
 
 
@@ -132,7 +137,7 @@ def test_integer_sums_cannot_overflow(isa, precision, tolerance):
 def read_back(isa, weights, precision):
     kernels, count = NativeKernels(isa, 2), weights.shape[0]
     table = kernels.pack([weights], precision)
-    return kernels.compile(lambda: kernels.embed(table), count)(batch_of(range(count))).copy()
+    return compiled(kernels, lambda: kernels.embed(table), count)(batch_of(range(count))).copy()
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -204,8 +209,8 @@ def test_the_head_masks_and_is_unchanged_by_the_mask(isa):
     def logits(kernels, masks):
         table = kernels.pack([randn(vocab, 96)], "exact")
         norm = Norm(kernels.vector(np.ones(96)), 1e-6)
-        model = lambda: kernels.head(kernels.select(kernels.embed(table)), table, norm)  # noqa: E731
-        return kernels.compile(model, 64)(batch_of(range(len(masks)), masks)).copy()
+        model = lambda: kernels.head(kernels.select(kernels.embed(table)), Linear(table), norm)  # noqa: E731
+        return compiled(kernels, model, 64)(batch_of(range(len(masks)), masks)).copy()
 
     masked = logits(NativeKernels(isa, 2), masks)
     np.testing.assert_allclose(masked, logits(TorchKernels(), masks), atol=1e-4)
@@ -225,7 +230,8 @@ def attention(kernels, spec, block_size):
     if norm := spec.query_norm:
         norm = replace(norm, weight=kernels.vector(norm.weight))
         spec = replace(spec, query_norm=norm, key_norm=norm)
-    forward = kernels.compile(
+    forward = compiled(
+        kernels,
         lambda: kernels.attention(kernels.embed(table), kernels.rotary(frequencies), cache, spec),
         300,
     )

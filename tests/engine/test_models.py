@@ -15,10 +15,11 @@ from huggingface_hub import errors as hub_errors
 from oracle import assert_logprobs_match
 
 from typedraft import LLM, ConfigError, ModelError, Regex
-from typedraft.engine import build, limits, loading
+from typedraft.engine import limits
 from typedraft.engine.kernels import choose
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.models.weights import hub
+from typedraft.engine.runtime import build, device
 
 import tiny
 from scripts import says
@@ -223,11 +224,11 @@ def test_bad_engine_options(model, options, message):
 
 
 def test_the_pool_follows_free_memory(open_llm, monkeypatch):
-    monkeypatch.setattr(loading, "free_memory", lambda: 2_000_000)
+    monkeypatch.setattr(device, "free_memory", lambda: 2_000_000)
     llm = open_llm()
     assert llm.stats().total_blocks == 1_000_000 // (16 * 2 * 2 * 2 * 12 * 4)
     assert llm.stats().kv_cache_bytes == 0
-    monkeypatch.setattr(loading, "free_memory", lambda: 1000)
+    monkeypatch.setattr(device, "free_memory", lambda: 1000)
     with pytest.raises(ModelError, match="are free"):
         open_llm()
 

@@ -12,9 +12,9 @@ from pydantic import BaseModel
 
 from typedraft import LLM, Agent, ModelError, Tool
 from typedraft._tools.tool import function_of
-from typedraft.engine import loading
 from typedraft.engine.models.registry import identify
 from typedraft.engine.models.weights.checkpoint import Checkpoint
+from typedraft.engine.runtime import device
 
 import tiny
 from scripts import Script, says
@@ -111,7 +111,7 @@ def family(request, tmp_path_factory):
     folder = with_own_tokens(MODELS / request.param, tmp_path_factory.mktemp("family"))
     script = Script(None)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loading, "CpuExecutor", script.executor())
+        patch.setattr(device, "CpuExecutor", script.executor())
         llm = LLM(folder)
     script.vocabulary = llm._engine.tokenizer.vocabulary
     with llm:

@@ -12,13 +12,13 @@ from pydantic import BaseModel, Field
 
 from typedraft import LLM, ConfigError, EngineClosedError, ray_data
 from typedraft.engine.config import EngineConfig
-from typedraft.engine.loading import ModelSource
 from typedraft.engine.models.layers import Residual
 from typedraft.engine.models.shard import Shard
 
 import tiny
 from scripts import assert_idle
 from serving import alive, eventually
+from tiny import load
 
 pytestmark = pytest.mark.slow
 
@@ -93,7 +93,7 @@ def test_a_split_model_gives_the_same_output_and_a_lost_rank_is_an_error(
 
 
 def test_a_rank_holds_only_its_shard(model):
-    part = ModelSource.of(EngineConfig(model=model)).load("cpu", 1, Shard(1, 2, 1, 2))
+    part = load(EngineConfig(model=model), Shard(1, 2, 1, 2))
     assert [(layer.index, layer.mixer.kv_heads) for layer in part.spec.layers] == [(1, 2), (2, 2)]
     assert (part.embedding, [type(each) for each in part.parts]) == (None, [Residual] * 4)
 

@@ -121,7 +121,8 @@ def test_too_little_memory_is_named_with_the_precision_that_would_fit(model, cac
         monkeypatch.context() as patch,
         pytest.raises(ModelError, match=r'"int8" needs.*would fit'),
     ):
-        patch.setattr("typedraft.engine.loading.free_memory", lambda: 0.6 * size)
+        for module in ("loading", "device"):
+            patch.setattr(f"typedraft.engine.runtime.{module}.free_memory", lambda: 0.6 * size)
         LLM(model)
     monkeypatch.setattr(Packer, "_panels", lambda *given: bytearray(1 << 60))
     with pytest.raises(ModelError, match="memory ran out"):

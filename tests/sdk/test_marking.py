@@ -11,9 +11,9 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from typedraft import LLM, ModelError, Source, Verbatim, learn
+from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.learnt import Learnt
-from typedraft._extraction.marking import Marking, Shown
+from typedraft._extraction.marking import DisplayedText, Marking
 from typedraft._extraction.spans import fit_taggers
 from typedraft._learning.learn import _suits_marks
 from typedraft._requests.confidence import field_confidence
@@ -49,7 +49,7 @@ PIECES = [
 
 
 def taught(llm, stored=None):
-    stored = stored or Learnt(None, SCHEMA, 100, marks=True).dumps()
+    stored = stored or AdapterCard(None, SCHEMA, 100, marks=True).dumps()
     llm._engine = replace(llm._engine, info=llm._engine.info._replace(adapter_prompting=stored))
     return llm
 
@@ -97,7 +97,7 @@ def test_a_tagger_leaves_marked_items_in_their_places_and_order():
     rows = [(f"Greet {x} now", {"city": None, "people": [x]}) for x in ("Al", "Bo", "Cy", "Di")]
     taggers = fit_taggers(json.dumps(SCHEMA), tuple(Labelled(t, json.dumps(v)) for t, v in rows))
     llm = ScriptedLLM(["Al! Greet { Bo | people } now. Greet { Al | people } now"])
-    llm = taught(llm, Learnt(None, SCHEMA, 100, taggers, marks=True).dumps())
+    llm = taught(llm, AdapterCard(None, SCHEMA, 100, taggers, marks=True).dumps())
     result = llm.extract("Al! Greet Bo now. Greet Al now", schema=Trip)
     assert "/people" in taggers and result.value.people == ["Bo", "Al"]
     assert [source.start for source in result.sources.values()] == [10, 24]
@@ -109,7 +109,9 @@ def test_a_single_field_takes_its_surest_mark_and_a_list_is_as_sure_as_the_whole
     chances = {0: 0.5, output.index("or"): 0.9, output.index("Rome"): 0.8}
     logprobs = [TokenLogprob(b, math.log(chances.get(n, 1))) for n, b in enumerate(output.encode())]
     confidence = field_confidence(logprobs, vocabulary, output, mark_spans(output))
-    record = Marking.of(SCHEMA).read(read_marks(output), confidence, Shown(text, vocabulary), text)
+    record = Marking.of(SCHEMA).read(
+        read_marks(output), confidence, DisplayedText(text, vocabulary), text
+    )
     assert record.value == {"city": "Rome", "people": ["Bo"]}
     assert {
         pointer: node.confidence for pointer, node in record.walk() if pointer
@@ -132,7 +134,7 @@ def test_whatever_a_model_marks_in_any_text_is_a_stretch_of_it(open_llm):
 def test_a_character_that_the_tokenizer_lacks_does_not_stop_the_copy():
     pieces = [bytes([byte]) * (byte != 4) for byte in range(256)]
     vocabulary = Vocabulary(pieces, [], [4], lambda text: [*text.encode().replace(b"\4", b"")])
-    assert Shown("a\4b", vocabulary).text == "a?b"
+    assert DisplayedText("a\4b", vocabulary).text == "a?b"
 
 
 def test_examples_are_marked_too():
@@ -170,7 +172,7 @@ def test_an_adapter_of_version_1_still_answers_in_json():
     assert llm.extract("To Rome", schema=Trip).value.city == "Rome"
     assert [message["content"] for message in llm.requests[0]] == ["Say.", "To Rome"]
     with pytest.raises(ModelError, match="later version"):
-        Learnt.loads(json.dumps(stored | {"version": 3}))
+        AdapterCard.loads(json.dumps(stored | {"version": 3}))
 
 
 def test_learn_teaches_marks_and_its_taggers_end_up_with_all_rows(model, tmp_path):
@@ -183,4 +185,4 @@ def test_learn_teaches_marks_and_its_taggers_end_up_with_all_rows(model, tmp_pat
         written = llm._engine.tokenizer.vocabulary.decode(result.token_ids)
     assert written == b"{ Bo | people } to { Lima | city }"
     assert result.value == Trip(city="Lima", people=["Bo"])
-    assert Learnt.loads((adapter / "typedraft.json").read_text()).taggers["/city"].values == 36
+    assert AdapterCard.loads((adapter / "typedraft.json").read_text()).taggers["/city"].values == 36

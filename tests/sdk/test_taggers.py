@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from typedraft import ModelError, Verbatim
+from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.learnt import Learnt
 from typedraft._extraction.spans import fit_taggers
 from typedraft._extraction.stretches import Stretches
 from typedraft._extraction.tagger import _Candidates
@@ -171,9 +171,9 @@ def test_the_gradient_is_that_of_the_scores():
 def test_stored_taggers_read_back_whole_and_their_features_never_change():
     rows = tuple(Labelled(text, json.dumps(value)) for text, value in parcels())
     taggers = fit_taggers(json.dumps(Parcel.model_json_schema()), rows)
-    stored = Learnt(None, {}, 9, taggers).dumps()
+    stored = AdapterCard(None, {}, 9, taggers).dumps()
     for pointer in ("/weight", "/locker"):
-        read = Learnt.loads(stored).taggers[pointer]
+        read = AdapterCard.loads(stored).taggers[pointer]
         assert read.chances(Stretches(TEXT)) == taggers[pointer].chances(Stretches(TEXT))
     features = Stretches(f"{TEXT}\n(Zoë)\n\nend").features
     assert [int(each.sum(dtype=np.uint32)) for each in features] == [
@@ -183,4 +183,4 @@ def test_stored_taggers_read_back_whole_and_their_features_never_change():
         4251261073,
     ]
     with pytest.raises(ModelError, match="damaged"):
-        Learnt.loads(stored.replace('"weights": "', '"weights": "AAAAAAAA'))
+        AdapterCard.loads(stored.replace('"weights": "', '"weights": "AAAAAAAA'))

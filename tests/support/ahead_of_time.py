@@ -16,7 +16,7 @@ from typedraft.decoding.spans import Span
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cuda import launch as gpu
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
-from typedraft.engine.kernels.interface import Attention, DeltaNet, Norm
+from typedraft.engine.kernels.interface import Attention, DeltaNet, Linear, Norm
 
 SHARED_KILOBYTES = {75: 64, 80: 163, 89: 99, 90: 227}
 
@@ -55,7 +55,7 @@ def launch_all(narrow):
         cache = torch.ones(1, spec.kv_heads * 2 * 16 * spec.head_dim, dtype=dtype)
         kernels.attention(qkv, angles, cache, spec)
     x = torch.ones(1, 128, dtype=dtype)
-    kernels.gated(x, torch.ones(64, 128, dtype=dtype), norm)
+    kernels.gated(x, Linear(torch.ones(64, 128, dtype=dtype)), norm)
     logits = gpu.apply_bitmask(x, torch.ones(1, 4, dtype=torch.int32))
     kernels.convolve(x, torch.ones(3, 128), x.repeat(1, 16))
     kernels.inputs = kernels.inputs._replace(scans=torch.zeros(1, 6, dtype=torch.int32))

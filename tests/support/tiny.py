@@ -92,3 +92,10 @@ def random_model(config, kind):
         if re.search("norm|bias|scal", name):  # these start as constants, which would hide a mix-up
             values += 0.2 * torch.randn_like(values)
     return model
+
+
+def load(config, *shard):
+    from typedraft.engine.runtime.loading import ModelLoader
+
+    loader = ModelLoader.of(config)
+    return loader.load(loader.runtime(), *shard)

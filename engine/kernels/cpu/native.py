@@ -28,6 +28,7 @@ from typedraft.engine.kernels.interface import (
     Forward,
     Linear,
     Norm,
+    Outputs,
     Precision,
 )
 from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored
@@ -36,6 +37,8 @@ from typedraft.engine.memory import untouched_zeros
 
 class NativeKernels:
     device = "cpu"
+    is_asynchronous = False
+    weight_bytes = None
     _recording: Recording
 
     def __init__(self, instruction_set: str, threads: int, cache_dtype: str = "float32") -> None:
@@ -59,14 +62,14 @@ class NativeKernels:
     def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Packed:
         return self._packer.pack_gated(gate, up, precision)
 
-    def compile(self, model: Callable[[], Buffer], max_tokens: int) -> Forward:
+    def compile(self, model: Callable[[], Outputs[Buffer]], max_tokens: int) -> Forward:
         recording = self._recording = Recording(max_tokens)
-        result = model()
+        outputs = model()
         del self._recording
         cuts = [0, *(exchange.ops_before for exchange in recording.exchanges), len(recording.ops)]
         parts = [(abi.Op * (b - a))(*recording.ops[a:b]) for a, b in pairwise(cuts)]
 
-        def forward(batch: Batch) -> NDArray[np.float32]:
+        def forward(batch: Batch) -> Outputs[NDArray[np.float32]]:
             tokens, logit_count = len(batch.token_ids), len(batch.logit_rows)
             assert tokens <= max_tokens and self._close.alive
             native = abi.Batch(
@@ -81,7 +84,9 @@ class NativeKernels:
                 self._library.td_run(self._context, ops, len(ops), native)
                 _share(x[: logit_count if selected else tokens], work)
             self._library.td_run(self._context, parts[-1], len(parts[-1]), native)
-            return result.memory[: logit_count if result.selected else tokens, : result.width]
+            return outputs.map(
+                lambda x: x.memory[: logit_count if x.selected else tokens, : x.width]
+            )
 
         return forward
 
@@ -100,17 +105,12 @@ class NativeKernels:
         norm: Norm | None = None,
         residual: Buffer | None = None,
     ) -> Buffer:
-        packed = layer.matrix
-        return self._recording.add(
-            Kind.LINEAR, packed.width, x, packed=packed, norm=norm, extra=residual, bias=layer.bias
-        )
+        return self._product(Kind.LINEAR, x, layer, norm=norm, extra=residual)
 
     def gated(
-        self, x: Buffer, matrix: Packed, norm: Norm, activation: Activation = "silu"
+        self, x: Buffer, layer: Linear[Packed], norm: Norm, activation: Activation = "silu"
     ) -> Buffer:
-        return self._recording.add(
-            Kind.GATED, matrix.width, x, packed=matrix, norm=norm, activation=activation
-        )
+        return self._product(Kind.GATED, x, layer, norm=norm, activation=activation)
 
     def add(
         self,
@@ -186,10 +186,10 @@ class NativeKernels:
     def select(self, x: Buffer) -> Buffer:
         return self._recording.add(Kind.SELECT, x.width, x)
 
-    def head(self, x: Buffer, matrix: Packed, norm: Norm, softcap: float | None = None) -> Buffer:
-        return self._recording.add(
-            Kind.HEAD, matrix.width, x, packed=matrix, norm=norm, scale=softcap or 0
-        )
+    def head(
+        self, x: Buffer, layer: Linear[Packed], norm: Norm, softcap: float | None = None
+    ) -> Buffer:
+        return self._product(Kind.HEAD, x, layer, norm=norm, scale=softcap or 0)
 
     def empty(self, width: int) -> Buffer:
         return self._recording.buffer(width, selected=False)
@@ -201,6 +201,10 @@ class NativeKernels:
 
     def close(self) -> None:
         self._close()
+
+    def _product(self, kind: Kind, x: Buffer, layer: Linear[Packed], **fields: Any) -> Buffer:
+        packed = layer.matrix
+        return self._recording.add(kind, packed.width, x, packed=packed, bias=layer.bias, **fields)
 
     def _cache(self, pages: Array, token_width: int) -> abi.Cache:
         return abi.Cache(

@@ -1,12 +1,11 @@
 """Records work as CUDA graphs. Under Triton's interpreter, a "graph" runs its code again."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeVar
 
 import torch
-from torch import Tensor
 
-Replay: TypeAlias = Callable[[], Tensor]
+T = TypeVar("T")
 
 
 class Recorder:
@@ -20,7 +19,7 @@ class Recorder:
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._pool = torch.cuda.graph_pool_handle() if self._stream else None
 
-    def record(self, work: Replay) -> Replay:
+    def record(self, work: Callable[[], T]) -> Callable[[], T]:
         if self._stream is None:
             return work
         self._stream.wait_stream(torch.cuda.current_stream())
@@ -32,7 +31,7 @@ class Recorder:
         with torch.cuda.graph(graph, capture_error_mode="thread_local", **options):  # type: ignore[arg-type]
             result = work()
 
-        def replay() -> Tensor:
+        def replay() -> T:
             graph.replay()
             return result
 

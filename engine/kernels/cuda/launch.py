@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from triton import cdiv, next_power_of_2
 from triton.runtime.errors import OutOfResources
 
@@ -14,7 +13,7 @@ from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cuda import triton_recurrent as recurrent
 from typedraft.engine.kernels.cuda import triton_source as source
 from typedraft.engine.kernels.cuda.step_buffers import TILE
-from typedraft.engine.kernels.interface import Activation, Attention, DeltaNet, Norm
+from typedraft.engine.kernels.interface import Activation, Attention, DeltaNet, Linear, Norm
 from typedraft.engine.kernels.reference import TorchOps
 
 BUSY_PROGRAMS = 256
@@ -47,6 +46,7 @@ class TritonKernels(TorchOps):
     """`GpuExecutor` sets `inputs`, and applies the masks after the forward pass."""
 
     name = "triton"
+    is_asynchronous = True
 
     def __init__(
         self, device: str, dtype: str, cache_dtype: str | None = None, *, graphs: bool = True
@@ -66,11 +66,11 @@ class TritonKernels(TorchOps):
         return out
 
     def gated(
-        self, x: Tensor, matrix: Tensor, norm: Norm | None, activation: Activation = "silu"
+        self, x: Tensor, layer: Linear[Tensor], norm: Norm | None, activation: Activation = "silu"
     ) -> Tensor:
         if activation not in ("silu", "gelu"):
-            return super().gated(x, matrix, norm, activation)
-        gate_up, width = functional.linear(self.normalise(x, norm), matrix), len(matrix) // 2
+            return super().gated(x, layer, norm, activation)
+        gate_up, width = self.linear(x, layer, norm=norm), len(layer.matrix) // 2
         out, grid = x.new_empty(len(x), width), (len(x), cdiv(width, 1024))
         launch(source.gate_times, grid, gate_up, out, width, GELU=activation == "gelu", BLOCK=1024)
         return out

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from typedraft.decoding import bitmask
-from typedraft.engine.kernels.interface import Attention, Batch, Norm
+from typedraft.engine.kernels.interface import Attention, Batch, Linear, Norm, Outputs
 from typedraft.engine.kernels.reference import TorchKernels
 
 OLDEST_CAPABILITY = (7, 5)
@@ -71,7 +71,7 @@ def check_kernels(device: str, dtype: str, shapes: tuple[Heads, ...]) -> None:
         kernels.inputs = StepBuffers(kernels.device, TOKENS, TOKENS).load(batch := _batch())
         for heads in shapes:
             layer = reference.compile(functools.partial(_layer, reference, heads), TOKENS)
-            _compare(_layer(kernels, heads), torch.from_numpy(layer(batch)), dtype)
+            _compare(_layer(kernels, heads).logits, torch.from_numpy(layer(batch).logits), dtype)
         logits, allowed = _random(1, VOCABULARY), range(1, VOCABULARY, 3)
         mask = torch.from_numpy(bitmask.from_ids(allowed, VOCABULARY).view(np.int32))[None]
         masked = launch.apply_bitmask(logits.to(device), mask.to(device))
@@ -87,12 +87,12 @@ def check_graph(device: str, dtype: str) -> None:
     kernels, weights = launch.TritonKernels(device, dtype), _random(128, 64) / 8
     with launch.on_device(kernels.device):
         x, matrix = (each.to(device, kernels.dtype) for each in (torch.zeros(8, 64), weights))
-        replay = Recorder(kernels.device).record(lambda: kernels.gated(x, matrix, None))
+        replay = Recorder(kernels.device).record(lambda: kernels.gated(x, Linear(matrix), None))
         x.copy_(later := _random(8, 64))
-        _compare(replay(), TorchKernels().gated(later, weights, None), dtype)
+        _compare(replay(), TorchKernels().gated(later, Linear(weights), None), dtype)
 
 
-def _layer(kernels: Any, heads: Heads) -> Tensor:
+def _layer(kernels: Any, heads: Heads) -> Outputs[Tensor]:
     (count, kv_heads, dim), width = heads, (heads[0] + 2 * heads[1]) * heads[2]
     qkv, matrix = (
         kernels.pack([each.numpy()], "fast")
@@ -102,9 +102,9 @@ def _layer(kernels: Any, heads: Heads) -> Tensor:
     angles = kernels.rotary(kernels.vector(0.8 ** np.arange(dim // 2)))
     attended = kernels.attention(qkv, angles, cache, Attention(*heads))
     gated: Tensor = kernels.gated(
-        attended, matrix, Norm(kernels.vector(np.ones(count * dim)), 1e-5)
+        attended, Linear(matrix), Norm(kernels.vector(np.ones(count * dim)), 1e-5)
     )
-    return gated
+    return Outputs(gated)
 
 
 def _batch() -> Batch:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from typedraft.engine.models.config import Config
+from typedraft.engine.models.decoder import DecoderLoader
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.models.weights.source import Weights
 
@@ -19,3 +20,5 @@ class Family:
     """transformers' own, for fields that real configs leave out. They only spare importing it."""
     outgrows_float16: bool = False
     """Whether its activations pass 65,504, so that a card without bfloat16 needs float32."""
+    loader: type[DecoderLoader] = DecoderLoader
+    """A subclass, if it has parts that no other family has."""

@@ -1,10 +1,17 @@
 """Gemma 4: wider heads in global layers, late layers that read earlier ones' keys, an embedding
 for each layer, and in some models experts beside the MLP."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
+from typedraft.engine.kernels.interface import Activation, Linear, Norm
+from typedraft.engine.kernels.stored import columns
+from typedraft.engine.models import layers
 from typedraft.engine.models.config import Config, read_activation, read_heads, read_window
+from typedraft.engine.models.decoder import DecoderLoader
 from typedraft.engine.models.families import Family, gemma
+from typedraft.engine.models.layers import Output, Part, Pass, Residual, Rows
 from typedraft.engine.models.rope import read_rope
 from typedraft.engine.models.spec import (
     AttentionSpec,
@@ -74,7 +81,91 @@ def weights(source: Weights, spec: ModelSpec) -> Weights:
     return Unstacked(Renamed(source, names), spec)
 
 
-GEMMA4 = Family(model, weights, outgrows_float16=True)
+@dataclass(frozen=True)
+class Scale:
+    factor: float
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        return step.kernels.add(x, scale=self.factor)
+
+
+@dataclass(frozen=True)
+class LayerInput:
+    """A layer's own embedding of the token, averaged with a projection of the first, and gated."""
+
+    table: Any
+    table_scale: float
+    projection: Linear[Any]
+    norm: Norm
+    gate: Linear[Any]
+    activation: Activation
+    is_selected: bool
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        k, half = step.kernels, 0.5**0.5
+        own, first = k.embed(self.table), step.embeddings
+        if self.is_selected:
+            own, first = k.select(own), k.select(first)
+        own = k.add(own, scale=self.table_scale * half)
+        own = k.add(k.linear(first, self.projection), norm=self.norm, scale=half, residual=own)
+        return k.multiply(own, k.linear(x, self.gate), self.activation)
+
+
+class Loader(DecoderLoader):
+    def layer(self, layer: LayerSpec) -> Iterator[Part]:
+        yield from super().layer(layer)
+        if self.spec.layer_input_width:
+            yield self._layer_input(layer)
+        if (scalar := f"{layer.name}.layer_scalar") in self.packer.weights:
+            yield Scale(self.packer.values(scalar, 1).item())
+
+    def feed_forward(self, layer: LayerSpec, norm: Norm) -> tuple[Part, Output]:
+        if layer.mlp.experts is None:
+            return super().feed_forward(layer, norm)
+        name, packer = layer.name, self.packer
+        shared, down = self.dense_mlp(layer, norm)
+        routed = self.experts(layer, self.norm(f"{name}.pre_feedforward_layernorm_2"))
+        weight = packer.values(f"{name}.router.scale", self.hidden) * self.hidden**-0.5
+        scales = packer.vector(f"{name}.router.per_expert_scale", layer.mlp.experts.count)
+        routed = replace(
+            routed,
+            router_norm=Norm(self.kernels.vector(weight), self.spec.epsilon),
+            experts=replace(routed.experts, scales=scales),
+        )
+        norms = (self.norm(f"{name}.post_feedforward_layernorm_{n}") for n in (1, 2))
+        return layers.SharedAndRouted(shared, down.linear, routed, None, *norms), layers.unprojected
+
+    def _layer_input(self, layer: LayerSpec) -> Residual:
+        """Two weights of the whole model hold a share for each layer."""
+        spec, packer, name = self.spec, self.packer, layer.name
+        width = spec.layer_input_width
+        first, total = layer.index * width, (spec.last_layer + 1) * width
+        tables = "model.embed_tokens_per_layer", spec.vocab_size, total
+        projections = "model.per_layer_model_projection", total, self.hidden
+        # The projection is to be divided by sqrt(hidden_size), which only the norm's epsilon feels.
+        weight = packer.vector("model.per_layer_projection_norm.weight", width)
+        inner = LayerInput(
+            packer.table(
+                f"{name}.embed_tokens",
+                lambda matrix: [columns(matrix(*tables), first, width)],
+                "sensitive",
+            ),
+            width**0.5,
+            packer.layer(
+                f"{name}.embedding_projection",
+                lambda matrix: [matrix(*projections)[first : first + width]],
+                "gate",
+            ),
+            Norm(weight, spec.epsilon * self.hidden),
+            self.input(f"{name}.per_layer_input_gate", width),
+            layer.mlp.activation,
+            is_selected=layer.index == spec.last_layer,
+        )
+        output = self.projection(f"{name}.per_layer_projection", width)
+        return Residual(inner, output, self.norm(f"{name}.post_per_layer_input_norm"))
+
+
+GEMMA4 = Family(model, weights, outgrows_float16=True, loader=Loader)
 GEMMA4_UNIFIED = replace(
     GEMMA4, defaults={"enable_moe_block": False, "hidden_size_per_layer_input": 0}
 )

@@ -25,7 +25,7 @@ from typedraft.grammars.specs import (
 
 
 @dataclass(frozen=True)
-class SchemaSource:
+class DeclaredSchema:
     """A constraint before it meets a tokenizer."""
 
     spec: Spec
@@ -36,19 +36,19 @@ class SchemaSource:
     """What the caller passed."""
 
 
-def read_source(schema: Any) -> SchemaSource:
+def read_schema(schema: Any) -> DeclaredSchema:
     if isinstance(schema, Regex | Choice | Grammar | MarkedText):
-        return SchemaSource(schema, {}, schema)
+        return DeclaredSchema(schema, {}, schema)
     if isinstance(schema, StructuralTags):
-        sources = {tag.begin: read_source(tag.schema) for tag in schema.tags}
+        sources = {tag.begin: read_schema(tag.schema) for tag in schema.tags}
         if not all(isinstance(source.spec, JsonSchema) for source in sources.values()):
             raise SchemaError("A Tag's schema must be a type or a JSON Schema.")
         tags = [replace(tag, schema=sources[tag.begin].spec) for tag in schema.tags]
         adapters = {begin: s.adapters[""] for begin, s in sources.items() if s.adapters}
-        return SchemaSource(StructuralTags(tags, schema.triggers), adapters, schema)
+        return DeclaredSchema(StructuralTags(tags, schema.triggers), adapters, schema)
     if isinstance(schema, str | os.PathLike | Mapping | bool):
         given = _read_json(schema) if isinstance(schema, str | os.PathLike) else schema
-        return SchemaSource(as_spec(unwrapped(given)), {}, given)
+        return DeclaredSchema(as_spec(unwrapped(given)), {}, given)
     if isinstance(schema, list | tuple | set):
         raise SchemaError("For one of a few strings, pass Choice([...]) or a Literal, not a list.")
     try:
@@ -59,10 +59,10 @@ def read_source(schema: Any) -> SchemaSource:
 
 
 @lru_cache(maxsize=256)
-def _python_source(python_type: Any, spelling: str) -> SchemaSource:
+def _python_source(python_type: Any, spelling: str) -> DeclaredSchema:
     """`spelling` tells apart the unions and literals that are equal but for their order."""
     adapter, schema = adapt(python_type)
-    return SchemaSource(as_spec(schema), {"": adapter}, python_type)
+    return DeclaredSchema(as_spec(schema), {"": adapter}, python_type)
 
 
 def as_spec(schema: Any) -> JsonSchema:

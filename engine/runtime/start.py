@@ -9,13 +9,13 @@ from functools import partial
 
 from typedraft.decoding.errors import ModelError
 from typedraft.draft_models.config import SpeculativeConfig
-from typedraft.engine.build import build_engine
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.handle import Engine
-from typedraft.engine.loading import ModelSource
 from typedraft.engine.process.replicas import Replica, connect_replicas
 from typedraft.engine.process.workers import ALONE, Placement, WorkerSpec, start_worker
+from typedraft.engine.runtime.build import build_engine
+from typedraft.engine.runtime.loading import ModelLoader
 from typedraft.grammars.compiler import Compiler
 
 
@@ -61,9 +61,9 @@ def _start(config: EngineConfig, own_process: bool) -> Engine:
     count = config.data_parallel_size
     if count == 1 and not own_process:
         return _start_replica(config, ALONE)
-    source = ModelSource.of(config)  # refuses an unusable model before any process starts
+    source = ModelLoader.of(config)  # refuses an unusable model before any process starts
     cards = config.ranks + config.disaggregated_prefill
-    needs_gpu = config.device != "cpu" and config.ranks == 1
+    needs_gpu = config.may_use_cards and config.ranks == 1
     with contextlib.ExitStack() as on_failure:
         workers, starters = [], []
         for index in range(count):
@@ -91,7 +91,7 @@ def _start_replica(config: EngineConfig, place: Placement) -> Engine:
         build_engine, replace(config, speculative_config=SpeculativeConfig(method="none"))
     )
     with contextlib.ExitStack() as on_failure:
-        spec = WorkerSpec(Prefiller, (build,), place.split(1, 2), needs_gpu=config.device != "cpu")
+        spec = WorkerSpec(Prefiller, (build,), place.split(1, 2), needs_gpu=config.may_use_cards)
         on_failure.callback((worker := start_worker(backend, spec)).kill)
         engine = build_engine(config, place.split(0, 2))
         on_failure.callback(engine.loop.close)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,10 +18,10 @@ from typedraft.engine.core.step import EngineCore, Executor
 from typedraft.engine.executors.draft_runner import PagedDraftRunner
 from typedraft.engine.executors.translation import SameTokens, translation
 from typedraft.engine.handle import Engine, EngineInfo
-from typedraft.engine.kernels.choose import card_bytes
-from typedraft.engine.loading import ModelSource, affordable_blocks, block_bytes, open_executor
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.process.workers import ALONE, Placement
+from typedraft.engine.runtime.device import Allocation, block_bytes, open_executor
+from typedraft.engine.runtime.loading import ModelLoader
 from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192
@@ -35,15 +36,13 @@ _log = logging.getLogger(__name__)
 
 def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     speculation, size = config.speculative_config, config.block_size
-    target = ModelSource.of(config)
-    # Under Ray, the ranks' cards need not be in this process's machine.
-    is_remote = config.ranks > 1 and config.distributed_executor_backend == "ray"
-    is_remote &= config.device != "cpu"
-    device = target.choose_device(
-        "auto" if is_remote else config.device, 0 if is_remote else place.card
-    )
-    if device != "cpu":
-        config = config.for_a_card(card_bytes(device))
+    target = ModelLoader.of(config)
+    if config.ranks > 1 and config.distributed_executor_backend == "ray" and config.may_use_cards:
+        # The ranks' cards need not be in this process's machine.
+        runtime = replace(target, config=replace(config, device="auto")).runtime()
+    else:
+        runtime = target.runtime(*place)
+    config = runtime.with_budgets(config)
     budget = config.token_budget
     tokenizer = Tokenizer(target.files, target.spec.vocab_size, target.adapter)
     context = config.max_model_len or target.spec.context
@@ -53,9 +52,9 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         )
     draft = None
     if speculation.model:
-        source = ModelSource.of(_draft_config(config))
+        source = ModelLoader.of(_draft_config(config))
         translated = _translation(tokenizer, Tokenizer(source.files, source.spec.vocab_size))
-        draft = source.load(source.choose_device(config.device, place.card), place.siblings)
+        draft = source.load(source.runtime(*place))
     draft_bytes = block_bytes(draft, size) if draft else 0
 
     def useful(blocks: int) -> int:
@@ -63,12 +62,14 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         return blocks if config.kv_cache_memory_bytes else min(blocks, most)
 
     def pool() -> BlockPool:
-        keeps_all = config.kv_cache_memory_bytes or kernels == "triton"
+        keeps_all = config.kv_cache_memory_bytes or cache.is_asynchronous
         idle = IDLE_CACHE_TOKENS // size
         if target.is_quantized:
-            idle = min(idle, QUANTIZED_IDLE_BYTES // bytes_per_block)
+            idle = min(idle, QUANTIZED_IDLE_BYTES // cache.block_bytes)
         caching = config.enable_prefix_caching
-        return BlockPool(blocks, size, caching=caching, idle_limit=None if keeps_all else idle)
+        return BlockPool(
+            cache.blocks, size, caching=caching, idle_limit=None if keeps_all else idle
+        )
 
     with contextlib.ExitStack() as on_failure:
         executor: Executor
@@ -77,19 +78,19 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
 
             executor = ranks = RankExecutor(config, target, place)
             on_failure.callback(ranks.close)
-            blocks, bytes_per_block, kernels = ranks.allocate(draft_bytes, useful)
+            cache = ranks.allocate(draft_bytes, useful)
         else:
-            model = target.load(device, place.siblings)
-            blocks = useful(affordable_blocks(model, draft_bytes, config, place.siblings))
+            model = target.load(runtime)
+            blocks = useful(runtime.affordable_blocks(model, config, draft_bytes))
             executor = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
-            bytes_per_block, kernels = block_bytes(model, size), model.kernels.name
+            cache = Allocation.of(model, blocks, size)
         runner = None
         if draft:
-            drafting = open_executor(draft, blocks, size, budget, eager=config.enforce_eager)
+            drafting = open_executor(draft, cache.blocks, size, budget, eager=config.enforce_eager)
             runner = PagedDraftRunner(drafting, pool(), translated, draft.spec.context, budget)
         on_failure.pop_all()
     reads = _relative_reads(target.spec) if target.spec.has_experts else None
-    parity, on_card = target.spec.attention_parity, kernels == "triton"
+    parity, on_card = target.spec.attention_parity, cache.is_asynchronous
     speculator = Speculator(
         speculation, tokenizer.vocabulary, parity, runner, reads, on_card=on_card
     )
@@ -98,23 +99,23 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         speculator,
         executor,
         tokenizer.vocabulary,
-        max_length=min(context, blocks * size),
+        max_length=min(context, cache.blocks * size),
         by_priority=config.scheduling_policy == "priority",
-        block_bytes=bytes_per_block,
-        kernels=kernels,
+        block_bytes=cache.block_bytes,
+        kernels=cache.kernels,
     )
     compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
     info = EngineInfo(
         target.identity,
         context,
-        blocks * size,
+        cache.blocks * size,
         config.sequence_budget,
         target.spec.hidden_size,
         target.adapter.prompting if target.adapter else "",
     )
     _log.info(
         "Loaded %s on the %s kernels, with a KV cache of %d tokens",
-        *(config.model, kernels, info.kv_cache_tokens),
+        *(config.model, cache.kernels, info.kv_cache_tokens),
     )
     stuck_seconds = (
         STUCK_SECONDS

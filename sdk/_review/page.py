@@ -1,5 +1,6 @@
 """The review page: each text with its values marked where they stand, the unsure ones first."""
 
+import contextlib
 import heapq
 import json
 from collections import defaultdict
@@ -7,12 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from itertools import count, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedraft._replacing import replacing
-from typedraft._requests.result import SURE, Result, Source, content_of
 from typedraft.grammars.json_text import leaves
 
+if TYPE_CHECKING:
+    from typedraft._requests.result import Result, Source
+
+SURE = 0.9
+"""A value with less confidence is shown as unsure."""
 MAX_REVIEWS = 1000
 OPENING = '<!doctype html><meta charset="utf-8"><meta name="generator" content="typedraft">'
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -45,18 +50,17 @@ class Review(NamedTuple):
     value: Any
     """As JSON."""
     confidence: Mapping[str, float]
-    sources: Mapping[str, Source]
+    sources: Mapping[str, "Source"]
     error: str | None = None
     mistakes: Sequence[str] = ()
 
 
-def review_of(title: str, text: str, result: Result[Any]) -> Review:
+def review_of(title: str, text: str, result: "Result[Any]") -> Review:
     if result.error:
         return Review(title, text, None, {}, {}, f"{type(result.error).__name__}: {result.error}")
-    try:
-        value = json.loads(content_of(result))
-    except ValueError:  # a choice or a pattern
-        value = content_of(result)
+    value = result.message["content"]
+    with contextlib.suppress(ValueError):  # a choice or a pattern is no JSON
+        value = json.loads(value)
     return Review(title, text, value, result.confidence, result.sources)
 
 

@@ -11,7 +11,7 @@ FORMAT, VERSION = "typedraft-adapter", 2
 
 
 @dataclass(frozen=True)
-class Learnt:
+class AdapterCard:
     """A prompt is the system message if there is one, and the text as the user's."""
 
     system: str | None

@@ -7,7 +7,7 @@ computed for every request. All blocks after one prefix have those, so only the 
 from collections.abc import Sequence
 
 
-class Followers:
+class PartialHits:
     def __init__(self) -> None:
         self._by_prefix: dict[bytes, tuple[int, Sequence[int]]] = {}
         self._prefix_of: dict[int, bytes] = {}

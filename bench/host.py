@@ -98,7 +98,7 @@ def measure_host(
         )
         return EngineCore(scheduler, speculator, card, vocabulary, context)
 
-    idle = EngineLoop(new_core(1), compiler, 1.0)
+    idle = EngineLoop(new_core(1), {None: compiler}, 1.0)
     try:
         engine = Engine(idle, tokenizer, compiler, EngineInfo("", context, context, concurrency))
         requests = [_prepared(engine, case) for case in cases]
@@ -151,4 +151,4 @@ def _prepared(engine: Engine, case: Case) -> tuple[Request, bytes]:
     plan, messages = make_plan(engine, settings, case.schema), case.request["messages"]
     prompt = plan.prompts.encode(messages, [], may_call=False)
     recipe = plan.recipe(prompt, Passage(plan.prompts.text_of(messages)))
-    return Request(0, prompt, settings.params, grammar=recipe), answer
+    return Request(0, plan.prompt(prompt), settings.params, grammar=recipe), answer

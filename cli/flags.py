@@ -67,7 +67,7 @@ def engine_arguments(
 ) -> tuple[str, dict[str, Any]]:
     model, options = read_config(arguments.config) if arguments.config else (None, {})
     options |= given_options(arguments, ENGINE_OPTIONS)
-    model = arguments.model or model or default_model(options.get("adapter"), default_of_job)
+    model = arguments.model or model or default_model(options, default_of_job)
     return model, options
 
 

@@ -17,6 +17,15 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one")
     parser.add_argument("--api-key", help="by default TYPEDRAFT_API_KEY, if that is set")
     parser.add_argument("--served-model-name", metavar="NAME")
+    parser.add_argument(
+        "--lora-modules",
+        nargs="+",
+        type=_lora_module,
+        default=[],
+        metavar="NAME=PATH",
+        help="adapters that a request picks as its model",
+    )
+    parser.add_argument("--enable-lora", action="store_true", help="vLLM needs it; it does nothing")
     parser.add_argument("--describe-schema", action="store_true", help="add it to the prompt")
     add_locale_flag(parser)
     parser.add_argument(
@@ -41,8 +50,17 @@ def add_command(commands: Any) -> None:
 
 def _serve(arguments: argparse.Namespace) -> None:
     """Serve a model over OpenAI's and Anthropic's APIs."""
+    if modules := arguments.lora_modules:
+        arguments.adapters = {**(arguments.adapters or {}), **dict(modules)}
     model, options = engine_arguments(arguments)
     config = engine_config(model, options)
+    names = [
+        arguments.served_model_name or model,
+        *(dict(modules).keys() ^ (config.adapters or {})),
+    ]
+    names += [name for name, _ in modules]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"Two models or adapters have the name {twice[0]!r}.")
     if (api_key := arguments.api_key) is None:
         api_key = os.environ.get("TYPEDRAFT_API_KEY") or None
     elif not api_key:
@@ -65,6 +83,14 @@ def _serve(arguments: argparse.Namespace) -> None:
     )
     with logging_to_stderr(arguments.log_level):
         serve(config, serving, arguments.host, arguments.port, arguments.drain_seconds)
+
+
+def _lora_module(text: str) -> tuple[str, str]:
+    """In either of vLLM's spellings."""
+    match json.loads(text) if text.startswith("{") else text.partition("="):
+        case {"name": str(name), "path": str(path)} | (name, "=", path):
+            return name, path
+    raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PATH")
 
 
 def _listed(text: str) -> tuple[str, ...]:

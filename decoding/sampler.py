@@ -31,6 +31,16 @@ class TokenLogprob(NamedTuple):
     """The likeliest tokens and their log probabilities, best first."""
 
 
+class TokenScore(NamedTuple):
+    """A given token's log probability under the model's whole distribution."""
+
+    token_id: int
+    logprob: float
+    rank: int = 1
+    """1 for the likeliest token."""
+    top: tuple[tuple[int, float], ...] = ()
+
+
 @dataclass(frozen=True)
 class Sampler:
     params: SamplingParams
@@ -138,3 +148,18 @@ def logprob_of(token: int, logits: Logits, top: int = 0) -> TokenLogprob:
         logits.item(token) - normaliser,
         tuple((other, logits.item(other) - normaliser) for other in alternatives),
     )
+
+
+def scores_of(tokens: Sequence[int], logits: Logits, top: int = 0) -> list[TokenScore]:
+    if not math.isfinite(peak := logits.item(best := int(logits.argmax()))):
+        raise bad_logit(peak)
+    _, logprob, alternatives = logprob_of(best, logits, top)
+    return [
+        TokenScore(
+            token,
+            logprob + logits.item(token) - peak,
+            1 + int(np.count_nonzero(logits > logits[token])),
+            alternatives,
+        )
+        for token in tokens
+    ]

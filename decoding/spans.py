@@ -10,7 +10,16 @@ import numpy as np
 from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import ModelError
-from typedraft.decoding.sampler import REACH, Logits, Sampler, TokenLogprob, bad_logit, logprob_of
+from typedraft.decoding.sampler import (
+    REACH,
+    Logits,
+    Sampler,
+    TokenLogprob,
+    TokenScore,
+    bad_logit,
+    logprob_of,
+    scores_of,
+)
 
 
 class Weighing(NamedTuple):
@@ -21,15 +30,23 @@ class Weighing(NamedTuple):
     """With the masked tokens that would have given the same value."""
 
 
+class Given(NamedTuple):
+    """Asks for the scores of these tokens, and for so many of the likeliest."""
+
+    tokens: Sequence[int]
+    top: int = 0
+
+
 @dataclass(slots=True)
 class Row:
-    """A position whose token is sampled."""
+    """A position whose token is sampled, unless some are given."""
 
     position: int
     mask: Bitmask
     """The tokens whose logits are computed."""
     weighing: Weighing | None = None
     """Set if those are more than the grammar allows."""
+    given: Given | None = None
 
     @property
     def allowed(self) -> Bitmask:
@@ -54,6 +71,7 @@ class Span:
     """How many of `tokens` are. With `request`, it lets an executor keep a state between steps."""
     copy_from: int | None = None
     """A block to copy to the one with `start` in it, before anything is computed."""
+    adapter: str | None = None
 
 
 @dataclass(slots=True)
@@ -65,6 +83,8 @@ class Verdict:
     error: ModelError | None = None
     kept: dict[int, float] = field(default_factory=dict)
     """By position, for the rows with a weighing: the log of the share that was left."""
+    scores: dict[int, list[TokenScore]] = field(default_factory=dict)
+    """By position, for the rows with given tokens."""
 
 
 class Drawn(NamedTuple):
@@ -79,6 +99,9 @@ def verify(span: Span, rows: Sequence[Logits | Drawn]) -> Verdict:
     verdict = Verdict()
     for index, (row, content) in enumerate(zip(span.rows, rows, strict=True)):
         try:
+            if row.given and not isinstance(content, Drawn):
+                verdict.scores[row.position] = scores_of(row.given.tokens, content, row.given.top)
+                continue
             if row.weighing and not isinstance(content, Drawn):
                 content, verdict.kept[row.position] = _weighed(content, row.weighing)
             verdict.samples.append(sample := _sample(span, row, content))

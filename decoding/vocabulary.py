@@ -41,6 +41,7 @@ class Vocabulary:
         single_bytes = (token for piece, token in self.ids.items() if len(piece) == 1)
         self.byte_mask = bitmask.from_ids(single_bytes, self.size)
         self.real_mask = bitmask.from_ids([*text_ids, *self.special_ids], self.size)
+        self.whole_mask = bitmask.from_ids(range(self.size), self.size)
 
     def decode(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.pieces[token] for token in tokens])

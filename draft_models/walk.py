@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from typedraft.decoding import bitmask
+from typedraft.decoding.prompt import Namespace
 from typedraft.decoding.sampler import Sampler
 from typedraft.decoding.spans import Row, Verdict
 from typedraft.grammars.cursor import Cursor
@@ -44,6 +45,7 @@ class Walk:
     cached: int = 0
     """Tokens that the request found in the prefix cache."""
     weighs_masks: bool = False
+    namespace: Namespace = field(default_factory=Namespace)
     rows: list[Row] = field(default_factory=list)
     guesses: list[list[Guess]] = field(default_factory=list)
     """For each row, all legal guesses, the one that was drafted first."""

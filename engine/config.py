@@ -1,6 +1,7 @@
 """The options of an engine."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -32,6 +33,10 @@ class EngineConfig:
     )
     adapter: str | PathLike[str] | None = option(
         None, "A PEFT LoRA, as a folder or a name on the hub. It is merged into the weights."
+    )
+    adapters: Mapping[str, str | PathLike[str]] | None = option(
+        None,
+        "PEFT LoRAs by name, which are not merged. Each request may pick one as its `adapter`.",
     )
     device: str = option("auto", "auto, cpu, cuda or cuda:N.")
     max_model_len: int | None = option(
@@ -79,6 +84,7 @@ class EngineConfig:
             raise ConfigError(
                 f"adapter must be a name on the hub or a folder, not {self.adapter!r}."
             )
+        self._check_adapters()
         check_choices(self)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise ConfigError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
@@ -93,6 +99,18 @@ class EngineConfig:
         if self.disaggregated_prefill and (self.ranks > 1 or not self.enable_prefix_caching):
             raise ConfigError(
                 "disaggregated_prefill needs the prefix cache, and a model that is not split."
+            )
+
+    def _check_adapters(self) -> None:
+        adapters = {} if self.adapters is None else self.adapters
+        if not isinstance(adapters, Mapping) or not all(
+            name and isinstance(name, str) and place and isinstance(place, str | PathLike)
+            for name, place in adapters.items()
+        ):
+            raise ConfigError(f"adapters must map names to folders, not {adapters!r:.200}.")
+        if adapters and self.adapter:
+            raise ConfigError(
+                "adapter is merged into the base that adapters were made for. Name it among them."
             )
 
     @property
@@ -124,6 +142,7 @@ class EngineConfig:
         """For a process that has another working directory."""
         draft = replace(self.speculative_config, model=_absolute(self.speculative_config.model))
         paths = {"model": _absolute(self.model), "adapter": _absolute(self.adapter)}
+        paths["adapters"] = {name: _absolute(x) for name, x in (self.adapters or {}).items()}
         return replace(self, speculative_config=draft, **paths)
 
 

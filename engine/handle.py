@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from typedraft.decoding.errors import ConfigError, ContextLengthError, EngineClosedError
@@ -13,6 +13,8 @@ from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.compiler import Compiler
 
+MAX_CONTINUATIONS = 256
+"""In one request that scores."""
 Sink: TypeAlias = Callable[[Update], object]
 """Called on the engine's thread, so it should only pass the update on."""
 
@@ -56,6 +58,19 @@ class PromptEncoder(Protocol):
     ) -> list[int]: ...
 
 
+class Chat(NamedTuple):
+    """All that depends on a chat template."""
+
+    tokenizer: PromptEncoder
+    compiler: Compiler
+
+
+class AdapterInfo(NamedTuple):
+    name: str
+    fingerprint: str
+    prompting: str
+
+
 class EngineInfo(NamedTuple):
     identity: str
     """Tells one model, and one precision of it, from another."""
@@ -65,6 +80,8 @@ class EngineInfo(NamedTuple):
     """How many requests can run at once."""
     hidden_size: int = 0
     adapter_prompting: str = ""
+    adapters: tuple[AdapterInfo, ...] = ()
+    """Those that a request may pick."""
 
     @property
     def context(self) -> int:
@@ -78,6 +95,27 @@ class Engine:
     tokenizer: PromptEncoder
     compiler: Compiler
     info: EngineInfo
+    chats: Mapping[str | None, Chat] = field(default_factory=dict)
+    """By adapter. One that is not here has the model's own."""
+    adapter: str | None = None
+    """The one that requests through this view get."""
+
+    def with_adapter(self, name: str | None) -> "Engine":
+        """The same engine, as one that had this adapter merged would look."""
+        if name in (None, self.adapter):
+            return self
+        if not (found := next((each for each in self.info.adapters if each.name == name), None)):
+            known = ", ".join(repr(each.name) for each in self.info.adapters)
+            raise ConfigError(
+                f"There is no adapter {name!r}. "
+                + (f"This LLM has {known}." if known else "Pass adapters={name: folder} to LLM.")
+            )
+        info = self.info._replace(
+            identity=f"{self.info.identity} adapter={found.fingerprint}",
+            adapter_prompting=found.prompting,
+        )
+        tokenizer, compiler = self.chats.get(name, (self.tokenizer, self.compiler))
+        return replace(self, tokenizer=tokenizer, compiler=compiler, info=info, adapter=name)
 
     def check_ids(self, name: str, tokens: Collection[int] | None) -> None:
         size = self.tokenizer.vocabulary.size

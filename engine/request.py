@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.params import SamplingParams
-from typedraft.decoding.sampler import TokenLogprob
+from typedraft.decoding.prompt import Prompt
+from typedraft.decoding.sampler import TokenLogprob, TokenScore
 from typedraft.grammars.recipe import Recipe
 
 FinishReason: TypeAlias = Literal["stop", "length", "closed", "tool_calls", "error"]
@@ -19,7 +20,7 @@ request_ids = itertools.count()
 @dataclass(frozen=True)
 class Request:
     id: int
-    prompt: list[int]
+    prompt: Prompt
     params: SamplingParams
     noise_key: bytes = b""
     grammar: Recipe | None = None
@@ -32,6 +33,8 @@ class Request:
     """Whether to fill `Output.kept`."""
     is_follow_up: bool = False
     """Whether it only asks the model about the output of an earlier request."""
+    continuations: list[list[int]] | None = None
+    """If set, nothing is sampled, and each of these is scored as what follows the prompt."""
 
     def aged(self, since: float) -> "Request":
         """With less time left, after waiting since that `time.monotonic()`."""
@@ -85,6 +88,8 @@ class Output:
     kept: dict[int, float] = field(default_factory=dict)
     """For tokens amid figures, by index: the log of the share of the model's probability that the
     mask left."""
+    scores: list[list[TokenScore]] = field(default_factory=list)
+    """For each of the request's continuations, of each of its tokens."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class EngineOptions(TypedDict, total=False):
     quantization: Literal["int8", "int4"] | None
     kv_cache_dtype: Literal["auto", "bfloat16", "float16", "float32"]
     adapter: str | os.PathLike[str] | None
+    adapters: Mapping[str, str | os.PathLike[str]] | None
     device: str
     max_model_len: int | None
     max_num_seqs: int | None
@@ -45,10 +46,13 @@ class EngineOptions(TypedDict, total=False):
     speculative_config: SpeculativeConfig | Mapping[str, Any] | None
 
 
-def default_model(adapter: Any = None, of_job: str | None = None) -> str:
+def default_model(options: Mapping[str, Any] | None = None, of_job: str | None = None) -> str:
     """An adapter goes with its own base, and a job with the default that it began on."""
     if chosen := os.environ.get("TYPEDRAFT_MODEL"):
         return chosen
+    adapter, adapters = (options or {}).get("adapter"), (options or {}).get("adapters")
+    if adapters and isinstance(adapters, Mapping):
+        adapter = next(iter(adapters.values()))
     if isinstance(adapter, str | os.PathLike):
         from typedraft.engine.models.weights.lora import Adapter
 
@@ -62,7 +66,7 @@ def engine_config(model: str | os.PathLike[str] | None, options: Mapping[str, An
         **options,
         "speculative_config": read_speculative_config(options.get("speculative_config")),
     }
-    model = default_model(options.get("adapter")) if model is None else model
+    model = default_model(options) if model is None else model
     return EngineConfig(model=model, **given)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -11,12 +11,13 @@ from typedraft import _signatures as signatures
 from typedraft._bulk.rows import plan_rows, run_bulk
 from typedraft._engine_options import EngineOptions, default_model, engine_config, read_config
 from typedraft._extraction.extractor import Extractor
-from typedraft._prompts.messages import as_batch
+from typedraft._prompts.messages import Prompt, as_batch
 from typedraft._requests.collect import collect, collect_async, values_of
 from typedraft._requests.dispatch import Dispatcher
 from typedraft._requests.options import read_options
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Partial, Result
+from typedraft._requests.scoring import ScoreOptions, reply_scorer, totals
 from typedraft._requests.stream import PartialReader
 from typedraft._schemas.constraint import Constraint, compile_schema
 from typedraft._signatures import Params, TypedAs
@@ -104,6 +105,20 @@ class LLM:
         with self._for_job(checkpoint) as llm:
             yield from run_bulk(plan_rows(engine_of(llm), settings, schema), pairs, checkpoint)
 
+    def score(
+        self, prompt: Prompt, continuations: Iterable[str], **options: Unpack[ScoreOptions]
+    ) -> list[float]:
+        """The log probability of each text as the start of the reply, or with `raw=True`, as what
+        follows the prompt. The prompt is computed once for all of them."""
+        return totals(reply_scorer(self._engine, prompt, continuations, options).run())
+
+    async def ascore(
+        self, prompt: Prompt, continuations: Iterable[str], **options: Unpack[ScoreOptions]
+    ) -> list[float]:
+        """`score`, without blocking the event loop."""
+        scorer = await in_thread(reply_scorer, self._engine, prompt, continuations, options)
+        return totals(await scorer.run_async())
+
     @TypedAs[signatures.AsyncGenerate]()
     async def agenerate(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any
@@ -170,9 +185,8 @@ class LLM:
     ) -> "contextlib.AbstractContextManager[LLM]":
         """Where no model is named, a job goes on with the default that it began on."""
         if checkpoint is not None and (options := self._options_if_unnamed) is not None:
-            adapter = options.get("adapter")
-            model = default_model(adapter, default_model_of(Path(checkpoint)))
-            if model != default_model(adapter):
+            model = default_model(options, default_model_of(Path(checkpoint)))
+            if model != default_model(options):
                 return LLM(model, **options)
         return contextlib.nullcontext(self)
 

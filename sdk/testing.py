@@ -16,7 +16,7 @@ from typedraft.decoding.errors import (
     OutputValidationError,
     TypedraftError,
 )
-from typedraft.decoding.sampler import TokenLogprob
+from typedraft.decoding.sampler import TokenLogprob, TokenScore
 from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.handle import Engine, EngineInfo, Sink
@@ -33,7 +33,8 @@ class ScriptedLLM(LLM):
     """An `LLM` that gives `replies`, one for each request and each retry.
 
     A reply is text, a value to write as JSON, a `ToolCall` or a list of them, an error to fail
-    with, or a function from the request's messages to one of these. A token is a byte.
+    with, or a function from the request's messages to one of these. The reply to `score` is its
+    list of numbers. A token is a byte, and any `adapter` is unknown.
     """
 
     def __init__(self, replies: Iterable[Any]) -> None:
@@ -82,11 +83,14 @@ class _Script:
     def submit(self, request: Request, sink: Sink) -> None:
         self.check_open()
         done = len(request.grammar.consumed) if request.grammar else 0
-        prompt = bytes(request.prompt[: len(request.prompt) - done])
+        prompt = bytes(request.prompt.tokens[: len(request.prompt) - done])
         if request.is_follow_up:
             sink(Update.failure(request.id, ConfigError("A script has nothing to add to a reply.")))
             return
         reply = self._cut.pop(prompt) if done else self._next_reply(prompt)
+        if request.continuations is not None:
+            sink(Update(request.id, "", _scored(request.continuations, reply)))
+            return
         if (output := self._output(request, reply, done)).finish_reason == "length":
             self._cut[prompt] = reply
         for char in output.text if request.stream else "":
@@ -130,6 +134,15 @@ class _Script:
 
     def close(self) -> None:
         self._closed = True
+
+
+def _scored(continuations: list[list[int]], reply: Any) -> Output:
+    if isinstance(reply, TypedraftError):
+        return Output(finish_reason="error", error=reply)
+    if not (isinstance(reply, list) and len(reply) == len(continuations)):
+        error = ConfigError(f"The reply to score is a number for each text, not {reply!r:.100}.")
+        return Output(finish_reason="error", error=error)
+    return Output(scores=[[TokenScore(0, score)] for score in reply])
 
 
 def _as_text(reply: Any, *, is_json: bool) -> str:

@@ -58,33 +58,33 @@ def create_app(engine: Engine, options: ServerOptions) -> FastAPI:
     for kind in (TypedraftError, ValidationError, HTTPException):
         app.add_exception_handler(kind, _as_failure)
     card = {
-        "id": options.model_name,
         "object": "model",
         "created": int(time.time()),
         "owned_by": "typedraft",
         "max_model_len": engine.info.max_model_len,
     }
+    base = options.model_name
+    cards = {base: {"id": base, **card}}
+    cards |= {x.name: {"id": x.name, **card, "parent": base} for x in engine.info.adapters}
 
-    def check_name(name: str | None) -> None:
-        if name and name != options.model_name:
-            raise HTTPException(
-                404, f"This server has the model {options.model_name!r}, not {name!r}."
-            )
+    def engine_named(name: str | None) -> Engine:
+        if name and name not in cards:
+            known = ", ".join(map(repr, cards))
+            raise HTTPException(404, f"This server has the model {known}, not {name!r}.")
+        return engine.with_adapter(name if name and name != base else None)
 
     defaults = {"describe_schema": options.describe_schema, "locale": options.locale}
-    app.include_router(
-        model_routes(engine, options.model_name, check_name, defaults, options.max_body_bytes)
-    )
-    app.include_router(token_routes(engine, check_name))
+    app.include_router(model_routes(engine_named, base, defaults, options.max_body_bytes))
+    app.include_router(token_routes(engine_named))
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
-        return {"object": "list", "data": [card]}
+        return {"object": "list", "data": [*cards.values()]}
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> dict[str, Any]:
-        check_name(name)
-        return card
+        engine_named(name)
+        return cards[name or base]
 
     @app.get("/health")
     async def health() -> dict[str, str]:

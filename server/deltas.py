@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from typedraft._requests.dispatch import Dispatcher
+from typedraft._requests.dispatch import Dispatcher, SamplesOf
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result, content_of
 from typedraft._requests.stream import PartialReader
@@ -38,14 +38,18 @@ class Delta:
     """On the last. Its error can only be that it was cut: any other is raised."""
 
 
-async def deltas(plan: Plan, prompts: list[Any]) -> AsyncGenerator[Delta, None]:
-    samples = [_Sample(plan, each) for each in prompts for _ in range(plan.settings.params.n)]
-    async with contextlib.aclosing(Dispatcher(plan, prompts).run_async()) as events:
+async def deltas(
+    plan: Plan, prompts: list[Any], samples_of: SamplesOf | None
+) -> AsyncGenerator[Delta, None]:
+    """With `samples_of`, the results are at hand, and nothing is generated."""
+    is_streamed, n = plan.stream and not samples_of, plan.settings.params.n
+    samples = [_Sample(plan, each) for each in prompts for _ in range(n * is_streamed)]
+    async with contextlib.aclosing(Dispatcher(plan, prompts, samples_of).run_async()) as events:
         async for index, item in events:
             if isinstance(item, Result):
                 if item.error and not isinstance(item.error, TruncatedError):
                     raise item.error
-                yield samples[index].read(index, item) if plan.stream else _whole(index, item)
+                yield samples[index].read(index, item) if is_streamed else _whole(index, item)
             else:
                 samples[index].logprobs += item.logprobs
                 if not item.output:  # then the result follows, and may be a refusal

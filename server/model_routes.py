@@ -9,8 +9,9 @@ from typedraft._requests.options import read_options
 from typedraft._requests.plan import Plan, make_plan
 from typedraft.engine.handle import Engine
 from typedraft.grammars.budget import in_thread
+from typedraft.server.echo import echoes, no_output
 from typedraft.server.protocols.body import Common, Json
-from typedraft.server.protocols.chat import ChatRequest, CompletionRequest
+from typedraft.server.protocols.chat import ChatRequest, CompletionRequest, Scorable
 from typedraft.server.protocols.chat_writer import ChatWriter
 from typedraft.server.protocols.messages import CountRequest, MessagesRequest
 from typedraft.server.protocols.messages_writer import MessagesWriter
@@ -23,9 +24,8 @@ B = TypeVar("B", bound=Common)
 
 
 def model_routes(
-    engine: Engine,
-    model: str,
-    check_name: Callable[[str | None], None],
+    engine_named: Callable[[str | None], Engine],
+    base_name: str,
     defaults: Json,
     max_bytes: int,
 ) -> APIRouter:
@@ -34,7 +34,7 @@ def model_routes(
 
     def prepare(kind: type[B], data: bytes) -> tuple[B, Plan, list[Any]]:
         body: Any = kind.model_validate_json(data)
-        check_name(body.model)
+        engine = engine_named(body.model)
         if isinstance(body, ResponsesRequest):
             body = body.resolved(store, max_bytes - len(data))
         options = defaults | body.options(engine.tokenizer.abilities)
@@ -51,10 +51,19 @@ def model_routes(
     def count(plan: Plan, prompts: list[Any]) -> int:
         return len(plan.prompts.tokenize(prompts[0], [], may_call=plan.may_call))
 
-    async def completion(kind: type[Common], request: Request) -> Response:
+    def name_of(plan: Plan) -> str:
+        return plan.engine.adapter or base_name
+
+    async def completion(kind: type[Scorable], request: Request) -> Response:
         body, plan, prompts = await read(kind, request)
-        with_usage = bool(body.stream_options.include_usage)
-        writer = ChatWriter(plan, model, chat=kind is ChatRequest, with_usage=with_usage)
+        top, is_alone, echoed = body.prompt_top(), body.asks_for_no_output(), []
+        if body.echo or is_alone or top is not None:
+            echoed = await echoes(plan, prompts, top, alone=is_alone)
+        writer = ChatWriter(plan, name_of(plan), body, echoed)
+        if is_alone:
+            return await reply(
+                plan, echoed, writer, lambda echo: ((n, no_output(echo)) for n in range(body.n))
+            )
         return await reply(plan, prompts, writer)
 
     @router.post("/chat/completions")
@@ -68,7 +77,7 @@ def model_routes(
     @router.post("/responses")
     async def respond(request: Request) -> Response:
         body, plan, prompts = await read(ResponsesRequest, request)
-        return await reply(plan, prompts, ResponsesWriter(plan, model, body, store))
+        return await reply(plan, prompts, ResponsesWriter(plan, name_of(plan), body, store))
 
     @router.get("/responses/{response_id}")
     def get_response(response_id: str) -> Json:
@@ -82,7 +91,7 @@ def model_routes(
     @router.post("/messages")
     async def message(request: Request) -> Response:
         body, plan, prompts = await read(MessagesRequest, request)
-        writer = MessagesWriter(plan, model, body, await in_thread(count, plan, prompts))
+        writer = MessagesWriter(plan, name_of(plan), body, await in_thread(count, plan, prompts))
         return await reply(plan, prompts, writer)
 
     @router.post("/messages/count_tokens")

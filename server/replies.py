@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from typedraft._requests.dispatch import SamplesOf
 from typedraft._requests.plan import Plan
 from typedraft.server.deltas import Delta, deltas
 from typedraft.server.protocols.body import Json
@@ -41,8 +42,10 @@ class Streamed(StreamingResponse):
             await self.stream_response(send)
 
 
-async def reply(plan: Plan, prompts: list[Any], writer: Writer) -> Response:
-    events = _events(plan, prompts, writer)
+async def reply(
+    plan: Plan, prompts: list[Any], writer: Writer, samples_of: SamplesOf | None = None
+) -> Response:
+    events = _events(deltas(plan, prompts, samples_of), writer)
     if not plan.stream:
         async with contextlib.aclosing(events):
             async for _ in events:
@@ -65,8 +68,10 @@ async def reply(plan: Plan, prompts: list[Any], writer: Writer) -> Response:
     return Streamed(lines(), headers={"Cache-Control": "no-cache"}, media_type="text/event-stream")
 
 
-async def _events(plan: Plan, prompts: list[Any], writer: Writer) -> AsyncGenerator[Json, None]:
-    async with contextlib.aclosing(deltas(plan, prompts)) as stream:
+async def _events(
+    stream: AsyncGenerator[Delta, None], writer: Writer
+) -> AsyncGenerator[Json, None]:
+    async with contextlib.aclosing(stream):
         async for delta in stream:
             for event in writer.write(delta):
                 yield event

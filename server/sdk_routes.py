@@ -13,29 +13,19 @@ from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine import request as core
 from typedraft.engine.chat.tokenizer import Tokenizer
-from typedraft.engine.handle import Engine
+from typedraft.engine.handle import MAX_CONTINUATIONS, Engine, PromptEncoder
 from typedraft.server.replies import Streamed
 
 HEARTBEAT_SECONDS = 5.0
 
 
 def sdk_routes(engine: Engine) -> APIRouter:
-    router, tokenizer = APIRouter(prefix=wire.ROOT), engine.tokenizer
-    assert isinstance(tokenizer, Tokenizer)
+    router = APIRouter(prefix=wire.ROOT)
 
     @functools.cache
     def description() -> str:
-        vocabulary = tokenizer.vocabulary
-        return wire.Description(
-            info=engine.info,
-            pieces=vocabulary.pieces,
-            special_ids=sorted(vocabulary.special_ids),
-            end_ids=sorted(vocabulary.end_ids),
-            leading_space=vocabulary.leading_space,
-            continuations=tokenizer.continuations,
-            spelled=tokenizer.spelled,
-            abilities=tokenizer.abilities,
-        ).model_dump_json()
+        chats = [_described(name, chat.tokenizer) for name, chat in engine.chats.items()]
+        return wire.Description(info=engine.info, chats=chats).model_dump_json()
 
     @router.get("/engine")
     def describe() -> Response:
@@ -51,6 +41,7 @@ def sdk_routes(engine: Engine) -> APIRouter:
             wire.Prompt.model_validate_json(await http.body()),
             engine.info.max_model_len,
         )
+        tokenizer = engine.with_adapter(prompt.adapter).tokenizer
         if isinstance(prompt.content, str):
             return await asyncio.to_thread(tokenizer.encode_raw, prompt.content, limit)
         encode, options = tokenizer.encode_chat, prompt.template_options
@@ -66,13 +57,36 @@ def sdk_routes(engine: Engine) -> APIRouter:
     return router
 
 
+def _described(adapter: str | None, tokenizer: PromptEncoder) -> wire.Chat:
+    assert isinstance(tokenizer, Tokenizer)
+    vocabulary = tokenizer.vocabulary
+    return wire.Chat(
+        adapter=adapter,
+        pieces=vocabulary.pieces,
+        special_ids=sorted(vocabulary.special_ids),
+        end_ids=sorted(vocabulary.end_ids),
+        leading_space=vocabulary.leading_space,
+        continuations=tokenizer.continuations,
+        spelled=tokenizer.spelled,
+        abilities=tokenizer.abilities,
+    )
+
+
 def _check(engine: Engine, request: core.Request) -> None:
     """The SDK has checked all this, but the client might be something else."""
     engine.loop.check_open()
     if not request.prompt:
         raise ConfigError("The prompt is empty.")
     engine.check_prompt(len(request.prompt))
-    engine.check_ids("The prompt", request.prompt)
+    engine.check_ids("The prompt", request.prompt.tokens)
+    engine.with_adapter(request.prompt.namespace.adapter)
+    if len(request.continuations or ()) > MAX_CONTINUATIONS:
+        raise ConfigError(f"A request scores at most {MAX_CONTINUATIONS} continuations.")
+    for continuation in request.continuations or ():
+        engine.check_prompt(len(request.prompt) + len(continuation) - 1)
+        engine.check_ids("A continuation", continuation)
+    if request.continuations is not None and (request.top_logprobs or request.grammar):
+        raise ConfigError("A request that scores has no grammar and no alternatives.")
     engine.check_ids("The output", request.grammar.consumed if request.grammar else ())
     engine.check_params(request.params)
     if (source := request.grammar and request.grammar.source) and source.backend != "llguidance":

@@ -31,13 +31,18 @@ class DetokenizeRequest(Body):
     tokens: list[StrictInt]
 
 
-def token_routes(engine: Engine, check_name: Callable[[str | None], None]) -> APIRouter:
-    router, tokenizer, context = APIRouter(), engine.tokenizer, engine.info.max_model_len
-    assert isinstance(tokenizer, Tokenizer)
+def token_routes(engine_named: Callable[[str | None], Engine]) -> APIRouter:
+    router = APIRouter()
+
+    def named(model: str | None) -> tuple[Engine, Tokenizer]:
+        engine = engine_named(model)
+        assert isinstance(engine.tokenizer, Tokenizer)
+        return engine, engine.tokenizer
 
     def encode(data: bytes) -> Json:
         body = TokenizeRequest.model_validate_json(data)
-        check_name(body.model)
+        engine, tokenizer = named(body.model)
+        context = engine.info.max_model_len
         if (body.prompt is None) == (body.messages is None):
             raise ConfigError("Give either a prompt or messages.")
         if body.prompt is not None:
@@ -58,7 +63,7 @@ def token_routes(engine: Engine, check_name: Callable[[str | None], None]) -> AP
 
     def decode(data: bytes) -> Json:
         body = DetokenizeRequest.model_validate_json(data)
-        check_name(body.model)
+        engine, tokenizer = named(body.model)
         engine.check_ids("tokens", body.tokens)
         return {"prompt": tokenizer.decode(body.tokens)}
 

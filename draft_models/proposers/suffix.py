@@ -64,5 +64,5 @@ class SuffixLookup(Lookup):
 
 
 def _keys(walk: Walk, end: int) -> list[int]:
-    salt, tail = walk.sampler.params.cache_salt, tuple(walk.tokens[max(0, end - LENGTHS[-1]) : end])
-    return [hash((salt, tail[-length:])) for length in LENGTHS]
+    tail = tuple(walk.tokens[max(0, end - LENGTHS[-1]) : end])
+    return [hash((walk.namespace, tail[-length:])) for length in LENGTHS]

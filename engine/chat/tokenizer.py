@@ -72,6 +72,12 @@ class Tokenizer:
         text: str = self._prompts.decode(tokens, skip_special_tokens=False)
         return text
 
+    def text_of(self, token: int) -> str:
+        """A control token is spelled out, and part of a character is escaped."""
+        return self.vocabulary.pieces[token].decode(errors="backslashreplace") or self.decode(
+            [token]
+        )
+
     def names(self, tokens: Sequence[int]) -> list[str]:
         return [*map(self._prompts.id_to_token, tokens)]
 

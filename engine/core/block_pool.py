@@ -1,11 +1,10 @@
 """KV blocks: who holds them, and which prefixes they still contain."""
 
-import hashlib
-from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from typedraft.decoding.prompt import Namespace, block_hash
 from typedraft.engine.core.partial_hits import PartialHits
 
 
@@ -13,7 +12,7 @@ from typedraft.engine.core.partial_hits import PartialHits
 class BlockTable:
     """One sequence's blocks."""
 
-    salt: str | None = None
+    namespace: Namespace = field(default_factory=Namespace)
     blocks: list[int] = field(default_factory=list)
     computed: int = 0
     """Tokens whose keys and values are in the blocks."""
@@ -25,6 +24,8 @@ class BlockTable:
     """Leading blocks that are known to be computed, and so can be copied."""
     copy_from: int | None = None
     """A block that the next step first copies to the one where it starts. It is held until then."""
+    reusable: int | None = None
+    """The most tokens to take from the cache, where logits are needed before the last."""
 
 
 class BlockPool:
@@ -63,8 +64,7 @@ class BlockPool:
     def admit(self, table: BlockTable, tokens: Sequence[int]) -> bool:
         """Gives an empty table room for `tokens`, starting with the blocks that are cached."""
         hits: list[int] = []
-        # The last token is always computed, since its logits are needed.
-        for digest in self._hashes(table, tokens, len(tokens) - 1):
+        for digest in self._hashes(table, tokens, _reusable(table, tokens)):
             if (block := self._by_hash.get(digest)) is None:
                 break
             hits.append(block)
@@ -79,7 +79,9 @@ class BlockPool:
 
     def extend_hit(self, table: BlockTable, tokens: Sequence[int]) -> None:
         """For a table that was just admitted: its hit may go on into a block that it copies."""
-        rest = tokens[table.computed : min(table.computed + self.block_size, len(tokens) - 1)]
+        rest = tokens[
+            table.computed : min(table.computed + self.block_size, _reusable(table, tokens))
+        ]
         if found := self._partial_hits.find(_hash_before(table, table.published), rest):
             table.copy_from, shared = found
             table.computed += shared
@@ -123,6 +125,15 @@ class BlockPool:
                 self._partial_hits.add(_hash_before(table, index), table.blocks[index], content)
             table.recorded += 1
 
+    def record_tail(self, table: BlockTable, tokens: Sequence[int]) -> None:
+        """Lets others copy the last block, which is computed but not full, once it is freed."""
+        index = table.published
+        if self._caching and (content := tokens[index * self.block_size :]):
+            before, block = _hash_before(table, index), table.blocks[index]
+            digest = block_hash(before, content)
+            self._hash_of[self._by_hash.setdefault(digest, block)] = digest
+            self._partial_hits.add(before, self._by_hash[digest], content)
+
     def forget_prefixes(self) -> None:
         self._partial_hits = PartialHits()
         self._empty += self._idle
@@ -137,8 +148,8 @@ class BlockPool:
         size, hashes = self.block_size, table.hashes
         count = length // size if self._caching else 0
         for index in range(len(hashes), count):
-            content = array("i", tokens[index * size : (index + 1) * size])
-            hashes.append(hashlib.sha256(_hash_before(table, index) + content.tobytes()).digest())
+            content = tokens[index * size : (index + 1) * size]
+            hashes.append(block_hash(_hash_before(table, index), content))
         return hashes[:count]
 
     def _hold(self, block: int) -> None:
@@ -169,5 +180,9 @@ class BlockPool:
 
 
 def _hash_before(table: BlockTable, index: int) -> bytes:
-    """Of all that comes before a block, the salt included."""
-    return table.hashes[index - 1] if index else hashlib.sha256(ascii(table.salt).encode()).digest()
+    return table.hashes[index - 1] if index else table.namespace.root
+
+
+def _reusable(table: BlockTable, tokens: Sequence[int]) -> int:
+    """The last token is always computed, since its logits are needed."""
+    return len(tokens) - 1 if table.reusable is None else table.reusable

@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -23,9 +23,12 @@ _log = logging.getLogger(__name__)
 
 
 class EngineLoop:
-    def __init__(self, core: EngineCore, compiler: Compiler, stuck_seconds: float) -> None:
-        self._compiler, self._stuck_seconds = compiler, stuck_seconds
-        self._vocabulary, self._max_length = core.vocabulary, core.max_length
+    def __init__(
+        self, core: EngineCore, compilers: Mapping[str | None, Compiler], stuck_seconds: float
+    ) -> None:
+        """An adapter with a chat template of its own has a compiler of its own."""
+        self._compilers, self._stuck_seconds = compilers, stuck_seconds
+        self._max_length = core.max_length
         self._step_started: float | None = None
         self._opening: dict[int, threading.Event] = {}
         self._failure = ""
@@ -53,13 +56,14 @@ class EngineLoop:
     def submit(self, request: Request, sink: Sink) -> None:
         """The grammar loads on the caller's thread, if it is not in the cache."""
         self.check_open()
+        compiler = self._compilers.get(request.prompt.namespace.adapter, self._compilers[None])
         aborted = self._opening[request.id] = threading.Event()
         try:
             with budget.abandoned_on(aborted):
-                matcher = request.grammar.matcher(self._compiler) if request.grammar else None
+                matcher = request.grammar.matcher(compiler) if request.grammar else None
         finally:
             del self._opening[request.id]
-        sequence = open_sequence(request, matcher, self._vocabulary, self._max_length)
+        sequence = open_sequence(request, matcher, compiler.vocabulary, self._max_length)
 
         def add(core: EngineCore) -> None:
             self._sinks[request.id] = sink

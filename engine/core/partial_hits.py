@@ -6,6 +6,8 @@ computed for every request. All blocks after one prefix have those, so only the 
 
 from collections.abc import Sequence
 
+from typedraft.decoding.prompt import shared_length
+
 
 class PartialHits:
     def __init__(self) -> None:
@@ -27,7 +29,5 @@ class PartialHits:
         if prefix not in self._by_prefix:
             return None
         block, cached = self._by_prefix[prefix]
-        shared = 0
-        while shared < len(tokens) and tokens[shared] == cached[shared]:
-            shared += 1
+        shared = shared_length([tokens, cached])
         return (block, shared) if shared else None

@@ -24,7 +24,7 @@ class Sequence(Scheduled):
         max_length: int,
     ) -> None:
         params, source = request.params, request.grammar and request.grammar.source
-        super().__init__(list(request.prompt), (0, 0), BlockTable(params.cache_salt))
+        super().__init__(request.prompt.tokens.copy(), (0, 0), BlockTable(request.prompt.namespace))
         self.request = request
         self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
         self.cursor = Cursor(vocabulary, matcher, params)

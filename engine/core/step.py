@@ -16,6 +16,7 @@ from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
 from typedraft.draft_models.walk import Walk
 from typedraft.engine.core.scheduler import Scheduler
+from typedraft.engine.core.scoring import Branch, Scoring
 from typedraft.engine.core.sequence import Sequence
 from typedraft.engine.core.slow_masks import SlowMasks
 from typedraft.engine.request import Acceptance, Request, Stats, Update
@@ -37,13 +38,15 @@ class Executor(Protocol):
 class _Work:
     """A sequence's part in the current step. It has a walk once its pending tokens all fit."""
 
-    sequence: Sequence
+    sequence: Sequence | Branch
     start: int
     end: int
     walk: Walk | None = None
 
     def span(self) -> Span:
         sequence, walk = self.sequence, self.walk
+        if isinstance(sequence, Branch):
+            return sequence.span(self.start, self.end)
         tokens, end = (walk.tokens, len(walk.tokens)) if walk else (sequence.tokens, self.end)
         return Span(
             tokens,
@@ -55,12 +58,13 @@ class _Work:
             sequence.request.id,
             len(sequence.tokens),
             sequence.table.copy_from,
+            sequence.request.prompt.namespace.adapter,
         )
 
 
 @dataclass
 class EngineCore:
-    scheduler: Scheduler[Sequence]
+    scheduler: Scheduler[Sequence | Branch]
     speculator: Speculator
     executor: Executor
     vocabulary: Vocabulary
@@ -71,7 +75,7 @@ class EngineCore:
     kernels: str = ""
 
     def __post_init__(self) -> None:
-        self._sequences: dict[int, Sequence] = {}
+        self._sequences: dict[int, Sequence | Scoring] = {}
         self._timed: dict[int, float] = {}
         self._arrivals = itertools.count()
         self._slow = SlowMasks()
@@ -82,11 +86,12 @@ class EngineCore:
     def busy(self) -> bool:
         return bool(self._sequences)
 
-    def add(self, sequence: Sequence) -> None:
+    def add(self, sequence: Sequence | Scoring) -> None:
         request = sequence.request
         sequence.rank = (request.params.priority if self.by_priority else 0, next(self._arrivals))
         self._sequences[request.id] = sequence
-        self.scheduler.add(sequence)
+        for each in sequence.next_branches() if isinstance(sequence, Scoring) else [sequence]:
+            self.scheduler.add(each)
         if request.seconds_left is not None:
             self._timed[request.id] = time.monotonic() + request.seconds_left - sequence.age_seconds
         self._report(sequence)
@@ -115,6 +120,9 @@ class EngineCore:
         verdicts = self.executor.execute(spans, self.speculator.catch_up)
         executed = time.perf_counter()
         ends = list(map(self._commit, step, verdicts))
+        for owner in {_owner(work.sequence): None for work in step}:
+            owner.usage.steps += 1
+            self._report(owner)
         self._totals["steps"] += 1
         self.speculator.observe_step(
             load=sum(load_of(span.start, span.end) for span in spans),
@@ -127,7 +135,7 @@ class EngineCore:
     def fail_running(self, error: TypedraftError) -> None:
         """After a step that broke off. Its blocks may be published but not computed."""
         for sequence in list(self.scheduler.running):
-            self.abort(sequence.request.id, type(error)(*error.args))
+            self.abort(_owner(sequence).request.id, type(error)(*error.args))
         self.scheduler.pool.forget_prefixes()
 
     def close(self) -> None:
@@ -177,12 +185,15 @@ class EngineCore:
                 sequence.extend(sample, forced.result())
             self._report(sequence)
 
-    def _begin(self, sequence: Sequence, count: int) -> _Work:
-        if not sequence.usage.steps:
-            sequence.usage.queue_seconds = sequence.age_seconds
-        sequence.usage.steps += 1
+    def _begin(self, sequence: Sequence | Branch, count: int) -> _Work:
+        if not (owner := _owner(sequence)).usage.steps:
+            owner.usage.queue_seconds = owner.age_seconds
         work = _Work(sequence, sequence.table.computed, sequence.table.computed + count)
-        if count == sequence.pending and sequence not in self._slow:
+        if (
+            isinstance(sequence, Sequence)
+            and count == sequence.pending
+            and sequence not in self._slow
+        ):
             # If this fails the tokens are still computed, since others may share their blocks.
             with _failing_alone(sequence):
                 work.walk = Walk(
@@ -194,12 +205,16 @@ class EngineCore:
                     partial(self.scheduler.pool.grow, sequence.table),
                     sequence.cached_tokens or 0,
                     sequence.request.weighs_masks,
+                    sequence.request.prompt.namespace,
                 )
         return work
 
     def _commit(self, work: _Work, verdict: Verdict) -> int:
         """Returns how many of the sequence's tokens now have their keys and values."""
         sequence, walk, computed = work.sequence, work.walk, work.end
+        if isinstance(sequence, Branch):
+            self._commit_scores(sequence, computed, verdict)
+            return computed
         if walk and verdict.samples:
             usage = sequence.usage
             usage.first_token_seconds = usage.first_token_seconds or sequence.age_seconds
@@ -224,15 +239,31 @@ class EngineCore:
         if verdict.error and not sequence.finished and sequence not in self._slow:
             sequence.finish("error", error=verdict.error.with_traceback(None))
         self.scheduler.advance(sequence, computed)
-        self._report(sequence)
         return computed
 
-    def _report(self, sequence: Sequence) -> None:
+    def _commit_scores(self, branch: Branch, computed: int, verdict: Verdict) -> None:
+        owner = branch.owner
+        branch.record(verdict)
+        self.scheduler.advance(branch, computed)
+        if verdict.error:
+            owner.finish("error", error=verdict.error.with_traceback(None))
+        elif not (branch.pending or owner.finished):
+            if len(branch.tokens) == owner.trunk_length:
+                self.scheduler.pool.record_tail(branch.table, branch.tokens)
+            self.scheduler.remove(branch)
+            for later in owner.next_branches(branch):
+                self.scheduler.add(later)
+
+    def _report(self, sequence: Sequence | Scoring) -> None:
         if sequence.finished:
             del self._sequences[sequence.request.id]
             self._timed.pop(sequence.request.id, None)
-            self.scheduler.remove(sequence)
-            self._slow.forget(sequence)
+            if isinstance(sequence, Scoring):
+                while sequence.scheduled:
+                    self.scheduler.remove(sequence.scheduled.pop())
+            else:
+                self.scheduler.remove(sequence)
+                self._slow.forget(sequence)
             self.speculator.forget(sequence.request.id)
             self._totals.update(
                 {name: getattr(sequence.usage, f"{name}_tokens") for name in COUNTED}
@@ -241,11 +272,17 @@ class EngineCore:
             self._updates.append(update)
 
 
+def _owner(scheduled: Sequence | Branch) -> Sequence | Scoring:
+    return scheduled.owner if isinstance(scheduled, Branch) else scheduled
+
+
 def open_sequence(
     request: Request, matcher: Matcher | None, vocabulary: Vocabulary, max_length: int
-) -> Sequence:
+) -> Sequence | Scoring:
     """With its first forced tokens and its first mask, which is often the slowest. So this runs on
     the caller's thread. The prompt must be shorter than `max_length`."""
+    if request.continuations is not None:
+        return Scoring(request, vocabulary.whole_mask)
     sequence = Sequence(request, matcher, vocabulary, max_length)
     with _failing_alone(sequence):
         sequence.open()

@@ -71,7 +71,7 @@ class PagedDraftRunner:
         ):
             return False
         if table is None:
-            table = BlockTable(walk.sampler.params.cache_salt)
+            table = BlockTable(walk.namespace)
             if not self.pool.admit(table, tokens[:committed]):
                 return False
             self._tables[walk.request] = table

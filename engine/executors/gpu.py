@@ -53,11 +53,15 @@ class GpuExecutor(LocalExecutor):
     def execute(
         self, spans: Sequence[Span], meanwhile: Callable[[], None] = nothing
     ) -> list[Verdict]:
-        """Rows with penalties, a bias, alternatives or a weighing go to the CPU's sampler."""
+        """A row that needs more than a plain sample goes whole to the CPU's sampler."""
         rows = [(span.sampler, row) for span in spans for row in span.rows]
         with self._on_device():
             logits = self._masked_logits(spans)
-            wanted = [i for i, (each, row) in enumerate(rows) if row.weighing or not each.is_plain]
+            wanted = [
+                i
+                for i, (each, row) in enumerate(rows)
+                if row.weighing or row.given or not each.is_plain
+            ]
             self._wanted.host[: len(wanted)] = wanted
             drawn, whole = self._fetch(
                 gpu.sample(logits, self._settings_for(rows, logits)),

@@ -25,6 +25,10 @@ class Model(Protocol):
     @property
     def fits_a_graph(self) -> bool: ...
 
+    @property
+    def adapters(self) -> Sequence[str]:
+        """The names of those that a span may ask for."""
+
     def forward(self, cache: Pages, states: Pages) -> Outputs[Any]: ...
 
 
@@ -44,6 +48,7 @@ class LocalExecutor(ABC):
         # Blocks come first, so that the memory in use is one run at the start.
         self.cache = kernels.pages((blocks, block_size * spec.cache_width), kernels.cache_dtype)
         self.states = kernels.pages((slots, spec.state_width), "float32")
+        self._adapters = model.adapters
         self._slots = StateSlots(slots)
 
     def prepare(self, spans: Sequence[Span]) -> Batch:
@@ -51,7 +56,8 @@ class LocalExecutor(ABC):
         for span in spans:
             if span.copy_from is not None:
                 self.cache[span.blocks[span.start // self.block_size]] = self.cache[span.copy_from]
-        return replace(flatten(spans, self.block_size), scans=self._slots.plan(spans))
+        batch = flatten(spans, self.block_size, self._adapters)
+        return replace(batch, scans=self._slots.plan(spans))
 
     @abstractmethod
     def execute(
@@ -70,7 +76,7 @@ class LocalExecutor(ABC):
     def close(self) -> None: ...
 
 
-def flatten(spans: Sequence[Span], block_size: int) -> Batch:
+def flatten(spans: Sequence[Span], block_size: int, adapters: Sequence[str] = ()) -> Batch:
     """The batch, without its masks and scans."""
     token_ids: list[int] = []
     positions: list[int] = []
@@ -84,7 +90,9 @@ def flatten(spans: Sequence[Span], block_size: int) -> Batch:
         starts.append(len(token_ids))
         table[: len(span.blocks)] = span.blocks
     indices, offsets = np.divmod(positions, block_size)
-    blocks = tables[np.repeat(np.arange(len(spans)), np.diff(starts)), indices]
+    owners = np.repeat(np.arange(len(spans)), np.diff(starts))
+    blocks = tables[owners, indices]
+    asked = [-1 if span.adapter is None else adapters.index(span.adapter) for span in spans]
     return Batch(
         token_ids=np.array(token_ids, np.int32),
         positions=np.array(positions, np.int32),
@@ -94,4 +102,5 @@ def flatten(spans: Sequence[Span], block_size: int) -> Batch:
         logit_rows=np.array(logit_rows, np.int32),
         masks=np.empty((0, 0), np.uint32),
         scans=np.empty(0, np.int32),
+        adapters=np.array(asked, np.int32)[owners],
     )

@@ -16,6 +16,7 @@ STATE_BYTES = 2 << 30
 MAX_SLOTS = 256
 IDLE_STEPS = 8
 """A request that has missed so many steps has probably ended, so its slot may be taken."""
+NO_STATE = (-1, 0, 0)
 
 
 def slot_count(state_width: int) -> int:
@@ -42,11 +43,19 @@ class StateSlots:
             if request in self._by_request:
                 self._by_request.move_to_end(request)
                 self._by_request[request].last_step = self._step
-        return np.array([self._scan(span) for span in spans if self._count], np.int32)
+        firsts: dict[int | None, tuple[int, int, int]] = {}
+        scans = []
+        for span in spans if self._count else ():
+            if span.request in firsts:  # a request's branches may all read a state that none writes
+                _, folded, kept = first = firsts[span.request]
+                scans.append(first if folded == kept <= span.start else NO_STATE)
+            else:
+                scans.append(firsts.setdefault(span.request, self._scan(span)))
+        return np.array(scans, np.int32)
 
     def _scan(self, span: Span) -> tuple[int, int, int]:
         if span.request is None or (slot := self._slot(span.request)) is None:
-            return -1, 0, 0
+            return NO_STATE
         folded = slot.tokens if slot.tokens <= span.start else 0  # or it was preempted
         slot.tokens = max(min(span.committed, span.end), folded)
         return slot.index, folded, slot.tokens

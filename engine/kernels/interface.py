@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedraft.decoding.bitmask import Bitmask
-from typedraft.engine.kernels.stored import Array, Stored
+from typedraft.engine.kernels.stored import Array, LowRank, Stored
 
 Ints: TypeAlias = NDArray[np.int32]
 Precision: TypeAlias = Literal["exact", "fast", "int8", "int5", "int4"]
@@ -51,6 +51,8 @@ class Batch:
     scans: Ints
     """If the model has delta nets, for each span: the slot of its saved state or -1, how many
     tokens that state holds, and how many it is to hold after the step."""
+    adapters: Ints
+    """For each token, the index of its adapter, or -1."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Norm:
 class Linear(Generic[Matrix]):
     matrix: Matrix
     bias: Vector | None = None
+    loras: Any = None
+    """From `pack_loras`. Each row's own adapter adds to its sums, before any activation."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +166,11 @@ class Kernels(Protocol[Matrix, Activations]):
 
     def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Matrix: ...
 
+    def pack_loras(
+        self, matrix: Matrix, changes: Sequence[Sequence[LowRank]], *, gated: bool, exact: bool
+    ) -> Any:
+        """For each adapter, its change to each of the weights that `matrix` was packed from."""
+
     def embed(self, table: Matrix) -> Activations: ...
 
     def rotary(self, frequencies: Vector, magnitude: float = 1.0) -> Activations:
@@ -218,7 +227,7 @@ class Kernels(Protocol[Matrix, Activations]):
         and `states` has a row for each slot."""
 
     def select(self, x: Activations) -> Activations:
-        """Keeps the logit rows."""
+        """Keeps the logit rows. After its first use in a pass, linear layers get only such rows."""
 
     def head(
         self, x: Activations, layer: Linear[Matrix], norm: Norm, softcap: float | None = None

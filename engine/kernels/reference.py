@@ -25,7 +25,7 @@ from typedraft.engine.kernels.interface import (
     Outputs,
     Precision,
 )
-from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored, dense, stacked
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, LowRank, Stored, dense, stacked
 from typedraft.engine.memory import untouched_zeros
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -50,10 +50,24 @@ class Inputs(NamedTuple):
     positions: Tensor
     slots: Tensor
     logit_rows: Tensor
+    adapters: Tensor
     spans: Tensor
     """Where the spans lie among the tokens, in the form that `attention` reads."""
     block_tables: Tensor
     scans: Tensor | None = None
+    is_selected: bool = False
+    """Whether the pass has come to where only the logit rows go on."""
+
+
+class Loras(NamedTuple):
+    """All adapters' changes to some columns of a layer, with their ranks side by side. Each row
+    computes them all and keeps its own, so the shapes depend on no batch."""
+
+    columns: slice
+    down: Tensor
+    up: Tensor
+    owners: Tensor
+    """The adapter of each rank."""
 
 
 class TorchOps:
@@ -89,6 +103,18 @@ class TorchOps:
     def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Tensor:
         return self.pack([gate, up], precision)
 
+    def pack_loras(
+        self, matrix: Tensor, changes: Sequence[Sequence[LowRank]], *, gated: bool, exact: bool
+    ) -> list[Loras]:
+        packed, end = [], 0
+        for each in zip(*changes, strict=True):
+            columns = slice(end, end := end + each[0].shape[0])
+            owners = np.repeat(range(len(each)), [len(change.down) for change in each])
+            down, up = np.vstack([x.down for x in each]), np.hstack([x.up for x in each])
+            factors = self.pack([down], "exact"), self.pack([up], "exact")
+            packed += [Loras(columns, *factors, self.vector(owners))] * bool(len(owners))
+        return packed
+
     def embed(self, table: Tensor) -> Tensor:
         return functional.embedding(self.inputs.token_ids, table)
 
@@ -109,8 +135,16 @@ class TorchOps:
     ) -> Tensor:
         x, bias = self.normalise(x, norm), None if layer.bias is None else layer.bias.to(x.dtype)
         if residual is None:
-            return functional.linear(x, layer.matrix, bias)
-        return torch.addmm(residual if bias is None else residual + bias, x, layer.matrix.T)
+            sums = functional.linear(x, layer.matrix, bias)
+        else:
+            sums = torch.addmm(residual if bias is None else residual + bias, x, layer.matrix.T)
+        for columns, down, up, owners in layer.loras or ():
+            adapters = self.inputs.adapters
+            if self.inputs.is_selected:
+                adapters = adapters.index_select(0, self.inputs.logit_rows)
+            low = torch.where(adapters[:, None] == owners, functional.linear(x, down), 0)
+            sums[:, columns] += functional.linear(low, up)
+        return sums
 
     def gated(
         self, x: Tensor, layer: Linear[Tensor], norm: Norm | None, activation: Activation = "silu"
@@ -236,6 +270,7 @@ class TorchOps:
             yield cache[table[seen // size], seen % size].float(), int(inputs.positions[start])
 
     def select(self, x: Tensor) -> Tensor:
+        self.inputs = self.inputs._replace(is_selected=True)
         return x.index_select(0, self.inputs.logit_rows)
 
     def head(
@@ -272,8 +307,8 @@ class TorchKernels(TorchOps):
     def compile(self, model: Callable[[], Outputs[Tensor]], max_tokens: int) -> Forward:
         def forward(batch: Batch) -> Outputs[NDArray[np.float32]]:
             arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
-            arrays_of_spans = (batch.query_starts, batch.block_tables, batch.scans)
-            self.inputs = Inputs(*map(self._on_device, (*arrays, *arrays_of_spans)))
+            others = (batch.adapters, batch.query_starts, batch.block_tables, batch.scans)
+            self.inputs = Inputs._make([*map(self._on_device, (*arrays, *others)), False])
             self._masks: Bitmask = batch.masks
             with torch.no_grad():
                 return model().map(lambda x: x.cpu().numpy())

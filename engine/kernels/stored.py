@@ -35,6 +35,39 @@ class Quantized:
         return replace(self, blocks=self.blocks[rows])
 
 
+@dataclass(frozen=True)
+class LowRank:
+    """The matrix `up @ down`. Its rows and columns can be picked like an array's."""
+
+    up: Array
+    down: Array
+
+    @classmethod
+    def zero(cls, outputs: int, inputs: int) -> "LowRank":
+        return cls(np.zeros((outputs, 0), np.float32), np.zeros((0, inputs), np.float32))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["LowRank"]) -> "LowRank":
+        """With the rows of all. Parts that were cut from one matrix share its ranks."""
+        downs = {part.down.tobytes(): part.down for part in parts}
+        up = [
+            [
+                x.up if x.down.tobytes() == key else np.zeros((len(x.up), len(down)), np.float32)
+                for key, down in downs.items()
+            ]
+            for x in parts
+        ]
+        return cls(np.block(up), np.concatenate([*downs.values()]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.up), self.down.shape[1]
+
+    def __getitem__(self, index: Any) -> "LowRank":
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        return LowRank(self.up[rows], self.down[:, columns])
+
+
 Stored: TypeAlias = Array | Quantized
 
 

@@ -46,6 +46,7 @@ class Decoder:
     parts: tuple[Part, ...]
     fits_a_graph: bool
     """Whether a CUDA graph can record all that `forward` does."""
+    adapters: tuple[str, ...]
 
     def forward(self, cache: Pages, states: Pages) -> Outputs[Rows]:
         kernels, spec = self.kernels, self.spec
@@ -82,9 +83,12 @@ class DecoderLoader:
             head = self._table(EMBEDDING) if head is None else head
             weight = self.packer.values("model.norm.weight", self.hidden) * spec.logit_scale
             norm = Norm(self.kernels.vector(weight), spec.epsilon)
-            parts.append(layers.Head(norm, Linear(head), spec.logit_softcap))
+            _, read = stack_of({HEAD: spec.vocab_size}, self.hidden)
+            parts.append(layers.Head(norm, self.packer.adapted(head, read), spec.logit_softcap))
         fits_a_graph = not (spec.has_experts or spec.state_width)
-        return Decoder(spec, self.kernels, embedding, tuple(parts), fits_a_graph)
+        return Decoder(
+            spec, self.kernels, embedding, tuple(parts), fits_a_graph, (*self.packer.changes,)
+        )
 
     def _is_tied(self) -> bool:
         """Some tied models also store a copy, and some that say they are tied are not."""

@@ -71,6 +71,7 @@ class FallbackModel:
     name: str
     module: Any
     fits_a_graph: bool = False
+    adapters: tuple[str, ...] = ()
 
     def forward(self, cache: Tensor, states: Tensor) -> Outputs[Tensor]:
         """The whole batch passes for one sequence. Only attention mixes tokens, and it is ours."""
@@ -145,7 +146,8 @@ def _merge(adapter: Adapter, module: Any) -> None:
             raise adapter.misfit(name)
         parameters[name].data.copy_(torch.from_numpy(place.read().astype("float32")))
     for name in adapter.targets:
-        change = torch.from_numpy(adapter.change(name))
+        factors = adapter.change(name)
+        change = torch.from_numpy(factors.up @ factors.down)
         if name not in parameters or parameters[name].shape != change.shape:
             raise adapter.misfit(name)
         parameters[name].data = (parameters[name].data + change).to(parameters[name].dtype)

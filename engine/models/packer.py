@@ -1,7 +1,7 @@
 """Reads named weights into the kernels' own forms, one matrix at a time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +36,8 @@ class WeightPacker:
     """What float weights are rounded to. By default they keep the checkpoint's type."""
     fetch: Callable[[str, Callable[[], Any]], Any] = lambda name, make: make()
     """Makes a packed matrix, unless one of that name is at hand."""
+    changes: Mapping[str, Weights] = field(default_factory=dict)
+    """Of each adapter that is not merged. Their matrices are `LowRank`."""
 
     def values(self, name: str, *shape: int) -> Array:
         return dense(self._finite(name, self.weights.tensor(name, *shape))).astype(np.float32)
@@ -62,10 +64,19 @@ class WeightPacker:
         return self.fetch(f"{name} gated {self.precision}", make)
 
     def layer(self, name: str, read: Read, role: Role = "body") -> Linear[Any]:
-        return Linear(self.table(name, read, role))
+        return self.adapted(self.table(name, read, role), read)
 
     def gated_layer(self, name: str, read: Read) -> Linear[Any]:
-        return Linear(self.gated_table(name, read))
+        return self.adapted(self.gated_table(name, read), read, gated=True)
+
+    def adapted(self, matrix: Any, read: Read, *, gated: bool = False) -> Linear[Any]:
+        changes = [read(replace(self, weights=each).matrix) for each in self.changes.values()]
+        if not any(len(part.down) for parts in changes for part in parts):
+            return Linear(matrix)
+        exact = self.precision == "exact"
+        return Linear(
+            matrix, loras=self.kernels.pack_loras(matrix, changes, gated=gated, exact=exact)
+        )
 
     def linear(self, outputs: Mapping[str, int], inputs: int, role: Role = "body") -> Linear[Any]:
         """The named layers side by side, each with its number of outputs."""

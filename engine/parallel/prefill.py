@@ -53,7 +53,7 @@ class Prefiller:
         ended: Future[Update] = Future()
         self._loop.submit(request, ended.set_result)
         ended.result()
-        work = partial(export_blocks, self._identity, request.prompt, request.params.cache_salt)
+        work = partial(export_blocks, self._identity, request.prompt)
         return self._connector.put(self._loop.between_steps(work))
 
 
@@ -129,10 +129,7 @@ class SplitLoop:
                 notify(sink, Update.failure(request.id, error))
 
     def _transfer(self, request: Request) -> int:
-        params = request.params
-        just_the_prompt = SamplingParams(
-            max_tokens=1, priority=params.priority, cache_salt=params.cache_salt
-        )
+        just_the_prompt = SamplingParams(max_tokens=1, priority=request.params.priority)
         call = self._worker.call("prefill", Request(request.id, request.prompt, just_the_prompt))
         try:
             ticket = call.result(
@@ -144,7 +141,7 @@ class SplitLoop:
             call.add_done_callback(self._discard)
             raise
         blocks = self.connector.take(ticket)
-        work = partial(import_blocks, self._identity, request.prompt, params.cache_salt, blocks)
+        work = partial(import_blocks, self._identity, request.prompt, blocks)
         return self._loop.between_steps(work)
 
     def _discard(self, call: Future[Any]) -> None:

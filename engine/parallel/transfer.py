@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 
 from typedraft.decoding.errors import ModelError
+from typedraft.decoding.prompt import Prompt
 from typedraft.engine.core.block_pool import BlockTable
 from typedraft.engine.core.step import EngineCore
 from typedraft.engine.executors.local import LocalExecutor
@@ -83,9 +84,9 @@ class RayConnector:
         return blocks
 
 
-def export_blocks(identity: str, prompt: list[int], salt: str | None, core: EngineCore) -> Blocks:
-    pool, table = core.scheduler.pool, BlockTable(salt)
-    if not pool.admit(table, prompt) or not table.published:
+def export_blocks(identity: str, prompt: Prompt, core: EngineCore) -> Blocks:
+    pool, table = core.scheduler.pool, BlockTable(prompt.namespace)
+    if not pool.admit(table, prompt.tokens) or not table.published:
         pool.shrink(table, 0)
         raise ModelError("The prompt's blocks have left the prefix cache.")
     count = table.published
@@ -94,14 +95,12 @@ def export_blocks(identity: str, prompt: list[int], salt: str | None, core: Engi
     return Blocks(_layout(identity, core), table.hashes[count - 1], count, data)
 
 
-def import_blocks(
-    identity: str, prompt: list[int], salt: str | None, blocks: Blocks, core: EngineCore
-) -> int:
+def import_blocks(identity: str, prompt: Prompt, blocks: Blocks, core: EngineCore) -> int:
     """Leaves them in the prefix cache. Returns how many tokens were new to it."""
-    pool, table, cache = core.scheduler.pool, BlockTable(salt), _cache(core)
+    pool, table, cache = core.scheduler.pool, BlockTable(prompt.namespace), _cache(core)
     if blocks.layout != (layout := _layout(identity, core)):
         raise ModelError(f"The blocks are for {blocks.layout}, and this engine is {layout}.")
-    if not pool.admit(table, prompt):
+    if not pool.admit(table, prompt.tokens):
         raise ModelError("The KV cache has no room for the blocks.")
     try:
         if table.hashes[blocks.count - 1 : blocks.count] != [blocks.last_hash]:
@@ -109,7 +108,7 @@ def import_blocks(
         values = blocks.data.view(cache.dtype)
         values = values.view(blocks.count, *cache.shape[1:])[table.published :]
         cache[table.blocks[table.published : blocks.count]] = values.to(cache.device)
-        pool.publish(table, prompt, blocks.count * pool.block_size)
+        pool.publish(table, prompt.tokens, blocks.count * pool.block_size)
     finally:
         pool.shrink(table, 0)
     return len(values) * pool.block_size

@@ -68,7 +68,7 @@ class _ReplicaState:
     start: Callable[[], Worker]
     """Starts another in its place."""
     flights: dict[int, "_InFlight"] = field(default_factory=dict)
-    prefixes: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    prefixes: OrderedDict[bytes, None] = field(default_factory=OrderedDict)
     last_heard: float = field(default_factory=time.monotonic)
     is_stuck: bool = False
 
@@ -166,16 +166,15 @@ class ReplicaLoop:
 
     def _dispatch(self, flight: _InFlight) -> None:
         """To the replica with the least to do first: its own requests, and the uncached prompt."""
-        request, chain = flight.request, [hash(flight.request.params.cache_salt)]
-        for end in range(AFFINITY_STEP_TOKENS, len(request.prompt), AFFINITY_STEP_TOKENS):
-            chain.append(hash((chain[-1], *request.prompt[end - AFFINITY_STEP_TOKENS : end])))
+        request = flight.request
+        chain = [*request.prompt.block_hashes(AFFINITY_STEP_TOKENS)]
 
         def cost(replica: _ReplicaState) -> int:
-            cached = sum(prefix in replica.prefixes for prefix in chain[1:])
+            cached = sum(prefix in replica.prefixes for prefix in chain)
             return REQUEST_COST_TOKENS * len(replica.flights) - AFFINITY_STEP_TOKENS * cached
 
         replica = min(self._replicas, key=cost)
-        for prefix in chain[1:]:
+        for prefix in chain:
             replica.prefixes[prefix] = None
             replica.prefixes.move_to_end(prefix)
         while len(replica.prefixes) > REMEMBERED_PREFIXES:

@@ -17,12 +17,11 @@ from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.step import EngineCore, Executor
 from typedraft.engine.executors.draft_runner import PagedDraftRunner
 from typedraft.engine.executors.translation import SameTokens, translation
-from typedraft.engine.handle import Engine, EngineInfo
+from typedraft.engine.handle import AdapterInfo, Engine, EngineInfo
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.process.workers import ALONE, Placement
 from typedraft.engine.runtime.device import Allocation, block_bytes, open_executor
 from typedraft.engine.runtime.loading import ModelLoader
-from typedraft.grammars.compiler import Compiler
 
 IDLE_CACHE_TOKENS = 8192
 """Cached prefixes that a pool of the default size keeps even if that touches new main memory."""
@@ -44,7 +43,9 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         runtime = target.runtime(*place)
     config = runtime.with_budgets(config)
     budget = config.token_budget
-    tokenizer = Tokenizer(target.files, target.spec.vocab_size, target.adapter)
+    chats = target.chats()
+    tokenizer, compiler = chats[None]
+    assert isinstance(tokenizer, Tokenizer)
     context = config.max_model_len or target.spec.context
     if context > target.spec.context:
         raise ConfigError(
@@ -104,7 +105,6 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         block_bytes=cache.block_bytes,
         kernels=cache.kernels,
     )
-    compiler = Compiler(tokenizer.vocabulary, config.grammar_backend)
     info = EngineInfo(
         target.identity,
         context,
@@ -112,6 +112,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         config.sequence_budget,
         target.spec.hidden_size,
         target.adapter.prompting if target.adapter else "",
+        tuple(AdapterInfo(name, x.fingerprint, x.prompting) for name, x in target.adapters.items()),
     )
     _log.info(
         "Loaded %s on the %s kernels, with a KV cache of %d tokens",
@@ -121,7 +122,8 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         STUCK_SECONDS
         + target.files.size_bytes * (4 if target.files.is_quantized else 1) * budget / SLOWEST_FLOPS
     )
-    return Engine(EngineLoop(core, compiler, stuck_seconds), tokenizer, compiler, info)
+    loop = EngineLoop(core, {name: chat.compiler for name, chat in chats.items()}, stuck_seconds)
+    return Engine(loop, tokenizer, compiler, info, chats)
 
 
 def _draft_config(config: EngineConfig) -> EngineConfig:

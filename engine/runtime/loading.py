@@ -1,7 +1,7 @@
 """From a model's name to its weights on a runtime's kernels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from typedraft.decoding import bitmask
@@ -9,8 +9,10 @@ from typedraft.decoding.errors import ConfigError, ModelError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Logits, Sampler
 from typedraft.decoding.spans import Row, Span
+from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.local import Model
+from typedraft.engine.handle import Chat
 from typedraft.engine.kernels.cpu.packed_cache import PackedCache
 from typedraft.engine.kernels.interface import AnyKernels, Precision
 from typedraft.engine.kernels.stored import FLOAT_TYPES
@@ -25,10 +27,11 @@ from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.models.weights.files import ModelFiles
 from typedraft.engine.models.weights.find import find_model
 from typedraft.engine.models.weights.gguf.file import GgufFile
-from typedraft.engine.models.weights.lora import Adapter, Merged
+from typedraft.engine.models.weights.lora import Adapter, Changes, Merged
 from typedraft.engine.models.weights.progress import showing_progress
 from typedraft.engine.models.weights.source import Weights
 from typedraft.engine.runtime.device import Needs, Runtime, open_executor
+from typedraft.grammars.compiler import Compiler
 
 QUANTIZED_BYTES = {"int8": 1.06, "int4": 0.6}
 """For each weight."""
@@ -44,6 +47,8 @@ class ModelLoader:
     """None for a model that runs on transformers' code."""
     spec: ModelSpec
     adapter: Adapter | None
+    adapters: dict[str, Adapter]
+    """Those that are not merged."""
 
     @classmethod
     def of(cls, config: EngineConfig) -> Self:
@@ -61,9 +66,15 @@ class ModelLoader:
                 raise ConfigError(
                     f"{files.name!r} runs on transformers' code, which has no quantization here."
                 )
-        if adapter := Adapter(config.adapter) if config.adapter else None:
-            adapter.check_base(files)
-        return cls(config, files, family, spec, adapter)
+            if config.adapters:
+                raise ConfigError(
+                    f"{files.name!r} runs on transformers' code, which can only merge one adapter."
+                )
+        adapter = Adapter(config.adapter) if config.adapter else None
+        adapters = {name: Adapter(place) for name, place in (config.adapters or {}).items()}
+        for each in filter(None, [adapter, *adapters.values()]):
+            each.check_base(files)
+        return cls(config, files, family, spec, adapter, adapters)
 
     @property
     def identity(self) -> str:
@@ -78,6 +89,22 @@ class ModelLoader:
     def is_quantized(self) -> bool:
         config = self.config
         return bool(config.quantization) or (self.files.is_quantized and config.dtype != "float32")
+
+    def chats(self, *, lazy: bool = False) -> dict[str | None, Chat]:
+        """The model's under None, and by name each adapter's that has its own template."""
+        base = self.files.tokenizer_files() if self.adapters else None
+        own: dict[str | None, Adapter | None] = {None: self.adapter}
+        own |= {
+            name: x for name, x in self.adapters.items() if base and x.chatting(base) is not base
+        }
+        tokenizers = {
+            name: Tokenizer(self.files, self.spec.vocab_size, x) for name, x in own.items()
+        }
+        backend = self.config.grammar_backend
+        return {
+            name: Chat(tokenizer, Compiler(tokenizer.vocabulary, backend, lazy=lazy))
+            for name, tokenizer in tokenizers.items()
+        }
 
     def runtime(self, card: int = 0, siblings: int = 1) -> Runtime:
         config, family = self.config, self.family
@@ -103,28 +130,34 @@ class ModelLoader:
         if self.adapter:
             self.adapter.check_shapes(weights)
             weights = Merged(self.files, self.adapter, "float32" if config.quantization else dtype)
+        for adapter in self.adapters.values():
+            adapter.check_shapes(weights)
+            adapter.check_unmerged(weights)
         with showing_progress(weights, self.files) as counted:
-            weights = shard.weights(self.family.weights(counted, self.spec), self.spec)
-            return shard.link(self._build(self.family, weights, kernels, shard))
+            return shard.link(self._build(self.family, counted, kernels, shard))
 
     def _build(
         self, family: Family, weights: Weights, kernels: AnyKernels, shard: Shard
     ) -> Decoder:
+        def presented(source: Weights) -> Weights:
+            return shard.weights(family.weights(source, self.spec), self.spec)
+
         config, spec = self.config, shard.spec(self.spec)
         precision: Precision = config.quantization or (
             "exact" if config.dtype == "float32" else "fast"
         )
         # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
         dtype = None if config.dtype in ("auto", "float32") else config.dtype
+        changes = {name: presented(Changes(self.files, x)) for name, x in self.adapters.items()}
+        packer = WeightPacker(presented(weights), kernels, precision, dtype, changes=changes)
         if kernels.weight_bytes:
-            return family.loader(spec, WeightPacker(weights, kernels, precision, dtype)).load()
+            return family.loader(spec, packer).load()
         sources = [*self.files.paths, *(self.adapter.paths if self.adapter else ())]
         part = (shard.rank, shard.ranks, shard.stage, shard.stages)
         cache = PackedCache(
             sources, kernels.name, f"{self.files.config} {precision} {dtype} {part}"
         )
-        packer = WeightPacker(weights, kernels, precision, dtype, cache.fetch)
-        decoder = family.loader(spec, packer).load()
+        decoder = family.loader(spec, replace(packer, fetch=cache.fetch)).load()
         cache.save()
         return decoder
 

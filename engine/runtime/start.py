@@ -9,14 +9,12 @@ from functools import partial
 
 from typedraft.decoding.errors import ModelError
 from typedraft.draft_models.config import SpeculativeConfig
-from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.handle import Engine
 from typedraft.engine.process.replicas import Replica, connect_replicas
 from typedraft.engine.process.workers import ALONE, Placement, WorkerSpec, start_worker
 from typedraft.engine.runtime.build import build_engine
 from typedraft.engine.runtime.loading import ModelLoader
-from typedraft.grammars.compiler import Compiler
 
 
 def start_engine(config: EngineConfig, *, own_process: bool = False) -> Engine:
@@ -74,11 +72,10 @@ def _start(config: EngineConfig, own_process: bool) -> Engine:
             starters.append(partial(start_worker, config.distributed_executor_backend, spec))
             workers.append(starters[-1]())
             on_failure.callback(workers[-1].kill)
-        tokenizer = Tokenizer(source.files, source.spec.vocab_size, source.adapter)
+        chats = source.chats(lazy=own_process)
         loop, info = connect_replicas(workers, starters)
         on_failure.pop_all()
-    compiler = Compiler(tokenizer.vocabulary, config.grammar_backend, lazy=own_process)
-    return Engine(loop, tokenizer, compiler, info)
+    return Engine(loop, *chats[None], info, chats)
 
 
 def _start_replica(config: EngineConfig, place: Placement) -> Engine:

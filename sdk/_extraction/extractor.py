@@ -70,6 +70,7 @@ class Extractor:
         settings.check_one_value("extract")
         if schema is None or isinstance(schema, StructuralTags) or settings.prompting.raw:
             raise ConfigError("extract needs the schema of one value, and takes no raw prompt.")
+        engine = engine.with_adapter(settings.adapter)
         self._engine, self._settings = engine, settings
         self._answer = compile_schema(engine.compiler, schema, "line")
         asked = settings.prompting

@@ -55,7 +55,7 @@ def _in_rounds(
         output = yield replace(
             request,
             id=next(request_ids),
-            prompt=request.prompt + kept,
+            prompt=request.prompt.extended(kept),
             params=replace(request.params, max_tokens=min(left, round_tokens), min_tokens=0),
             grammar=replace(request.grammar, consumed=(*request.grammar.consumed, *kept)),
             noise_key=b"%s/%d" % (request.noise_key, len(kept)),

@@ -64,11 +64,13 @@ class PromptBuilder:
         options: PromptOptions,
         answer: CompiledSchema | None,
         tools: Sequence[ToolFunction],
+        *,
+        may_think: bool = True,
     ) -> None:
         self._engine, self._options = engine, options
         abilities = self._abilities = engine.tokenizer.abilities
         self._template_options = dict(options.chat_template_kwargs or {})
-        self.thinking = self._plan_thinking(is_constrained=bool(answer or tools))
+        self.thinking = self._plan_thinking(is_constrained=bool(answer or tools) or not may_think)
         """None where the output is all value."""
         description = Description("")
         if answer and options.describe_schema:

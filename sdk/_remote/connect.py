@@ -19,7 +19,7 @@ from typedraft._remote import wire
 from typedraft._remote.http import lines_of, open_client
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
-from typedraft.engine.handle import Engine, Sink, notify
+from typedraft.engine.handle import Chat, Engine, Sink, notify
 from typedraft.engine.request import Request, Stats, Update
 from typedraft.grammars.compiler import Compiler
 
@@ -40,9 +40,12 @@ class RemoteLLM(LLM):
             description = wire.Description.model_validate_json(server.fetch("engine"))
         except ValidationError:
             raise ConfigError(f"{server.url} is not a typedraft server of this version.") from None
-        encoder = _RemoteEncoder(server, description)
-        compiler = Compiler(encoder.vocabulary, "llguidance")  # xgrammar would import torch
-        self._attach(Engine(_RemoteLoop(server), encoder, compiler, description.info))
+        chats = {}
+        for each in description.chats:
+            encoder = _RemoteEncoder(server, each)
+            # xgrammar would import torch.
+            chats[each.adapter] = Chat(encoder, Compiler(encoder.vocabulary, "llguidance"))
+        self._attach(Engine(_RemoteLoop(server), *chats[None], description.info, chats))
 
 
 class _Server:
@@ -84,8 +87,8 @@ class _Server:
 
 
 class _RemoteEncoder:
-    def __init__(self, server: _Server, description: wire.Description) -> None:
-        self._server = server
+    def __init__(self, server: _Server, description: wire.Chat) -> None:
+        self._server, self._adapter = server, description.adapter
         self.abilities = description.abilities
         self.vocabulary = Vocabulary(
             description.pieces,
@@ -105,6 +108,7 @@ class _RemoteEncoder:
         return self._encode(wire.Prompt.model_construct(content=content, template_options=options))
 
     def _encode(self, prompt: wire.Prompt) -> list[int]:
+        prompt.adapter = self._adapter
         tokens: list[int] = json.loads(self._server.fetch("tokenize", prompt))
         return tokens
 

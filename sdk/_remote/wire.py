@@ -10,7 +10,7 @@ from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.handle import EngineInfo
 from typedraft.engine.request import Request, Update
 
-ROOT = "/v1/typedraft/2"
+ROOT = "/v1/typedraft/3"
 
 
 class _Message(BaseModel):
@@ -22,10 +22,10 @@ class _Message(BaseModel):
     )
 
 
-class Description(_Message):
+class Chat(_Message):
     """All that a client needs to compile grammars and read outputs by itself."""
 
-    info: EngineInfo
+    adapter: str | None
     pieces: list[bytes]
     special_ids: list[int]
     end_ids: list[int]
@@ -35,7 +35,13 @@ class Description(_Message):
     abilities: ChatAbilities
 
 
+class Description(_Message):
+    info: EngineInfo
+    chats: list[Chat]
+
+
 class Prompt(_Message):
+    adapter: str | None = None
     content: str | list[dict[str, Any]]
     template_options: dict[str, Any] = {}
 

@@ -102,9 +102,9 @@ def _plainly(
 ) -> Request | None:
     """The request with standard forms in its prompt, and under the schema's own masks."""
     tokens = _encode(plan, with_texts(prompt, spellings.plain_texts), added)
-    if isinstance(tokens, TypedraftError) or tokens == request.prompt:
+    if isinstance(tokens, TypedraftError) or tokens == request.prompt.tokens:
         return None
-    return replace(request, prompt=tokens, grammar=plan.recipe(tokens, passage))
+    return replace(request, prompt=plan.prompt(tokens), grammar=plan.recipe(tokens, passage))
 
 
 def may_be_mended(error: TypedraftError) -> bool:
@@ -119,7 +119,7 @@ def _request(
 ) -> Request:
     return Request(
         next(request_ids),
-        tokens,
+        plan.prompt(tokens),
         plan.settings.params,
         key,
         recipe,

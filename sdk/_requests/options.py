@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     reasoning_tokens: int | None
     chat_template_kwargs: Mapping[str, Any] | None
     locale: str | None
+    adapter: str | None
     progress: bool
     tools: Sequence[ToolLike] | None
     tool_choice: str | Mapping[str, Any]
@@ -67,6 +68,7 @@ class Settings:
     locale: str | None = option(
         None, 'Of the text, such as "de_DE". It settles spellings such as 03.04.2026 and 1.234.'
     )
+    adapter: str | None = option(None, "The name of one of the `LLM`'s `adapters`.")
     progress: bool = option(True, "Shows a progress bar for a batch.")
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from typedraft._requests.options import Settings
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import compile_schema
 from typedraft._tools.turn import compile_turn
+from typedraft.decoding.prompt import Namespace, Prompt
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
@@ -37,6 +38,9 @@ class Plan:
     @property
     def may_call(self) -> bool:
         return bool(self.constraint and self.constraint.turn and self.constraint.turn.max_calls)
+
+    def prompt(self, tokens: list[int]) -> Prompt:
+        return Prompt(tokens, Namespace(self.settings.params.cache_salt, self.engine.adapter))
 
     def answering(self) -> "Plan":
         """The same plan, with the tools shown but no call allowed."""
@@ -105,13 +109,15 @@ def make_plan(
     *,
     stream: bool = False,
     with_confidence: bool = True,
+    may_think: bool = True,
 ) -> Plan:
+    engine = engine.with_adapter(settings.adapter)
     engine.loop.check_open()
     engine.check_params(settings.params)
     tools = [*settings.calling.tools.values()]
     answer = None if schema is None else compile_schema(engine.compiler, schema, settings.layout)
     constraint = _turn_of(engine, settings, answer) if tools else answer
-    prompts = PromptBuilder(engine, settings.prompting, answer, tools)
+    prompts = PromptBuilder(engine, settings.prompting, answer, tools, may_think=may_think)
     return Plan(
         engine, settings, prompts, answer, constraint, stream, with_confidence and not tools
     )

@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable, Generator
 from dataclasses import replace
 
+from typedraft._requests.follow_ups import from_where_they_differ, going_on, log_chances, shares
 from typedraft._requests.plan import Plan
-from typedraft._requests.probabilities import chances_of_texts, follow_up
 from typedraft.engine.request import Output, Request
 from typedraft.grammars.spellings.conversion import Conversion, Edit
 from typedraft.grammars.spellings.table import GUESS, Option, identity
@@ -35,22 +35,24 @@ def settle(
     chosen: dict[str, float] = {}
     for edit in (edit for edit in conversion.edits if edit.is_open):
         written = (lead + conversion.applied(value[: edit.start])).encode()
-        before = plan.engine.tokenizer.vocabulary.encode(written)
         if len(edit.options) > 1:
-            yield from _choose(plan, replace(request, prompt=request.prompt + before), edit, chosen)
+            yield from _choose(plan, request, written, edit, chosen)
         elif thought is None and (plain := plainly()):  # a thought would repeat the slip
-            yield from _look_again(plan, plain, before, edit)
+            yield from _look_again(plan, plain, written, edit)
         edit.rivals = ()
 
 
 def _choose(
-    plan: Plan, request: Request, edit: Edit, chosen: dict[str, float]
+    plan: Plan, request: Request, written: bytes, edit: Edit, chosen: dict[str, float]
 ) -> Generator[Request, Output, None]:
     """One text has one convention, so those that were `chosen` for earlier values hold."""
     odds = [chosen.get(option.convention, 0.0) for option in edit.options]
     if not any(odds):
-        chances = yield from chances_of_texts(plan.engine, request, [x.form for x in edit.options])
-        odds = [x.prior * p for x, p in zip(edit.options, chances or [1] * len(odds), strict=True)]
+        encode = plan.engine.tokenizer.vocabulary.encode
+        texts = [encode(written + option.form.encode()) for option in edit.options]
+        scores = yield from log_chances(plan.engine, *from_where_they_differ(request, texts))
+        chances = shares(scores or [0.0] * len(odds))
+        odds = [option.prior * chance for option, chance in zip(edit.options, chances, strict=True)]
         odds = [each / sum(odds) for each in odds]
     best = edit.options[odds.index(max(odds))]
     if best.convention:
@@ -59,11 +61,12 @@ def _choose(
 
 
 def _look_again(
-    plan: Plan, plain: Request, before: list[int], edit: Edit
+    plan: Plan, plain: Request, written: bytes, edit: Edit
 ) -> Generator[Request, Output, None]:
+    before = plan.engine.tokenizer.vocabulary.encode(written)
     if len(plain.prompt) + len(before) >= plan.engine.info.context:
         return
-    asking = follow_up(plain, before, stop=VALUE_ENDS, max_tokens=VALUE_TOKENS)
+    asking = going_on(plain, before, stop=VALUE_ENDS, max_tokens=VALUE_TOKENS)
     again = yield replace(asking, top_logprobs=0)
     if again.error:
         return

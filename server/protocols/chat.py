@@ -1,6 +1,6 @@
 """The requests of OpenAI's chat completions, and of its plain completions."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, StrictBool, StrictInt
 
@@ -9,12 +9,31 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.server.protocols.body import MAX_CHOICES, Common, Conversation, Effort
 
+Alternatives: TypeAlias = Annotated[int, Field(ge=0, le=20)]
 
-class ChatRequest(Conversation):
+
+class Scorable(Common):
+    """A request that may ask about its own prompt."""
+
+    prompt_logprobs: Alternatives | None = None
+    echo: StrictBool = False
+
+    def prompt_top(self) -> int | None:
+        """How many alternatives each of the prompt's tokens needs. None if it needs no score."""
+        if self.stream and self.prompt_logprobs is not None:
+            raise ConfigError("prompt_logprobs cannot be streamed.")
+        return self.prompt_logprobs
+
+    def asks_for_no_output(self) -> bool:
+        return False
+
+
+class ChatRequest(Scorable, Conversation):
+    echo: Literal[False] = False
     messages: Annotated[list[dict[str, Any]], Field(min_length=1)]
     max_completion_tokens: int | None = None
     logprobs: StrictBool = False
-    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    top_logprobs: Alternatives = 0
     tools: list[dict[str, Any]] | None = None
     tool_choice: str | dict[str, Any] = "auto"
     parallel_tool_calls: StrictBool = True
@@ -44,12 +63,18 @@ class ChatRequest(Conversation):
         }
 
 
-class CompletionRequest(Common):
+class CompletionRequest(Scorable):
     prompt: str | list[str] | list[StrictInt] | list[list[StrictInt]]
     max_tokens: int | None = 16
-    logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
-    echo: Literal[False] = False
+    logprobs: Alternatives | None = None
     best_of: Literal[1] = 1
+
+    def prompt_top(self) -> int | None:
+        asked = (super().prompt_top(), self.logprobs if self.echo else None)
+        return max((top for top in asked if top is not None), default=None)
+
+    def asks_for_no_output(self) -> bool:
+        return self.max_tokens == 0 and (self.echo or self.prompt_logprobs is not None)
 
     def prompts(self) -> list[Any]:
         prompt: Any = self.prompt
@@ -61,7 +86,8 @@ class CompletionRequest(Common):
         return [one if isinstance(one, str) else TokenIds(one) for one in each]
 
     def options(self, abilities: ChatAbilities) -> dict[str, Any]:
-        return super().options(abilities) | {"logprobs": self.logprobs, "raw": True}
+        options = super().options(abilities) | {"logprobs": self.logprobs, "raw": True}
+        return options | ({"max_tokens": None} if self.asks_for_no_output() else {})
 
 
 def _predicted(prediction: dict[str, Any]) -> str:

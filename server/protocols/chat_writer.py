@@ -10,17 +10,24 @@ from typing import Any
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
 from typedraft.decoding.sampler import TokenLogprob
+from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.server.deltas import CallDelta, Delta
+from typedraft.server.echo import Echo
 from typedraft.server.errors import failure_body
 from typedraft.server.protocols.body import Json, tool_call
+from typedraft.server.protocols.chat import ChatRequest, Scorable
 from typedraft.server.replies import Writer
 
 
 class ChatWriter(Writer):
     names_events = False
 
-    def __init__(self, plan: Plan, model: str, *, chat: bool, with_usage: bool) -> None:
-        self._plan, self._chat, self._with_usage = plan, chat, with_usage
+    def __init__(self, plan: Plan, model: str, body: Scorable, echoes: Sequence[Echo]) -> None:
+        """`echoes` has one for each prompt, if the request asks about them."""
+        self._plan, self._body, self._echoes = plan, body, echoes
+        chat = self._chat = isinstance(body, ChatRequest)
+        self._with_usage = bool(body.stream_options.include_usage)
+        self._echoed: set[int] = set()
         chat_object = "chat.completion.chunk" if plan.stream else "chat.completion"
         self._head = {
             "id": ("chatcmpl-" if chat else "cmpl-") + secrets.token_hex(12),
@@ -52,7 +59,11 @@ class ChatWriter(Writer):
             thought = {"reasoning_content": result.reasoning} if result.reasoning else {}
             content = {"message": result.message | thought} if self._chat else {"text": result.text}
             choices.append(self._choice(index, content, result.logprobs or (), result))
-        return {**self._head, "choices": choices, "usage": self._usage()}
+        whole = {**self._head, "choices": choices, "usage": self._usage()}
+        if (top := self._body.prompt_logprobs) is not None:
+            for index, place in enumerate([whole] if self._chat else choices):
+                place["prompt_logprobs"] = self._echoes[index // self._body.n].prompt_logprobs(top)
+        return whole
 
     def _stream_choices(self, delta: Delta) -> Iterator[Json]:
         if self._chat and not self._has_begun:
@@ -77,21 +88,31 @@ class ChatWriter(Writer):
         result: Result[Any] | None = None,
     ) -> Json:
         reason = result and ("length" if result.error else result.finish_reason)
-        asked = self._plan.settings.params.logprobs is not None and (logprobs or result)
-        shown = self._logprobs(index, logprobs) if asked else None
+        top, entries = self._plan.settings.params.logprobs, list[Any](logprobs)
+        if self._body.echo and index not in self._echoed:
+            self._echoed.add(index)
+            echo = self._echoes[index // self._body.n]
+            content = {"text": echo.text + content["text"]}
+            entries[:0] = echo.entries(top or 0)
+        shown = self._logprobs(index, entries) if top is not None and (entries or result) else None
         return {"index": index, **content, "logprobs": shown, "finish_reason": reason}
 
-    def _logprobs(self, index: int, entries: Sequence[TokenLogprob]) -> Json:
-        content = described_logprobs(self._plan, entries)
+    def _logprobs(self, index: int, entries: Sequence[Any]) -> Json:
         if self._chat:
-            return {"content": content, "refusal": None}
-        tokens = [entry["token"] for entry in content]
+            return {"content": described_logprobs(self._plan, entries), "refusal": None}
+        tokenizer = self._plan.engine.tokenizer
+        assert isinstance(tokenizer, Tokenizer)
+        if not self._body.echo:  # with it, evaluation harnesses count on an entry for every token
+            entries = [entry for entry in entries if tokenizer.vocabulary.pieces[entry[0]]]
+        tokens = [tokenizer.text_of(token) for token, _, _ in entries]
         *offsets, self._offsets[index] = accumulate(map(len, tokens), initial=self._offsets[index])
-        tops = (entry["top_logprobs"] for entry in content)
         return {
             "tokens": tokens,
-            "token_logprobs": [entry["logprob"] for entry in content],
-            "top_logprobs": [{other["token"]: other["logprob"] for other in top} for top in tops],
+            "token_logprobs": [logprob for _, logprob, _ in entries],
+            "top_logprobs": [
+                None if logprob is None else {tokenizer.text_of(other): p for other, p in top}
+                for _, logprob, top in entries
+            ],
             "text_offset": offsets,
         }
 

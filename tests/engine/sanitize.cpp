@@ -95,6 +95,16 @@ std::vector<float> logits(int threads, int64_t format) {
   Op& select = add(SELECT, gated.output, QUANT_BLOCK);
   Op& head = add(HEAD, select.output, VOCABULARY, VOCABULARY, QUANT_BLOCK);
   select.selected = head.selected = true;
+  std::vector<int32_t> first_ranks(VOCABULARY), offsets(VOCABULARY), adapters(TOKENS);
+  for (int strip = 0; strip < VOCABULARY; strip++) offsets[strip] = strip * RANK_TILE;
+  for (int token = 0; token < TOKENS; token++) adapters[token] = token % 5 ? 0 : -1;
+  LowRank loras[2];
+  for (Op* op : {&qkv, &head}) {
+    float* down = floats(RANK_TILE * round_up(op->matrix.inputs, LORA_STRIP));
+    float* up = floats(RANK_TILE * round_up(op->matrix.outputs, PANEL));
+    op->loras = &(loras[op == &head] = {FLOAT32, RANK_TILE, down, up, floats(RANK_TILE),
+                                        first_ranks.data(), offsets.data()});
+  }
 
   std::vector<int32_t> counting(TOKENS);
   std::iota(counting.begin(), counting.end(), 0);
@@ -105,7 +115,7 @@ std::vector<float> logits(int threads, int64_t format) {
   batch.table_width = BLOCKS, batch.mask_words = mask.size();
   batch.token_ids = batch.positions = batch.slots = batch.block_tables = counting.data();
   batch.query_starts = starts.data(), batch.logit_rows = last.data(), batch.masks = mask.data();
-  batch.scans = scans.data();
+  batch.scans = scans.data(), batch.adapters = adapters.data();
   for (const Op& op : ops) td_run(context, &op, 1, &batch);
   td_close(context);
   return {head.output[0], head.output[0] + VOCABULARY};

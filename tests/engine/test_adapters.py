@@ -6,31 +6,17 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
-import oracle
-import peft
 import pytest
-import torch
 import transformers
 from families import FAMILIES
-from oracle import assert_logprobs_match
+from oracle import assert_logprobs_match, save_adapter
 
 from typedraft import LLM, ModelError
+from typedraft.engine.kernels.stored import LowRank
 from typedraft.engine.models.weights.gguf.file import GgufFile
 from typedraft.engine.models.weights.lora import Adapter
 
 import tiny
-
-
-def save_adapter(base, folder, kind=transformers.AutoModelForCausalLM, **options):
-    options = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear", **options}
-    options.setdefault("init_lora_weights", False)
-    torch.manual_seed(1)
-    adapted = peft.get_peft_model(oracle.load(base, kind), peft.LoraConfig(**options))
-    if options["init_lora_weights"]:  # as if it had been trained
-        for weight in filter(lambda each: each.requires_grad, adapted.parameters()):
-            weight.data += 0.05 * torch.randn_like(weight)
-    adapted.save_pretrained(folder)
-    return adapted.eval()
 
 
 @pytest.mark.parametrize(
@@ -162,7 +148,9 @@ def test_a_change_follows_a_gguf_files_order_of_value_heads():
     file = SimpleNamespace(config=sizes | {"tiled_value_heads": True})
 
     def order(name, count):
-        return GgufFile.in_own_order(file, f"linear_attn.{name}.weight", np.diag(range(count)))
+        change = LowRank(np.diag(range(count)), np.eye(count))
+        change = GgufFile.in_own_order(file, f"linear_attn.{name}.weight", change)
+        return change.up @ change.down
 
     heads = [0, 1, 4, 5, 2, 3, 6, 7]
     assert order("in_proj_b", 4).sum(1).tolist() == [0, 2, 1, 3]

@@ -109,6 +109,19 @@ def test_the_default_model_reads_dates_and_amounts_as_they_are_spelled():
     assert bills == [Bill(issued=date(2026, 3, 16), units=23262, total=Decimal("1234.56"))] * 2
 
 
+def test_scores_equal_transformers_on_the_default_model():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
+    messages, wanted = [{"role": "user", "content": "Name the capital of Peru."}], []
+    texts = ["Lima", "The capital of Peru is Lima.", "The capital of Peru is Quito.", "山"]
+    ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    for tokens in tokenizer(texts, add_special_tokens=False)["input_ids"]:
+        rows = oracle(torch.tensor([ids + tokens])).logits[0, len(ids) - 1 : -1].log_softmax(-1)
+        wanted.append(rows[range(len(tokens)), tokens].sum().item())
+    with LLM(DEFAULT_MODEL) as llm:
+        assert llm.score(messages, texts) == pytest.approx(wanted, abs=0.03)
+
+
 def test_a_typed_record():
     examples = [("Bo, 7, lives in Oslo.", Person(name="Bo", age=7, city="Oslo"))]
     # Adaptive drafts follow the clock, and so would the number of steps.

@@ -5,12 +5,13 @@ from collections import Counter
 
 import pytest
 
+from typedraft.decoding.prompt import Namespace
 from typedraft.engine.core.block_pool import BlockPool, BlockTable
 from typedraft.engine.core.scheduler import Scheduled, Scheduler
 
 
 def sequence(tokens, arrival=0, priority=0, salt=None):
-    return Scheduled(list(tokens), (priority, arrival), BlockTable(salt))
+    return Scheduled(list(tokens), (priority, arrival), BlockTable(Namespace(salt)))
 
 
 def run(scheduler):
@@ -36,7 +37,7 @@ def test_random_traffic_neither_leaks_nor_starves_nor_corrupts(seed):
         return item.table.blocks[position // size], position % size
 
     def content(item, tokens, position):
-        return hash((item.table.salt, *tokens[: position + 1]))
+        return hash((item.table.namespace, *tokens[: position + 1]))
 
     while arrivals < 25 or goals:
         while arrivals < 25 and (not goals or chance.random() < 0.3):

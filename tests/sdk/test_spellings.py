@@ -160,8 +160,8 @@ def test_otherwise_the_model_chooses_once_and_the_guess_shows(scripted, month, o
     copies = says('["03/04/2026", "05/06/2026"]')
 
     def likes(text, vocabulary, prompt):
-        is_asked = not prompt.endswith(b"assistant\n")
-        return (says(f"2026-0{month}-0{other}") if is_asked else copies)(text, vocabulary, prompt)
+        is_asked = not prompt.endswith(b"assistant\n")  # from where the readings differ
+        return (says(f"{month}-0{other}") if is_asked else copies)(text, vocabulary, prompt)
 
     result = scripted(likes).complete("03/04/2026 to 05/06/2026", schema=list[date])
     assert result.value == [date(2026, month, other), date(2026, month + 2, other + 2)]

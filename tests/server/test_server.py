@@ -20,6 +20,7 @@ from typedraft._requests.plan import make_plan
 from typedraft._tools.tool import function_of
 from typedraft.cli.main import main
 from typedraft.server.deltas import Delta
+from typedraft.server.protocols.chat import ChatRequest
 from typedraft.server.protocols.chat_writer import ChatWriter
 
 import tiny
@@ -86,7 +87,7 @@ def test_chat_equals_the_sdk_whole_and_streamed(client, llm):
 def test_the_client_follows_a_stream_whose_last_choice_is_the_quickest(llm):
     plan = make_plan(llm._engine, read_options(None, {"n": 3}), None, stream=True)
     writer, state = (
-        ChatWriter(plan, "tiny", chat=True, with_usage=False),
+        ChatWriter(plan, "tiny", ChatRequest(messages=[{}]), ()),
         ChatCompletionStreamState(),
     )
     for sample in (2, 0, 1):

@@ -50,7 +50,7 @@ class Batch(Structure):
     _fields_ = _fields(
         (c_int64, "tokens spans logit_count table_width mask_words"),
         (c_void_p, "token_ids positions slots query_starts block_tables logit_rows masks"),
-        (c_void_p, "scans"),
+        (c_void_p, "scans adapters"),
     )
 
 
@@ -84,6 +84,10 @@ class Experts(Structure):
     )
 
 
+class LowRank(Structure):
+    _fields_ = _fields((c_int64, "format rank"), (c_void_p, "down up scales first_ranks offsets"))
+
+
 class Rows(Structure):
     _fields_ = _fields((c_void_p, "data"), (c_int64, "stride width"))
 
@@ -93,6 +97,7 @@ class Op(Structure):
         (c_int64, "kind selected"),
         (Rows, "input output extra"),
         (Matrix, "matrix"),
+        (POINTER(LowRank), "loras"),
         (c_void_p, "norm bias"),
         (c_double, "epsilon"),
         (c_int64, "activation"),
@@ -105,7 +110,7 @@ class Op(Structure):
     )
 
 
-STRUCTURES = (Matrix, Batch, Cache, Attention, Recurrence, Experts, Rows, Op)
+STRUCTURES = (Matrix, Batch, Cache, Attention, Recurrence, Experts, LowRank, Rows, Op)
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "td_size_of": (c_int64, [c_char_p]),
     "td_supports": (c_int, [c_char_p]),

@@ -31,7 +31,7 @@ from typedraft.engine.kernels.interface import (
     Outputs,
     Precision,
 )
-from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, LowRank, Stored
 from typedraft.engine.memory import untouched_zeros
 
 
@@ -61,6 +61,11 @@ class NativeKernels:
 
     def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Packed:
         return self._packer.pack_gated(gate, up, precision)
+
+    def pack_loras(
+        self, matrix: Packed, changes: Sequence[Sequence[LowRank]], *, gated: bool, exact: bool
+    ) -> object:
+        return self._packer.pack_loras(matrix, changes, gated=gated, exact=exact)
 
     def compile(self, model: Callable[[], Outputs[Buffer]], max_tokens: int) -> Forward:
         recording = self._recording = Recording(max_tokens)
@@ -203,8 +208,8 @@ class NativeKernels:
         self._close()
 
     def _product(self, kind: Kind, x: Buffer, layer: Linear[Packed], **fields: Any) -> Buffer:
-        packed = layer.matrix
-        return self._recording.add(kind, packed.width, x, packed=packed, bias=layer.bias, **fields)
+        fields |= {"packed": layer.matrix, "bias": layer.bias, "loras": layer.loras}
+        return self._recording.add(kind, layer.matrix.width, x, **fields)
 
     def _cache(self, pages: Array, token_width: int) -> abi.Cache:
         return abi.Cache(

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.abi import PANEL, Format
+from typedraft.engine.kernels.cpu.lora import Factors, lay_out
 from typedraft.engine.kernels.interface import Precision
-from typedraft.engine.kernels.stored import Quantized, Stored, dense, stacked, type_name
+from typedraft.engine.kernels.stored import LowRank, Quantized, Stored, dense, stacked, type_name
 from typedraft.engine.memory import Arena
 
 BYTE_PRODUCTS = ("avx512_vnni", "avx_vnni", "neon_i8mm", "neon_dot")
@@ -46,6 +48,11 @@ def _of_stack(parts: Sequence[Stored], precision: Precision) -> Precision:
     return "int8" if is_mixed and precision == "fast" else precision
 
 
+def _gated_order(width: int) -> NDArray[np.intp]:
+    rows = np.arange(width + -width % (PANEL // 2)).clip(max=width - 1).reshape(-1, PANEL // 2)
+    return np.hstack([rows, rows + width]).ravel()
+
+
 class Packer:
     def __init__(self, instruction_set: str, library: ctypes.CDLL, context: Any) -> None:
         self._instruction_set, self._library, self._context = instruction_set, library, context
@@ -60,10 +67,17 @@ class Packer:
 
     def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Packed:
         """Each panel has gates in its first half, and what they gate in its second."""
-        half, width = PANEL // 2, gate.shape[0]
-        rows = np.arange(width + -width % half).clip(max=width - 1).reshape(-1, half)
-        interleaved = stacked([gate, up])[np.hstack([rows, rows + width]).ravel()]
+        interleaved = stacked([gate, up])[_gated_order(width := gate.shape[0])]
         return Packed((self._panels(interleaved, _of_stack([gate, up], precision)),), width)
+
+    def pack_loras(
+        self, matrix: Packed, changes: Sequence[Sequence[LowRank]], *, gated: bool, exact: bool
+    ) -> list[list[Factors]]:
+        """For each of the matrix's parts, for each adapter."""
+        order = _gated_order(matrix.width) if gated else np.arange(matrix.width)
+        stacks = [LowRank.stacked(parts) for parts in changes]
+        edges = pairwise(accumulate((part.outputs for part in matrix.parts), initial=0))
+        return [[lay_out(x[order[a:b]], exact=exact) for x in stacks] for a, b in edges]
 
     def _panels(self, weights: Stored, precision: Precision) -> Panels:
         if isinstance(weights, Quantized) and (precision == "exact" or not is_kept(weights.kind)):

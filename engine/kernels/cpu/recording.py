@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.abi import PANEL, Kind
+from typedraft.engine.kernels.cpu.lora import Factors, as_natives
 from typedraft.engine.kernels.cpu.packing import Packed
 from typedraft.engine.kernels.interface import Norm
 from typedraft.engine.kernels.stored import Array
@@ -57,11 +58,12 @@ class Recording:
         norm: Norm | None = None,
         extra: Buffer | None = None,
         bias: Array | None = None,
+        loras: Sequence[Sequence[Factors]] | None = None,
         activation: str = "identity",
         **fields: Any,
     ) -> Buffer:
         output, column = self.buffer(width, kind == Kind.SELECT or bool(x and x.selected)), 0
-        for part in packed.parts if packed else [None]:
+        for index, part in enumerate(packed.parts if packed else [None]):
             op = abi.Op(kind=kind, selected=output.selected, output=output.rows(column), **fields)
             op.activation = abi.ACTIVATIONS.index(activation)
             if x:
@@ -72,6 +74,9 @@ class Recording:
                 op.bias = self.pointer(bias[column:])
             if norm:
                 op.norm, op.epsilon = self.pointer(norm.weight), norm.epsilon
+            if loras:
+                op.loras = natives = as_natives(loras[index])
+                self.referents += [natives, loras]
             if part:
                 op.matrix, column = part.matrix, column + part.outputs
                 self.referents.append(part)

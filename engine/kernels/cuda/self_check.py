@@ -119,6 +119,7 @@ def _batch() -> Batch:
         logit_rows=nothing,
         masks=np.empty((0, 0), np.uint32),
         scans=nothing,
+        adapters=np.full(TOKENS, -1, np.int32),
     )
 
 

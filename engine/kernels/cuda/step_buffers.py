@@ -44,7 +44,7 @@ class StepBuffers:
 
     def __init__(self, device: torch.device, max_tokens: int, table_width: int) -> None:
         self._part = max_tokens + -max_tokens % 4  # keeps each part aligned to 16 bytes
-        self._buffer = Staged(device, torch.int32, 7 * self._part + max_tokens * table_width)
+        self._buffer = Staged(device, torch.int32, 8 * self._part + max_tokens * table_width)
 
     def load(self, batch: Batch, padded: Shape | None = None) -> Inputs:
         """Tokens and logit rows are each `padded` to its tokens, and tiles to its tiles.
@@ -58,13 +58,13 @@ class StepBuffers:
             for first in range(start, end, TILE)
             for number in (first, min(TILE, end - first), span * width)
         ]
-        arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
-        host[: 7 * part] = 0
+        arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows, batch.adapters)
+        host[: 8 * part] = 0
         host[2 * part : 3 * part] = -1
         for index, values in enumerate((*arrays, np.array(tiles, np.int32))):
             host[index * part :][: len(values)] = values
-        host[7 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
-        self._buffer.send(7 * part + batch.block_tables.size)
+        host[8 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
+        self._buffer.send(8 * part + batch.block_tables.size)
         tokens, count = padded or shape_of(batch)
         inputs = self.views(tokens, tokens if padded else len(batch.logit_rows), count)
         if not len(batch.scans):
@@ -76,12 +76,13 @@ class StepBuffers:
 
     def views(self, tokens: int, logit_rows: int, tiles: int) -> Inputs:
         part, device = self._part, self._buffer.device
-        token_ids, positions, slots, rows = device[: 4 * part].view(4, part)
+        token_ids, positions, slots, rows, adapters = device[: 5 * part].view(5, part)
         return Inputs(
             token_ids[:tokens],
             positions[:tokens],
             slots[:tokens],
             rows[:logit_rows],
-            device[4 * part :][: 3 * tiles].view(tiles, 3),
-            device[7 * part :],
+            adapters[:tokens],
+            device[5 * part :][: 3 * tiles].view(tiles, 3),
+            device[8 * part :],
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.kernels.stored import Array, Stored
+from typedraft.engine.kernels.stored import LowRank, Stored
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class ModelFiles(ABC):
         """What the weights take on the native kernels, unless they are quantized while loading."""
         return self.size_bytes
 
-    def in_own_order(self, name: str, matrix: Array) -> Array:
+    def in_own_order(self, name: str, matrix: LowRank) -> LowRank:
         """From transformers' order of a weight's rows and columns to the one that `tensor` has."""
         return matrix
 

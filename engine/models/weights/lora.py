@@ -1,4 +1,4 @@
-"""A PEFT LoRA adapter, which is merged into the weights as they are read."""
+"""A PEFT LoRA adapter, merged into the weights as they are read, or kept beside them."""
 
 import contextlib
 import hashlib
@@ -7,12 +7,13 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from huggingface_hub import snapshot_download
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Stored, dense
+from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, LowRank, Stored, dense
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.models.weights.files import ModelFiles, TokenizerFiles
 from typedraft.engine.models.weights.hub import explain
@@ -91,10 +92,12 @@ class Adapter:
         options = [self._scale(name) for name in self._factors]
         return hashlib.sha256(f"{options}".encode() + self.paths[1].read_bytes()).hexdigest()[:16]
 
-    def change(self, name: str) -> Array:
+    def change(self, name: str) -> LowRank:
         down, up = (self._factors[name][side].read().astype(np.float32) for side in "AB")
-        product: Array = (up * self._scale(name)) @ down
-        return product.T if self._config.get("fan_in_fan_out") else product
+        if not (np.isfinite(down).all() and np.isfinite(up).all()):
+            raise self._refusal(f"its {name} holds nan or inf")
+        up *= self._scale(name)
+        return LowRank(down.T, up.T) if self._config.get("fan_in_fan_out") else LowRank(up, down)
 
     def chatting(self, base: TokenizerFiles) -> TokenizerFiles:
         """With the chat template that it was trained with, and that one's end token."""
@@ -138,6 +141,18 @@ class Adapter:
                 base.tensor(_stored_name(name, base), *shape)
             except ModelError as error:
                 raise self.misfit(name) from error
+
+    def check_unmerged(self, base: Weights) -> None:
+        """Whether it changes only linear layers that every token passes."""
+        changed = [name for name in self.targets if ".experts." in name] + [
+            name
+            for name, place in self.tables.items()
+            if not np.array_equal(
+                place.read(), dense(base.tensor(_stored_name(name, base), *place.shape))
+            )
+        ]
+        if changed:
+            raise self._refusal(f"it changes {changed[0]}, which works only merged, as adapter=...")
 
     def misfit(self, name: str) -> ModelError:
         return self._refusal(f"its {name} fits no weight of this model. It is for another base")
@@ -214,6 +229,22 @@ class Merged:
         if name not in self.adapter.targets:
             return found
         change = self.base.in_own_order(name, self.adapter.change(name))
-        return (dense(found).astype(np.float32) + change).astype(
-            FLOAT_TYPES[self.dtype], copy=False
-        )
+        merged: Array = dense(found).astype(np.float32) + change.up @ change.down
+        return merged.astype(FLOAT_TYPES[self.dtype], copy=False)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """An adapter's change to each matrix, under the base's names. A family or a rank renames and
+    cuts these as it does the weights."""
+
+    base: ModelFiles
+    adapter: Adapter
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.base
+
+    def tensor(self, name: str, *shape: int) -> Any:
+        if name not in self.adapter.targets:
+            return LowRank.zero(*shape)
+        return self.base.in_own_order(name, self.adapter.change(name))

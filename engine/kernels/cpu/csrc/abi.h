@@ -23,6 +23,7 @@ struct Batch {
   const int32_t *token_ids, *positions, *slots, *query_starts, *block_tables, *logit_rows;
   const uint32_t* masks;
   const int32_t* scans;  // for each span: its state's slot or -1, the tokens in it, and those to be
+  const int32_t* adapters;  // for each token, the index of its adapter or -1
 };
 
 // One layer's view of the paged cache, in a float format. The stride is in values.
@@ -59,6 +60,15 @@ struct Experts {
   const float* scales;  // of each expert's weight, if any
 };
 
+// One adapter's change to one matrix, in a float format. With a rank of 0 there is none.
+struct LowRank {
+  int64_t format, rank;
+  const void* down;     // [rank][inputs], padded to whole strips
+  const void* up;       // for each strip of columns, the ranks that it reads: [rank][LORA_STRIP]
+  const float* scales;  // of each rank
+  const int32_t *first_ranks, *offsets;  // of each strip: its first rank, and its place in `up`
+};
+
 // Activations are float32 rows, `stride` floats apart, and padded to whole panels.
 struct Rows {
   float* data;
@@ -72,6 +82,7 @@ struct Op {
   Rows input, output;
   Rows extra;  // a residual, RoPE's angles, or what gates, routes or decays the input
   Matrix matrix;
+  const LowRank* loras;  // one for each adapter, if there are any
   const float *norm, *bias;
   double epsilon;
   int64_t activation;

@@ -22,8 +22,8 @@ struct Cached {
 };
 
 template <class Body>
-void with_cache(const Cache& cache, Body body) {
-  switch (cache.format) {
+void with_floats(int64_t format, Body body) {
+  switch (format) {
     case FLOAT32: return body(Cached<FLOAT32>{});
     case FLOAT16: return body(Cached<FLOAT16>{});
     case BFLOAT16: return body(Cached<BFLOAT16>{});

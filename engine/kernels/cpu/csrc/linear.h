@@ -1,6 +1,7 @@
 // Linear layers, with the norm before them and the residual, gate or mask after them fused in.
 #pragma once
 
+#include "lora.h"
 #include "quant_matmul.h"
 #include "rotated_matmul.h"
 
@@ -56,14 +57,15 @@ INLINE void finish(const Op& op, int panel, int row, float* sums) {
 // The output head: tokens outside a row's mask get -inf, and a panel is multiplied only for the
 // rows that allow one of its tokens.
 template <class L>
-void masked_panel(const Op& op, const Batch& batch, int panel, const Staged<L>& x, int first_row,
-                  int end_row, float* sums) {
+void masked_panel(const Op& op, const Batch& batch, int panel, const Staged<L>& x,
+                  const Lora& lora, int first_row, int end_row, float* sums) {
   auto word = [&](int row) { return batch.masks[row * batch.mask_words + panel]; };
   Ints lane_bits = splat(1) << lane_numbers();
   for (int row = first_row, run_start = row, run_end = row; row < end_row; row++) {
     if (row >= run_end && word(row)) {
       for (run_start = run_end = row; run_end < end_row && word(run_end);) run_end++;
       multiply_panel(op.matrix, panel, x, row, run_end - row, sums);
+      lora.add(panel * PANEL, PANEL, row, run_end, sums);
     }
     const float* logits = row < run_end ? sums + (row - run_start) * PANEL : sums;
     for (int i = 0; i < PANEL; i += LANES) {
@@ -81,9 +83,12 @@ inline void linear(Pool& pool, Scratch& scratch, const Op& op, const Batch& batc
   constexpr int STAGE_ROWS = 4;
   const Matrix& shape = *runs[0].matrix;
   int rows = runs.back().end, panels = ceil_div(shape.outputs, PANEL);
+  Lora lora(op, batch, rows);
   with_format(shape.format, [&](auto layout) {
     Staged<decltype(layout)> x(scratch, rows, shape.inputs);
-    pool.for_each(ceil_div(rows, STAGE_ROWS), [&](int item) {
+    int stagings = ceil_div(rows, STAGE_ROWS);
+    pool.for_each(stagings + lora.items(), [&](int item) {
+      if (item >= stagings) return lora.project(item - stagings);
       for (int row = item * STAGE_ROWS; row < std::min(rows, (item + 1) * STAGE_ROWS); row++)
         x.fill(NormedRow(op.input[sources ? sources[row] : row], shape.inputs, op.norm, op.epsilon),
                row);
@@ -92,8 +97,10 @@ inline void linear(Pool& pool, Scratch& scratch, const Op& op, const Batch& batc
       auto [matrix, first, end] = runs[item / panels];
       int panel = item % panels;
       alignas(64) float sums[RUN_ROWS * PANEL];
-      if (op.kind == HEAD) return masked_panel(op, batch, panel, x, first, end, sums);
+      if (op.kind == HEAD) return masked_panel(op, batch, panel, x, lora, first, end, sums);
+      lora.prefetch(panel * PANEL, PANEL);
       multiply_panel(*matrix, panel, x, first, end - first, sums);
+      lora.add(panel * PANEL, PANEL, first, end, sums);
       for (int row = first; row < end; row++) finish(op, panel, row, sums + (row - first) * PANEL);
     });
   });

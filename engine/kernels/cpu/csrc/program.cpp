@@ -42,11 +42,11 @@ static void run(Context& context, const Op& op, const Batch& batch) {
     case MULTIPLY:
       return pool.for_each(rows, [&](int row) { multiply(op, row); });
     case ATTENTION:
-      return with_cache(op.cache, [&](auto cached) { attention(cached, pool, op, batch); });
+      return with_floats(op.cache.format, [&](auto type) { attention(type, pool, op, batch); });
     case CONVOLVE:
-      return with_cache(op.cache, [&](auto cached) { convolve(cached, pool, op, batch); });
+      return with_floats(op.cache.format, [&](auto type) { convolve(type, pool, op, batch); });
     case DELTA:
-      return with_cache(op.cache, [&](auto cached) { delta_net(cached, pool, op, batch); });
+      return with_floats(op.cache.format, [&](auto type) { delta_net(type, pool, op, batch); });
     case EXPERTS:
       return experts(pool, context.staging, context.results, op, batch, rows);
     default:
@@ -89,6 +89,7 @@ EXPORT int64_t td_size_of(const char* name) {
       {"Cache", sizeof(Cache)},           {"Attention", sizeof(Attention)},
       {"Recurrence", sizeof(Recurrence)}, {"Experts", sizeof(Experts)},
       {"Rows", sizeof(Rows)},             {"Op", sizeof(Op)},
+      {"LowRank", sizeof(LowRank)},
   };
   for (auto [known, size] : sizes)
     if (!std::strcmp(name, known)) return size;

@@ -10,7 +10,7 @@ import numpy as np
 
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cpu.packing import is_kept
-from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, Quantized, Stored, dense
+from typedraft.engine.kernels.stored import FLOAT_TYPES, LowRank, Quantized, Stored, dense
 from typedraft.engine.models.spec import refusal
 from typedraft.engine.models.weights.files import ModelFiles, TokenizerFiles
 from typedraft.engine.models.weights.gguf.config import ARCHITECTURES, common_config
@@ -129,7 +129,7 @@ class GgufFile(ModelFiles):
                 stacklevel=2,
             )
 
-    def in_own_order(self, name: str, matrix: Array) -> Array:
+    def in_own_order(self, name: str, matrix: LowRank) -> LowRank:
         """The converter deals a delta net's value heads out to its key heads in turn."""
         part = re.search(r"linear_attn\.(in_proj_\w+|out_proj)\.weight", name)
         if not (part and self.config.get("tiled_value_heads")):
@@ -139,8 +139,8 @@ class GgufFile(ModelFiles):
         order = np.arange(values * width).reshape(keys, -1, width).swapaxes(0, 1).ravel()
         if part[1] == "out_proj":
             return matrix[:, order]
-        first = len(matrix) - len(order)  # queries and keys come before the values
-        return np.concatenate([matrix[:first], matrix[first + order]])
+        first = matrix.shape[0] - len(order)  # queries and keys come before the values
+        return matrix[np.concatenate([np.arange(first), first + order])]
 
     def __contains__(self, name: str) -> bool:
         return any(own in self._tensors for own in candidates(name))

@@ -41,8 +41,13 @@ print("interpreted" if os.getenv("TRITON_INTERPRET") else torch.cuda.get_device_
 BENCH = "from typedraft.cli.main import main; raise SystemExit(main(['bench', 'gpu']))"
 CHECKS = [
     ("torch sees a card", 30, ["-c", DESCRIBE]),
-    ("the self-check, graphs and sampling", 90, [*TESTS, "self_check or graphs or the_cpus"]),
+    (
+        "the self-check, graphs and sampling",
+        90,
+        [*TESTS, "self_check or graphs or the_cpus and not adapters"],
+    ),
     ("the whole engine", 110, [*TESTS, "whole_engine or plain_torch"]),
+    ("scoring and adapters", 60, [*TESTS, "scores_and_adapters"]),
     ("speed", 120, ["-c", BENCH]),
     ("each kernel", 90, [*TESTS, "norm_and or attention"]),
     ("each family", 240, [*TESTS, "a_family"]),

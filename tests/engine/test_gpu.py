@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from pydantic import BaseModel, Field
 
 pytest.importorskip("triton")
 
+from capture import Capture
 from families import FAMILIES
 from oracle import assert_logprobs_match
 
@@ -21,10 +23,12 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Sampler, logprob_of
 from typedraft.decoding.spans import Row, Span
 from typedraft.engine.config import EngineConfig
+from typedraft.engine.executors import gpu as gpu_executor
 from typedraft.engine.executors.gpu import GpuExecutor
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels import choose
 from typedraft.engine.kernels.cuda import launch as gpu
+from typedraft.engine.kernels.cuda.graphs import Recorder
 from typedraft.engine.kernels.cuda.self_check import check_card
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
 from typedraft.engine.kernels.interface import Attention, Linear, Norm, Outputs
@@ -32,6 +36,7 @@ from typedraft.engine.kernels.reference import TorchKernels
 
 import tiny
 
+GRAPHED = ["gemma3_text", "gemma4_text", "granitemoehybrid", "lfm2", "phi3", "qwen3"]
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda:0" if ON_GPU else "cpu"
 # The interpreter computes with numpy, which has no bfloat16.
@@ -173,29 +178,89 @@ def on_triton(monkeypatch):
     return lambda: ON_GPU or monkeypatch.setenv("TYPEDRAFT_KERNELS", "triton")
 
 
-def test_padded_graphs_equal_eager_and_write_no_other_slot(model, on_triton):
+@pytest.mark.parametrize(
+    "family", ["llama", *(pytest.param(x, marks=pytest.mark.slow) for x in GRAPHED)]
+)
+def test_padded_graphs_equal_eager_and_write_no_other_slot(
+    tmp_path, on_triton, monkeypatch, family
+):
+    shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "hidden_size": 32}
+    folder = tiny.save_model(tmp_path, family, **shape | FAMILIES[family], dtype=torch.float32)
+    adapters = {name: random_adapter(folder, name) for name in "ab"}
     on_triton()
-    loaded = tiny.load(EngineConfig(model=model, dtype="float32", device=DEVICE))
+    monkeypatch.setattr(gpu_executor, "Recorder", Recorder if ON_GPU else Capture)
+    monkeypatch.setattr(gpu_executor, "TOKENS_PER_TILE", (1, 8))
+    monkeypatch.setattr(gpu_executor, "GRAPH_TOKENS", (2, 8, 24))
+    monkeypatch.setattr(StepBuffers, "load", with_poisoned_padding(StepBuffers.load))
+    loaded = tiny.load(EngineConfig(model=folder, adapters=adapters, device=DEVICE))
     tokens, mask = list(range(20, 90)), bitmask.from_ids(range(300), loaded.spec.vocab_size)
     # Each step is shorter than the last, so stale inputs would show.
     steps = [[(0, 0, 19), (1, 0, 2)], [(1, 2, 7)], [(0, 19, 21), (1, 7, 8)], [(0, 21, 22)]]
+
+    def span(index, start, end):
+        blocks, rows = [[4, 2], [1]][index], [Row(end, mask)]
+        return Span(tokens, start, end, blocks, None, rows, adapter=["b", None][index])
+
     runs = []
     for graphs in (False, True):
         executor = GpuExecutor(loaded, 6, 16, 32, graphs=graphs)
         executor.cache.fill_(7)
-        logits = [
-            np.array(
-                executor.logits(
-                    [Span(tokens, a, b, [[4, 2], [1]][i], None, [Row(b, mask)]) for i, a, b in step]
-                )
-            )
-            for step in steps
-        ]
+        logits = [np.array(executor.logits([span(*each) for each in step])) for step in steps]
         runs.append((np.concatenate(logits), executor.cache.cpu().numpy()))
-    assert sorted({shape.tokens for shape in executor._graphs}) == [1, 2, 4, 8, 16, 24, 32]
+    assert loaded.fits_a_graph and {shape.tokens for shape in executor._graphs} == {2, 8, 24}
     for eager, replayed in zip(*runs, strict=True):
-        np.testing.assert_allclose(replayed, eager, atol=1e-4)
+        np.testing.assert_allclose(replayed, eager, atol=1e-4, equal_nan=False)
     assert (runs[1][1][[0, 3, 5]] == 7).all()
+
+
+def with_poisoned_padding(load):
+    def poisoned(buffers, batch, padded=None):
+        inputs, tokens = load(buffers, batch, padded), len(batch.token_ids)
+        inputs.token_ids[tokens:], inputs.positions[tokens:], inputs.adapters[tokens:] = 99, 9999, 1
+        inputs.logit_rows[len(batch.logit_rows) :] = len(inputs.token_ids) - 1
+        return inputs
+
+    return poisoned
+
+
+def test_the_capture_finds_waits_and_values_that_were_baked_in():
+    x, factor = torch.ones(2), [2]
+    for waits in (lambda: x.sum().item(), lambda: x[x > 0], x.tolist, lambda: torch.tensor([1])):
+        with pytest.raises(AssertionError, match="waits for the device"):
+            Capture(None).record(waits)
+    replay = Capture(None).record(lambda: x * factor[0])
+    x[:], factor[0] = 5, 3
+    assert replay().tolist() == [10, 10]
+
+
+def random_adapter(base, name):
+    """Without PEFT, which the machine with the card may lack."""
+    (folder := base / name).mkdir()
+    chance, factors = np.random.default_rng(ord(name)), {}
+    for tensor, weight in safetensors.torch.load_file(base / "model.safetensors").items():
+        if weight.ndim == 2 and ".layers." in tensor:
+            for side, shape in (("A", (3, weight.shape[1])), ("B", (len(weight), 3))):
+                values = torch.from_numpy(chance.normal(0, 0.2, shape)).float()
+                factors[tensor.replace(".weight", f".lora_{side}.weight")] = values
+    safetensors.torch.save_file(factors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA", "lora_alpha": 3}')
+    return folder
+
+
+@pytest.mark.slow
+def test_scores_and_adapters_are_the_cpus(tmp_path, open_llm, on_triton):
+    shape = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "hidden_size": 32}
+    folder = tiny.save_model(tmp_path, **shape, dtype=torch.float32)
+    adapters, texts = {name: random_adapter(folder, name) for name in "ab"}, ["~^", " Ada", "12"]
+    merged = {x: open_llm(folder, adapter=adapters.get(x), device="cpu") for x in ("a", "b", None)}
+    on_triton()
+    small = {"max_num_batched_tokens": 24, "gpu_memory_utilization": 0.5, "max_num_seqs": 4}
+    llm = open_llm(folder, adapters=adapters, **small)
+    for name, oracle in merged.items():
+        assert llm.score("hi", texts, adapter=name) == pytest.approx(
+            oracle.score("hi", texts), abs=2e-3
+        )
+    assert llm.stats().kernels == "triton"
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
@@ -266,12 +331,13 @@ def test_every_kernel_compiles_within_each_cards_shared_memory():
     script = Path(tiny.__file__).with_name("ahead_of_time.py")
     runs = [
         subprocess.Popen([sys.executable, script, *cards], env=environment, stdout=subprocess.PIPE)
-        for cards in (("75", "90"), ("80", "89"))
+        for cards in (("75", "90", "120"), ("80", "89", "100"))
     ]
     compiled = b"".join(run.communicate()[0] for run in runs).decode()
     kernels = ["apply_bitmask", "join_splits", "paged_attention", "rms_norm", "rotate_and_write"]
     kernels += ["sample_stretch", "gate_times", "write_rows", "convolve", "delta_scan"]
-    assert set(compiled.splitlines()) == {f"{k} {sm}" for k in kernels for sm in (75, 80, 89, 90)}
+    cards = (75, 80, 89, 90, 100, 120)
+    assert set(compiled.splitlines()) == {f"{kernel} {sm}" for kernel in kernels for sm in cards}
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from typedraft.engine.kernels.cuda import launch as gpu
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
 from typedraft.engine.kernels.interface import Attention, DeltaNet, Linear, Norm
 
-SHARED_KILOBYTES = {75: 64, 80: 163, 89: 99, 90: 227}
+SHARED_KILOBYTES = {75: 64, 80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 
 
 def compiler_for(capability):

@@ -28,6 +28,7 @@ from typedraft._tools.tool import function_of
 from typedraft.grammars.specs import JsonSchema, ToolTurn
 from typedraft.grammars.tools.formats import FORMATS
 from typedraft.grammars.tools.turns import read_turn
+from typedraft.server.deltas import deltas as deltas_of
 from typedraft.server.protocols.chat import ChatRequest
 from typedraft.server.protocols.chat_writer import ChatWriter
 from typedraft.server.replies import _events
@@ -278,7 +279,8 @@ def test_the_servers_deltas_join_to_the_calls_and_a_withdrawn_one_is_never_sent(
 
     async def deltas():
         chunks = _events(
-            deltas(plan, [messages], None), ChatWriter(plan, "tiny", ChatRequest(messages=[{}]), ())
+            deltas_of(plan, [messages], None),
+            ChatWriter(plan, "tiny", ChatRequest(messages=[{}]), ()),
         )
         return [chunk["choices"][0]["delta"] async for chunk in chunks]
 

@@ -78,7 +78,6 @@ class EngineInfo(NamedTuple):
     kv_cache_tokens: int
     max_num_seqs: int
     """How many requests can run at once."""
-    hidden_size: int = 0
     adapter_prompting: str = ""
     adapters: tuple[AdapterInfo, ...] = ()
     """Those that a request may pick."""

@@ -32,7 +32,7 @@ class Request:
     weighs_masks: bool = False
     """Whether to fill `Output.kept`."""
     is_follow_up: bool = False
-    """Whether it only asks the model about the output of an earlier request."""
+    """Whether it is a question of the SDK's own, and no prompt of the caller's."""
     continuations: list[list[int]] | None = None
     """If set, nothing is sampled, and each of these is scored as what follows the prompt."""
 

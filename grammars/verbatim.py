@@ -17,8 +17,12 @@ VERBATIM = "verbatim"
 """The `format` of such a string."""
 
 _UNSPACED = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+_JOINING = ("Hangul", "Arabic", "Hebrew")
+"""These scripts write a particle, an article or a preposition as one word with a name."""
 _UNSPACED_CLASS = "".join(rf"\p{{scx={name}}}" for name in _UNSPACED)
-_ATOM = regex.compile(rf"(?V1)(?:[\w--[{_UNSPACED_CLASS}]]\p{{M}}*)+|\X")
+_JOINING_CLASS = "".join(rf"[\p{{sc={name}}}&&\p{{L}}]" for name in _JOINING)
+_WORD = regex.compile(rf"(?V1)(?:[\w--[{_UNSPACED_CLASS}]]\p{{M}}*)+|\X")
+_ATOM = regex.compile(rf"(?V1)(?:[\w--[{_UNSPACED_CLASS}{_JOINING_CLASS}]]\p{{M}}*)+|\X")
 _NOT_BLANK = ~e.one_of(filter(str.isspace, map(chr, range(0x3001))))
 TRIMMED = e.seq(_NOT_BLANK, e.optional(e.seq(e.ANY_TEXT, _NOT_BLANK)))
 """Any text that is not empty, and has no blank at either end."""
@@ -34,8 +38,19 @@ class Passage:
 
     @cached_property
     def atoms(self) -> list[str]:
-        """Whole words, and otherwise single characters as a reader sees them."""
+        """The words, but for those of a script in which a value may be part of one."""
         return _ATOM.findall(self.text)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Whole words, and otherwise single characters as a reader sees them."""
+        return _WORD.findall(self.text)
+
+    def is_stretch(self, start: int, end: int) -> bool:
+        is_trimmed = start < end and not (
+            self.text[start].isspace() or self.text[end - 1].isspace()
+        )
+        return is_trimmed and start in self._edges and end in self._edges
 
     def starts_of(self, value: str) -> Iterator[int]:
         """Each offset at which `value` is a stretch."""

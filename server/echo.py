@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from typedraft._requests.dispatch import PartialSample
+from typedraft._requests.dispatch import Steps
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Result
 from typedraft._requests.scoring import prompt_scorer
@@ -72,7 +72,7 @@ async def echoes(plan: Plan, prompts: list[Any], top: int | None, *, alone: bool
     ]
 
 
-def no_output(echo: Echo) -> PartialSample:
+def no_output(echo: Echo) -> Steps[Result[Any]]:
     """A sample for `max_tokens: 0`."""
     yield from ()
     return Result(finish_reason="length", usage=Usage(prompt_tokens=len(echo.tokens)), logprobs=[])

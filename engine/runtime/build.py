@@ -110,7 +110,6 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         context,
         cache.blocks * size,
         config.sequence_budget,
-        target.spec.hidden_size,
         target.adapter.prompting if target.adapter else "",
         tuple(AdapterInfo(name, x.fingerprint, x.prompting) for name, x in target.adapters.items()),
     )

@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
+from typedraft._extraction.selector import Selector
 from typedraft._extraction.tagger import Tagger
 from typedraft.decoding.errors import ModelError
 
-FORMAT, VERSION = "typedraft-adapter", 2
+FORMAT, VERSION = "typedraft-adapter", 3
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,16 @@ class AdapterCard:
     text_chars: int
     """The length of the longer ones of its texts."""
     taggers: dict[str, Tagger] = field(default_factory=dict)
-    """By JSON pointer."""
-    marks: bool = False
-    """Whether an answer is the text with its values marked, and not JSON. New in version 2."""
+    """By the field's name."""
+    form: str = "json"
+    """That it answers in. Version 2 has only the flag `marks`, and version 1 only JSON."""
+    selector: Selector | None = None
+    """Fitted to the rows that it was not trained on. New in version 3."""
 
     def dumps(self) -> str:
         taggers = {pointer: tagger.as_json() for pointer, tagger in self.taggers.items()}
         content = {"format": FORMAT, "version": VERSION, **vars(self), "taggers": taggers}
+        content["selector"] = self.selector and self.selector.weights
         return json.dumps(content, indent=2) + "\n"
 
     @classmethod
@@ -35,7 +40,22 @@ class AdapterCard:
             if content["format"] == FORMAT and content["version"] > VERSION:
                 raise ModelError("The adapter is from a later version. Upgrade typedraft.")
             taggers = {k: Tagger.from_json(v) for k, v in content.get("taggers", {}).items()}
-            chars, marks = int(content["text_chars"]), bool(content.get("marks"))
-            return cls(content["system"], content["schema"], chars, taggers, marks)
+            form = content.get("form", "marks" if content.get("marks") else "json")
+            selector = Selector(dict(content["selector"])) if content.get("selector") else None
+            chars = int(content["text_chars"])
+            return cls(content["system"], content["schema"], chars, taggers, form, selector)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(f"The adapter's typedraft.json is damaged: {error!r}.") from None
+
+
+def card_for(stored: str, schema: Any) -> AdapterCard | None:
+    """None unless the adapter was trained on the schema's fields."""
+    card = _loaded(stored) if stored else None
+    return card if card and _fields_of(card.schema) == _fields_of(schema) else None
+
+
+_loaded = lru_cache(maxsize=16)(AdapterCard.loads)
+
+
+def _fields_of(schema: Any) -> set[str]:
+    return {*schema.get("properties", ())} if isinstance(schema, dict) else set()

@@ -2,22 +2,20 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
-from typedraft._extraction.grounding import are_repeats
+from typedraft._extraction.places import Places, are_repeats
 from typedraft._requests.attempts import Sample
 from typedraft._requests.plan import Plan
 from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.repetition import LOOP_TOKENS, LoopWatch
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import Output, Request, request_ids, total_usage
-from typedraft.grammars.json_text import json_tokens, value_end
+from typedraft.grammars.json_text import json_tokens, leaves, value_end
 from typedraft.grammars.matcher import PrintedGrammar
-from typedraft.grammars.verbatim import Passage
 
 REPEATS_IN_A_LOOP = 3
 LONGEST_ROUND = LOOP_TOKENS + 64
@@ -27,22 +25,22 @@ CLOSERS = ("],", "]}", "]]", "]")
 
 
 def without_loops(
-    sample: Sample, plan: Plan, passage: Passage, usual_tokens: int, *, has_lists: bool
+    sample: Sample, plan: Plan, places: Places, usual_tokens: int, *, has_lists: bool
 ) -> Sample:
     """The output is written in rounds, and looked at after each. Most end in the first."""
     try:
         request = next(sample)
         while True:
-            output = yield from _in_rounds(request, plan, passage, usual_tokens, has_lists)
+            output = yield from _in_rounds(request, plan, places, usual_tokens, has_lists)
             request = sample.send(output)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
 
 
 def _in_rounds(
-    request: Request, plan: Plan, passage: Passage, usual_tokens: int, has_lists: bool
+    request: Request, plan: Plan, places: Places, usual_tokens: int, has_lists: bool
 ) -> Generator[Request, Output, Output]:
-    if request.is_follow_up:
+    if request.continuations is not None or (request.grammar and request.grammar.consumed):
         return (yield request)
     assert request.grammar and request.grammar.source and request.params.max_tokens
     info, vocabulary = plan.engine.info, plan.engine.tokenizer.vocabulary
@@ -77,7 +75,7 @@ def _in_rounds(
             return output
         total, is_looping = output, _is_looping(request.grammar.source, output.logprobs)
         if has_lists and (is_looping or len(output.token_ids) >= usual_tokens):
-            total = _cut_short(request, plan, output, passage)
+            total = _cut_short(request, plan, output, places)
         if is_looping and total is output and plan.settings.params.max_tokens is None:
             return replace(output, looped=True)
         if len(total.logprobs) >= room:
@@ -90,11 +88,11 @@ def _is_looping(source: PrintedGrammar, logprobs: list[TokenLogprob]) -> bool:
     return any(watch.add([entry.token_id]) for entry in logprobs)
 
 
-def _cut_short(request: Request, plan: Plan, output: Output, passage: Passage) -> Output:
+def _cut_short(request: Request, plan: Plan, output: Output, places: Places) -> Output:
     """The output with its looping list closed, or as it is."""
     assert request.grammar
     vocabulary, value = plan.engine.tokenizer.vocabulary, plan.split(output.text)[1]
-    if (end := _end_of_sense(value, passage)) is None:
+    if (end := _end_of_sense(value, places)) is None:
         return output
     written = vocabulary.decode(output.token_ids)
     end = written.rfind(value.encode()) + len(value[:end].encode())
@@ -111,7 +109,7 @@ def _cut_short(request: Request, plan: Plan, output: Output, passage: Passage) -
     return output
 
 
-def _end_of_sense(text: str, passage: Passage) -> int | None:
+def _end_of_sense(text: str, places: Places) -> int | None:
     """In cut JSON with a list that loops, where the last item ends that was no repeat."""
     for start in _open_lists(text):
         items, ends = [], []
@@ -119,8 +117,10 @@ def _end_of_sense(text: str, passage: Passage) -> int | None:
             items.append(item)
             ends.append(end)
         # A list of labels repeats itself, but has no more items than its text has words.
-        unplaced = 1 if len(items) > len(passage.text.split()) else math.inf
-        repeats = are_repeats(items, passage, unplaced=unplaced)
+        copies = [[x for _, x in leaves(item) if not isinstance(x, bool | None)] for item in items]
+        repeats = are_repeats([*zip(items, copies, strict=True)], places)
+        if len(items) > len(places.text.split()):
+            repeats = [item in items[:index] for index, item in enumerate(items)]
         if sum(repeats) >= REPEATS_IN_A_LOOP:
             return max(end for end, is_repeat in zip(ends, repeats, strict=True) if not is_repeat)
     return None

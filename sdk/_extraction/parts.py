@@ -18,14 +18,15 @@ OVERLAP_SHARE = 0.3
 LONGEST_ATOM = 64
 
 
-def split(text: str, reach: Callable[[int], int]) -> Iterator[Source]:
+def split(text: str, reach: Callable[[int], int], *, overlapping: bool = True) -> Iterator[Source]:
     """`reach` says where a part may end at the latest, given its start."""
     start = _past_blanks(text, 0)
     last = len(text.rstrip())
     while (limit := max(reach(start), start + 1)) < last:
         end, cuts_a_sentence = _end(text, start, limit)
         yield Source(start, start + len(text[start:end].rstrip()))
-        start = _past_blanks(text, _next_start(text, start, end, cuts_a_sentence))
+        start = _next_start(text, start, end, cuts_a_sentence) if overlapping else end
+        start = _past_blanks(text, start)
     yield Source(start, max(last, start))
 
 
@@ -50,7 +51,7 @@ def _next_start(text: str, start: int, end: int, cuts_a_sentence: bool) -> int:
 def _atom_edge(text: str, start: int, limit: int) -> int:
     """The last up to `limit`, or if a word is longer than the part, `limit` itself."""
     edge = start
-    for atom in Passage(text[start : limit + LONGEST_ATOM]).atoms:
+    for atom in Passage(text[start : limit + LONGEST_ATOM]).words:
         if edge + len(atom) > limit:
             break
         edge += len(atom)

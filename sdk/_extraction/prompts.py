@@ -1,156 +1,112 @@
-"""What the model is shown with a text, and how much text it reads well at once."""
+"""What the model is shown with a text, and how much text it is shown at once."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from typedraft._extraction.adapter_card import AdapterCard
+from typedraft._extraction.forms import Form
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.marking import DisplayedText, Marking
-from typedraft._extraction.primer import listed_fields, record_messages
-from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
 from typedraft._prompts.messages import Message, message_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.engine.handle import Engine
-from typedraft.grammars.specs import JsonSchema
+from typedraft.grammars.json_text import leaves
 
-FEWEST_EXAMPLES, MOST_EXAMPLES, EXAMPLE_TOKENS = 2, 16, 1000
-"""The nearest are shown: so many, and between those bounds, as many as have so many tokens."""
-PRIMED_CONTEXT = 2048
-"""A shorter one has no room for the made-up examples."""
-NULL_RULE = "Write null for each field that the text does not state. Do not guess."
+FEWEST_EXAMPLES, EXAMPLE_TOKENS = 2, 1000
+"""So many are shown, or as many more as have so many tokens."""
+CONSIDERED_EXAMPLES = 300
 TURN_TOKENS = 12
 """About what a template adds for an example."""
-WHOLE_CHARS, LIST_CHARS, FEWEST_CHARS = 3000, 800, 300
-"""A small model reads a text whole up to the first. Lists it finds better in shorter parts."""
-LARGE_HIDDEN_SIZE, LARGE_SCALE = 2048, 3
-"""A model of a billion parameters or more reads so many times as much."""
+PART_CHARS, LIST_CHARS, FEWEST_CHARS = 3000, 800, 300
+"""A part has the first. Lists are found better in shorter parts."""
+WHOLE_CHARS = 20_000
+"""Up to this, the model first tries the whole text."""
 
 
 class Prompts:
+    """All texts get the same instructions and examples, which so are computed only once."""
+
     def __init__(
         self,
         engine: Engine,
         schema: CompiledSchema,
+        form: Form,
+        card: AdapterCard | None,
         system: str | None,
-        examples: Sequence[Labelled],
-        describes: bool,
+        examples: Sequence[Labelled] = (),
+        describes: bool = True,
     ) -> None:
-        self._vocabulary, self.examples = engine.tokenizer.vocabulary, examples
-        self.learnt = _learnt_for(engine, schema)
-        self.marking: Marking | None = None
-        if self.learnt and self.learnt.marks and isinstance(schema.spec, JsonSchema):
-            self.marking = Marking.of(json.loads(schema.spec.text))
-            if not self.marking:  # the fields have changed their rules, so only JSON will do
-                self.learnt = None
-        self._scale = 1 if is_small(engine) else LARGE_SCALE
-        self._system = self.learnt.system if self.learnt and system is None else system
-        self._instruction = self.lead = ""
-        if describes and not self.learnt:
-            self._instruction, self.lead = describe(schema.spec)
-        if '"null"' in self._instruction and not is_small(engine):
-            self._instruction += f"\n{NULL_RULE}"
-        if (
-            len(examples) >= MOST_EXAMPLES
-            and '"description": ' not in self._instruction
-            and is_small(engine)
-        ):
-            self._instruction = ""  # the examples say all that it does
-        context = engine.info.context
-        needs_primer = schema.has_verbatim and is_small(engine) and not self.has_seen_answers
-        is_primed = describes and needs_primer
-        self.primed_fields: list[str] = []
-        if is_primed and context >= PRIMED_CONTEXT and isinstance(schema.spec, JsonSchema):
-            self.primed_fields = listed_fields(json.loads(schema.spec.text))
-        fixed = self.count_tokens(f"{self._system or ''}{self._instruction}") + 4 * TURN_TOKENS
-        self._share = max(context - fixed, 0) // 3
+        self._vocabulary = engine.tokenizer.vocabulary
+        self._usual = card.text_chars if card else usual_chars(examples)
+        instruction, self.lead = describe(schema.spec) if describes and not card else ("", "")
+        system = card.system if card and system is None else system
+        opening = "\n\n".join(filter(None, (system, instruction)))
+        self._share = (
+            max(engine.info.context - self.count_tokens(opening) - 4 * TURN_TOKENS, 0) // 3
+        )
         """The tokens that the examples, the text and the answer may each count on."""
-
-    @property
-    def has_seen_answers(self) -> bool:
-        return bool(self.examples or self.learnt)
+        self._messages = [message_of("system", opening)] if opening else []
+        self.shown = self._chosen(examples, form)
+        for question, answer in map(form.exchange, self.shown):
+            self._messages.append(message_of("user", question))
+            self._messages.append(message_of("assistant", self.lead + answer))
 
     def messages(self, text: str) -> list[Message]:
-        text = text.replace("\r\n", "\n")
-        if self.primed_fields:
-            return record_messages(self._system, self.primed_fields, text)
-        system = "\n\n".join(filter(None, (self._system, self._instruction)))
-        messages = [message_of("system", system)] if system else []
-        for example in self._examples_for(text):
-            question, answer = self.exchange(example)
-            messages += [message_of("user", question), message_of("assistant", answer)]
-        return [*messages, message_of("user", text)]
+        return [*self._messages, message_of("user", text.replace("\r\n", "\n"))]
 
-    def exchange(self, row: Labelled) -> tuple[str, str]:
-        """What the model reads of a labelled row, and what it should write."""
-        if not self.marking:
-            return row.text, self.lead + row.answer
-        row = replace(row, text=row.text.strip())
-        shown = DisplayedText(row.text, self._vocabulary)
-        return shown.text, self.marking.write(row, shown)
+    def sizes(self, *, has_lists: bool) -> tuple[int, int, int]:
+        """In characters: the longest text that is only read whole, the longest that is tried whole,
+        and a longer one's parts. A model that has seen answers is kept to texts like theirs."""
+        if has_lists and self._usual:
+            size = max(self._usual, FEWEST_CHARS)
+            return 2 * size, 2 * size, size
+        whole = max(PART_CHARS, 2 * self._usual)
+        return whole, max(whole, WHOLE_CHARS), LIST_CHARS if has_lists else whole
 
-    def part_sizes(self, *, has_lists: bool) -> tuple[int, int]:
-        """In characters: the longest text that is read whole, and the parts of a longer one."""
-        scale = self._scale
-        usual = self.learnt.text_chars if self.learnt else usual_chars(self.examples)
-        if has_lists and usual:
-            return 2 * (size := max(usual, FEWEST_CHARS * scale)), size
-        whole = max(WHOLE_CHARS * scale, 2 * usual)
-        return whole, LIST_CHARS * scale if has_lists else whole
-
-    def chars_that_fit(self, text: str) -> int:
+    def chars_that_fit(self, text: str, shares: int = 1) -> int:
         """How much of its start the context has room for."""
-        tokens = self._vocabulary.encode(text.encode(errors="replace"))
-        if len(tokens) <= self._share or not self._share:  # with no room, the prompt is refused
+        tokens, room = self._vocabulary.encode(text.encode(errors="replace")), shares * self._share
+        if len(tokens) <= room or not room:  # with no room, the prompt is refused
             return len(text)
-        return len(self._vocabulary.decode(tokens[: self._share]).decode(errors="ignore"))
+        return len(self._vocabulary.decode(tokens[:room]).decode(errors="ignore"))
 
     def count_tokens(self, text: str) -> int:
         return len(self._vocabulary.encode(text.encode(errors="replace")))
 
-    @cached_property
-    def index(self) -> TextIndex:
-        return TextIndex([example.text for example in self.examples])
-
-    @cached_property
-    def _lengths(self) -> list[int]:
-        return [self.count_tokens("".join(self.exchange(x))) + TURN_TOKENS for x in self.examples]
-
-    def _examples_for(self, text: str) -> Sequence[Labelled]:
-        """The nearest comes last. If all are shown, they keep their order, and are cached."""
+    def _chosen(self, examples: Sequence[Labelled], form: Form) -> list[Labelled]:
+        """In their own order. Each is the one that shows the most that has seldom been shown."""
+        traits = {row: _traits(row) for row in islice(examples, CONSIDERED_EXAMPLES)}
+        lengths = {x: self.count_tokens("".join(form.exchange(x))) + TURN_TOKENS for x in traits}
+        common = Counter(trait for own in traits.values() for trait in own)
+        shown: Counter[object] = Counter()
         chosen: list[Labelled] = []
-        spent = 0
-        for number in np.argsort(-self.index.similarities(text), kind="stable")[
-            : 2 * MOST_EXAMPLES
-        ]:
-            limit = (
+
+        def worth(row: Labelled) -> float:
+            return sum(common[trait] ** 0.5 / (1 + shown[trait]) ** 2 for trait in traits[row])
+
+        while True:
+            room = (
                 self._share if len(chosen) < FEWEST_EXAMPLES else min(self._share, EXAMPLE_TOKENS)
             )
-            if spent + self._lengths[number] <= limit and len(chosen) < MOST_EXAMPLES:
-                chosen.append(self.examples[number])
-                spent += self._lengths[number]
-        return self.examples if len(chosen) == len(self.examples) else chosen[::-1]
+            room -= sum(lengths[row] for row in chosen)
+            if not (fitting := [x for x in traits if x not in chosen and lengths[x] <= room]):
+                return [row for row in traits if row in chosen]
+            chosen.append(max(fitting, key=lambda row: worth(row) / lengths[row] ** 0.5))
+            shown.update(traits[chosen[-1]])
 
 
-def is_small(engine: Engine) -> bool:
-    return 0 < engine.info.hidden_size < LARGE_HIDDEN_SIZE
+def _traits(row: Labelled) -> set[object]:
+    """Each field, with its value if that is no stretch of the text: a null, or a choice."""
+    try:
+        values = leaves(json.loads(row.answer))
+    except ValueError:  # a choice or a pattern
+        return {row.answer}
+    return {(pointer, str(value) in row.text or value) for pointer, value in values}
 
 
 def usual_chars(examples: Sequence[Labelled]) -> int:
     return int(np.quantile([len(each.text) for each in examples], 0.9)) if examples else 0
-
-
-def _learnt_for(engine: Engine, schema: CompiledSchema) -> AdapterCard | None:
-    """None unless the adapter was trained on these fields."""
-    if not (engine.info.adapter_prompting and isinstance(schema.spec, JsonSchema)):
-        return None
-    learnt = AdapterCard.loads(engine.info.adapter_prompting)
-    fields = [
-        {*each.get("properties", ())} if isinstance(each, dict) else set()
-        for each in (learnt.schema, json.loads(schema.spec.text))
-    ]
-    return learnt if fields[0] == fields[1] else None

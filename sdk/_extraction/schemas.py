@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from typedraft._extraction.findings import UNMASKED
+from typedraft.grammars.schema.document import Document
 from typedraft.grammars.schema.keywords import subschemas
+from typedraft.grammars.specs import Choice, JsonSchema, Spec
 from typedraft.grammars.verbatim import VERBATIM
 
 NULL = {"type": "null"}
@@ -28,7 +30,7 @@ def with_optional_values_unmasked(schema: Any) -> Any:
 
 
 def for_a_part(schema: Any) -> Any:
-    """A part of a text may hold none of a list's items, and not every verbatim field."""
+    """A part of a text may always say "not here": with null, or with no items."""
 
     def loosened(inner: Any, references: tuple[str, ...]) -> Any:
         if not isinstance(inner, dict):
@@ -36,8 +38,11 @@ def for_a_part(schema: Any) -> Any:
         if (reference := inner.get("$ref")) in definitions and reference not in references:
             rest = {keyword: rule for keyword, rule in inner.items() if keyword != "$ref"}
             return loosened(definitions[reference] | rest, (*references, reference))
-        if inner.get("format") == VERBATIM and inner.get("type") == "string":
-            return inner | {"type": ["string", "null"]}
+        if _is_scalar(inner, definitions):
+            shared = {
+                key: inner[key] for key in ("$defs", "$schema", "description") if key in inner
+            }
+            return {"anyOf": [{k: v for k, v in inner.items() if k not in shared}, NULL], **shared}
         inner = dict(inner)
         if "prefixItems" not in inner:
             inner.pop("minItems", None)
@@ -54,8 +59,35 @@ def for_a_part(schema: Any) -> Any:
     return loosened(schema, ())
 
 
+def _is_scalar(schema: dict[str, Any], definitions: dict[str, Any]) -> bool:
+    """And cannot be null as it is."""
+    branches = [
+        x for x in schema.get("anyOf", schema.get("oneOf", [schema])) if isinstance(x, dict)
+    ]
+    kinds = [
+        definitions.get(x.get("$ref", ""), x).get("type", "enum" if "enum" in x else "object")
+        for x in branches
+    ]
+    names = {name for kind in kinds for name in ([kind] if isinstance(kind, str) else kind)}
+    return bool(names) and names.isdisjoint({"object", "array", "null"})
+
+
+def as_json_schema(spec: Spec) -> Any:
+    if isinstance(spec, JsonSchema):
+        return Document(spec.text).root.schema
+    return {"enum": [*spec.options]} if isinstance(spec, Choice) else {"type": "string"}
+
+
 def has_lists(schema: Any) -> bool:
     return any("items" in level for level in _levels(schema))
+
+
+def lists_choices(schema: Any) -> bool:
+    """Such items have no place, so two parts could not tell that they had found the same one."""
+    items = [x["items"] for x in _levels(schema) if isinstance(x.get("items"), dict)]
+    named = schema.get("$defs", {}) if items else {}
+    resolved = (named.get(x.get("$ref", "").rpartition("/")[2], x) for x in items)
+    return any("enum" in each or each.get("type") == "boolean" for each in resolved)
 
 
 def plain_members(schema: Any) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Stretches:
     """Those of up to MAX_WORDS that cut no bracket open. A sign or a line break is a word too."""
 
     def __init__(self, text: str) -> None:
-        atoms = Passage(text).atoms
+        atoms = Passage(text).words
         placed = zip(atoms, accumulate(map(len, atoms)), strict=True)
         kept = [(atom, end) for atom, end in placed if atom.strip() or "\n" in atom]
         words = [atom.strip() or "\n" for atom, _ in kept]

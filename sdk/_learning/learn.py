@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from typedraft._engine_options import engine_config
 from typedraft._extraction.adapter_card import AdapterCard
+from typedraft._extraction.fitted_sources import FittedSources
+from typedraft._extraction.forms import JsonForm, MarksForm, form_of
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.marking import Marking
 from typedraft._extraction.prompts import Prompts, usual_chars
-from typedraft._extraction.spans import fit_taggers
+from typedraft._extraction.tagger import Tagger
+from typedraft._extraction.teaching import as_example
 from typedraft._learning.rows import checked_rows, json_answer
 from typedraft._learning.scoring import Scores
 from typedraft._learning.swaps import Swaps
@@ -28,6 +30,7 @@ from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.checks import check_int, check_number
 from typedraft.decoding.errors import ConfigError, ContextLengthError
+from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.engine.handle import Engine
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.specs import JsonSchema
@@ -82,8 +85,8 @@ def learn(
     assert isinstance(answer.spec, JsonSchema)
     taught = tuple(training.values())
     taggers, plain_schema = fit_taggers(answer.spec.text, taught), json.loads(answer.spec.text)
-    marks = _suits_marks(plain_schema, taught)
-    learnt = AdapterCard(system, plain_schema, usual_chars(taught), taggers, marks)
+    form = "marks" if _suits_marks(plain_schema, taught) else "json"
+    learnt = AdapterCard(system, plain_schema, usual_chars(taught), taggers, form)
     swaps = Swaps(Document(answer.spec.text), taught, chance)
 
     from typedraft.engine.models.weights.checkpoint import Checkpoint
@@ -132,6 +135,10 @@ def learn(
     return Learned(folder, len(training), len(held_out), epochs, before, after, seconds)
 
 
+def fit_taggers(schema: str, rows: Sequence[Labelled]) -> dict[str, Tagger]:
+    return dict(FittedSources.fit([as_example(Document(schema), row) for row in rows]).taggers)
+
+
 def _check(folder: Path, epochs: int | None, rank: int, learning_rate: float, seed: int) -> None:
     check_int("epochs", epochs, 1, optional=True)
     check_int("rank", rank, 1)
@@ -166,7 +173,7 @@ def _divided(
 
 
 def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:
-    marking = Marking.of(schema)
+    marking = MarksForm.of(schema, byte_vocabulary())
     if not marking or usual_chars(rows) > MARKED_CHARS:
         return False
     return sum(map(marking.can_write, rows)) >= MARKABLE_SHARE * len(rows)
@@ -176,8 +183,9 @@ class _Lessons:
     """Writes rows in the very tokens that `extract` will ask with, once it has the adapter."""
 
     def __init__(self, engine: Engine, answer: CompiledSchema, learnt: AdapterCard) -> None:
-        engine = replace(engine, info=engine.info._replace(adapter_prompting=learnt.dumps()))
-        self._prompts = Prompts(engine, answer, None, (), describes=False)
+        form = form_of(learnt.form, answer, learnt.schema, engine.tokenizer.vocabulary)
+        self._form = form or JsonForm(answer)
+        self._prompts = Prompts(engine, answer, self._form, learnt, None)
         settings = read_options(None, {"describe_schema": False})
         self._plan = make_plan(engine, settings, Constraint(answer))
 
@@ -185,7 +193,7 @@ class _Lessons:
         from typedraft._learning.training import Lesson
 
         plan, vocabulary = self._plan, self._plan.engine.tokenizer.vocabulary
-        text, written = self._prompts.exchange(row)
+        text, written = self._form.exchange(row)
         answer = vocabulary.encode((" " * plan.opens_with_space + written).encode())
         if row.answer[-1].isdecimal():  # nothing else says where a bare number ends
             answer.append(max(vocabulary.end_ids))

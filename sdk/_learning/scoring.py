@@ -5,9 +5,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any, NamedTuple
 
+from typedraft._extraction.pairing import matches
 from typedraft._requests.result import Result, content_of
 from typedraft.grammars.json_text import leaves
 
@@ -44,13 +44,13 @@ class Tally:
 
 @dataclass
 class Scores:
-    """The items of a list are one field, in any order. Case and outer blanks do not count."""
+    """The items of a list are one field. Its records are paired before they are compared."""
 
     rows: int = 0
     failures: Counter[str] = field(default_factory=Counter)
     fields: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     mistakes: list[Mistake] = field(default_factory=list)
-    _values: list[tuple[float, bool]] = field(default_factory=list)
+    values: list[tuple[float, bool]] = field(default_factory=list)
     _records: list[tuple[float, bool]] = field(default_factory=list)
     """Both have a confidence, and whether it was right."""
 
@@ -58,20 +58,19 @@ class Scores:
         """`answer` is the label as JSON. A result that failed misses all of it."""
         self.rows += 1
         self.failures.update([type(result.error).__name__] if result.error else [])
+        label, given = json.loads(answer), None if result.error else json.loads(content_of(result))
+        right = dict(matches(given, label))
         missing: defaultdict[str, list[Any]] = defaultdict(list)
-        for _, name, value in _values_of(answer):
-            missing[name].append(value)
+        for pointer, name, value in _values_of(label):
+            missing[name] += [] if pointer in right.values() else [value]
             self.fields[name].wanted += 1
         wrong = []
-        for pointer, name, value in _values_of("null" if result.error else content_of(result)):
-            match = next((n for n, v in enumerate(missing[name]) if _is_same(v, value)), None)
+        for pointer, name, value in _values_of(given):
             self.fields[name].given += 1
-            self.fields[name].right += match is not None
-            self._values.append((result.confidence.get(pointer, 0.0), match is not None))
-            if match is None:
-                wrong.append(Mistake(row, name, value, missing[name], self._values[-1][0], pointer))
-            else:
-                del missing[name][match]
+            self.fields[name].right += pointer in right
+            self.values.append((sure := result.confidence.get(pointer, 0.0), pointer in right))
+            if pointer not in right:
+                wrong.append(Mistake(row, name, value, missing[name], sure, pointer))
         for name in sorted(missing.keys() - {mistake.field for mistake in wrong}):
             if missing[name]:
                 sure = result.confidence.get(f"/{name}", 0.0)
@@ -103,28 +102,18 @@ class Scores:
 
     def _taken_at(self, threshold: float) -> dict[str, Any]:
         figures: dict[str, Any] = {"confidence": threshold}
-        for name, every in (("values", self._values), ("rows", self._records)):
+        for name, every in (("values", self.values), ("rows", self._records)):
             taken = [is_right for confidence, is_right in every if confidence >= threshold]
             figures[f"{name}_taken"] = _share(len(taken), len(every))
             figures[f"{name}_right"] = _share(sum(taken), len(taken))
         return figures
 
 
-def _values_of(answer: str) -> Iterator[tuple[str, str, Any]]:
+def _values_of(answer: Any) -> Iterator[tuple[str, str, Any]]:
     """Each with its pointer, and the name of its field."""
-    for pointer, value in leaves(json.loads(answer)):
+    for pointer, value in leaves(answer):
         if value is not None and value != "":
             yield pointer, re.sub(r"/\d+(?=/|$)", "", pointer)[1:] or WHOLE, value
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    """A Decimal may be written as a number or as a string."""
-    texts = [
-        each.strip().casefold() if isinstance(each, str) else json.dumps(each)
-        for each in (one, other)
-    ]
-    are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text) for text in texts)
-    return Decimal(texts[0]) == Decimal(texts[1]) if are_numbers else texts[0] == texts[1]
 
 
 def _share(part: int, whole: int) -> float | None:

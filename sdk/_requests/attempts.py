@@ -128,6 +128,7 @@ def _request(
         plan.stream,
         starts_text=not plan.settings.prompting.raw,
         weighs_masks=plan.with_confidence and bool(plan.answer and plan.answer.grammar.slots),
+        is_follow_up=plan.is_follow_up,
     )
 
 

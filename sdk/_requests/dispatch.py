@@ -1,12 +1,15 @@
 """Runs the samples of one call against the engine, for a blocking caller or an async one."""
 
 import asyncio
+import contextlib
 import pickle
 import queue
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from typedraft._requests.attempts import run_samples
 from typedraft._requests.plan import Plan
@@ -21,11 +24,25 @@ MAX_COPIED_BYTES = 16_000_000
 BIAS_BYTES = 200
 """Of one entry of `logit_bias`, as Python objects at both ends."""
 
+T = TypeVar("T")
 
-PartialSample: TypeAlias = Generator[Request, Output, Result[Any] | None]
-"""It ends with None if another one gives the result that they share."""
-SamplesOf: TypeAlias = Callable[[Any], Iterable[tuple[int, PartialSample]]]
+
+class Together(NamedTuple):
+    """A sample that yields this waits while these run side by side, and is sent their results."""
+
+    samples: "Sequence[Steps[Any]]"
+
+
+Steps: TypeAlias = Generator[Request | Together, Any, T]
+"""Work that asks the engine. For a request, it is sent the output."""
+SamplesOf: TypeAlias = Callable[[Any], Iterable[tuple[int, Steps[Result[Any]]]]]
 """From a prompt to its samples, each with its number among the prompt's `n` results."""
+
+
+class _Task(NamedTuple):
+    sample: int
+    steps: Steps[Any]
+    finish: Callable[[Any], None]
 
 
 class Event(NamedTuple):
@@ -49,7 +66,9 @@ class Dispatcher:
             for index, prompt in enumerate(prompts)
             for number, sample in samples_of(prompt)
         )
-        self._active: dict[int, tuple[int, PartialSample]] = {}
+        self._active: dict[int, _Task] = {}
+        self._ready: deque[tuple[_Task, Any]] = deque()
+        """With what to send them. They go before new prompts."""
         self._events: deque[Event] = deque()
         self._lock = threading.Lock()
         self._abandoned = False
@@ -90,11 +109,11 @@ class Dispatcher:
 
     def _handle(self, update: Update) -> None:
         if self._plan.stream:
-            self._events.append(Event(self._active[update.request][0], update))
+            self._events.append(Event(self._active[update.request].sample, update))
         if update.output:
             with self._lock:
-                entry = self._active.pop(update.request)
-            self._advance(*entry, update.output)
+                task = self._active.pop(update.request)
+            self._advance(task, update.output)
 
     def _handle_and_fill(self, update: Update) -> None:
         self._handle(update)
@@ -102,32 +121,66 @@ class Dispatcher:
 
     def _fill(self) -> None:
         while len(self._active) + len(self._events) < self._window and not self._abandoned:
-            if (entry := next(self._samples, None)) is None:
+            if self._ready:
+                self._advance(*self._ready.popleft())
+            elif entry := next(self._samples, None):
+                self._advance(_Task(*entry, partial(self._report, entry[0])), None)
+            else:
                 return
-            self._advance(*entry, None)
 
-    def _advance(self, index: int, sample: PartialSample, output: Output | None) -> None:
+    def _report(self, index: int, result: Result[Any]) -> None:
+        self._events.append(Event(index, result))
+
+    def _branch(self, task: _Task, samples: Sequence[Steps[Any]]) -> None:
+        results: dict[int, Any] = {}
+
+        def finish(number: int, result: Any) -> None:
+            results[number] = result
+            if len(results) == len(samples):
+                self._ready.appendleft((task, [results[n] for n in range(len(samples))]))
+
+        tasks = [_Task(task.sample, steps, partial(finish, n)) for n, steps in enumerate(samples)]
+        self._ready.extend((each, None) for each in tasks)
+        if not tasks:
+            self._ready.appendleft((task, []))
+
+    def _advance(self, task: _Task, answer: Any) -> None:
         try:
-            request = sample.send(output) if output else next(sample)
+            request = task.steps.send(answer)
         except StopIteration as finished:
-            if finished.value:
-                self._events.append(Event(index, finished.value))
+            task.finish(finished.value)
+            return
+        if isinstance(request, Together):
+            self._branch(task, request.samples)
             return
         try:
             if not self._abandoned:
                 self._loop.submit(request, self._sink)
                 with self._lock:  # a cancelled async caller leaves this running on a worker thread
-                    self._active[request.id] = index, sample
+                    self._active[request.id] = task
                     if self._abandoned:
                         self._loop.abort(request.id)
         except (EngineClosedError, SchemaError) as error:  # a grammar may hold the prompt's text
-            self._advance(index, sample, Output(finish_reason="error", error=error))
+            self._advance(task, Output(finish_reason="error", error=error))
 
     def _end(self) -> None:
         with self._lock:
             self._abandoned = True
             for request in self._active:
                 self._loop.abort(request)
+
+
+def run_all(plan: Plan, work: Sequence[Steps[T]]) -> list[T]:
+    """Side by side, on the calling thread."""
+
+    def sample() -> Steps[Result[list[T]]]:
+        return Result(_value=(yield Together(work)))
+
+    dispatcher = Dispatcher(replace(plan, stream=False), [None], lambda _: [(0, sample())])
+    with contextlib.closing(dispatcher.run()) as events:
+        result = next(events).item
+    assert isinstance(result, Result)
+    return cast(list[T], result.value)
 
 
 def _window(plan: Plan) -> int:

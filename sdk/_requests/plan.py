@@ -28,6 +28,8 @@ class Plan:
     """What the masks follow: the answer's schema, or beside tools, the whole turn's."""
     stream: bool
     with_confidence: bool
+    is_follow_up: bool = False
+    """Whether its requests are our own questions, and none of the caller's."""
 
     @property
     def choices(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, order=True)
 class Source:
-    """Where a verbatim value stands: it is `text[start:end]`."""
+    """Where a value stands in the text: at `text[start:end]`."""
 
     start: int
     end: int
@@ -37,10 +37,13 @@ class Result(Generic[T]):
     """The model's thought, if it began with one. It is never part of the value."""
     logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
     confidence: dict[str, float] = field(default_factory=dict)
-    """By JSON pointer, the product of the probabilities of each field's tokens. It is lower for a
-    value that was guessed between two readings, or that `extract` has corrected."""
+    """By JSON pointer. From `extract`, it is the probability that the value is right. Otherwise it
+    is that of the value's tokens, and is lower for a guess between two readings."""
     sources: dict[str, Source] = field(default_factory=dict)
-    """By JSON pointer, where each verbatim value stands in the text."""
+    """By JSON pointer, where each verbatim value stands in the text. From `extract`, any other
+    value that stands there has one too, and a boolean or a choice has its sentence."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """By JSON pointer, what proposed each value of `extract` that the model did not write."""
     probabilities: dict[Any, float] | None = None
     """For a choice, the probability of each option."""
     tool_calls: list[ToolCall] = field(default_factory=list)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from typedraft._requests.dispatch import Dispatcher, Event, PartialSample
+from typedraft._requests.dispatch import Dispatcher, Event, Steps
 from typedraft._requests.follow_ups import scoring
 from typedraft._requests.options import read_options
 from typedraft._requests.plan import Plan, make_plan
@@ -90,7 +90,7 @@ def _requests(plan: Plan, tokens: list[int], continuations: list[list[int]]) -> 
         )
 
 
-def _sample(request: Request) -> PartialSample:
+def _sample(request: Request) -> Steps[Result[Any]]:
     output = yield request
     return Result(error=output.error, usage=output.usage, _value=output.scores)
 

@@ -2,15 +2,15 @@
 text and the values, so it is the same every time."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping
-from itertools import islice
+from collections.abc import Mapping, Sequence
 
 from typedraft._requests.result import Source
 from typedraft.grammars.verbatim import Passage
 
-MAX_PLACES = 1000
-"""Of one value, that are compared."""
+MAX_PLACES, NEAREST = 1000, 8
+"""Of a single field's places, so many are compared, and of an item's, so many on either side."""
 LABEL_CHARS = 40
 """How far before a value its field's name may stand, as in "Total due (EUR): 12.50"."""
 
@@ -18,30 +18,68 @@ LABEL_CHARS = 40
 def locate(passage: Passage, values: Mapping[str, str]) -> dict[str, Source]:
     """`values` are by JSON pointer, in the order of the output."""
     places = {
-        value: [Source(at, at + len(value)) for at in islice(passage.starts_of(value), MAX_PLACES)]
+        value: [Source(at, at + len(value)) for at in passage.starts_of(value)]
         for value in set(values.values())
     }
-    sources = {pointer: places[v][0] for pointer, v in values.items() if len(places[v]) == 1}
+    return choose_places(passage.text, {pointer: places[v] for pointer, v in values.items()})
+
+
+def choose_places(text: str, places: Mapping[str, Sequence[Source]]) -> dict[str, Source]:
+    """Each value's own come in the order of the text."""
+    sources = {pointer: own[0] for pointer, own in places.items() if len(own) == 1}
     taken = {offset for source in sources.values() for offset in range(source.start, source.end)}
     settled: defaultdict[str, list[Source]] = defaultdict(list)  # by the object or list
     for pointer, source in sources.items():
         settled[_parent(pointer)].append(source)
-    previous = 0
-    for pointer, value in values.items():
+    members: defaultdict[str, list[Sequence[Source]]] = defaultdict(list)
+    for pointer, own in places.items():
+        members[_parent(pointer)].append(own)
+    ends: defaultdict[str, int] = defaultdict(int)  # of what each outermost list has had so far
+    for pointer, own in places.items():
+        outermost, *within = re.split(r"/\d+(?=/|$)", pointer)
+        outermost = outermost if within else ""
         if pointer not in sources:
             siblings = settled[_parent(pointer)]
-            chosen = _likeliest(passage.text, pointer, places[value], siblings, previous, taken)
-            sources[pointer] = chosen
-            siblings.append(chosen)
-            taken.update(range(chosen.start, chosen.end))
-        previous = sources[pointer].end
-    return {pointer: sources[pointer] for pointer in values}
+            if within and within[-1] and not siblings:
+                own = _beside_most(
+                    text, _near(own, ends[outermost]), members[_parent(pointer)], ends[outermost]
+                )
+            sources[pointer] = _likeliest(text, pointer, own, siblings, ends[outermost], taken)
+            siblings.append(sources[pointer])
+            taken.update(range(sources[pointer].start, sources[pointer].end))
+        ends[outermost] = sources[pointer].end
+    return {pointer: sources[pointer] for pointer in places}
+
+
+def _near(places: Sequence[Source], offset: int) -> list[Source]:
+    at = bisect_left(places, Source(offset, 0))
+    return [
+        *places[: min(NEAREST, max(0, at - NEAREST))],
+        *places[max(0, at - NEAREST) : at + NEAREST],
+    ]
+
+
+def _beside_most(
+    text: str, places: list[Source], members: list[Sequence[Source]], previous: int
+) -> list[Source]:
+    """Of the places of a record's first member, those with its other members nearest."""
+
+    def spread(place: Source) -> tuple[bool, int]:
+        def lines_to(other: Source) -> int:
+            return text.count("\n", *sorted((other.start, place.start)))
+
+        at = [bisect_left(own, place) for own in members]
+        nearest = (own[max(0, n - 1) : n + 1] for own, n in zip(members, at, strict=True))
+        return place.start < previous, sum(min(map(lines_to, own)) for own in nearest)
+
+    least = min(map(spread, places))
+    return [place for place in places if spread(place) == least]
 
 
 def _likeliest(
     text: str,
     pointer: str,
-    places: list[Source],
+    places: Sequence[Source],
     siblings: list[Source],
     previous: int,
     taken: set[int],
@@ -70,12 +108,12 @@ def _likeliest(
 
     if not any(step.isdecimal() for step in steps):
         return min(
-            places,
+            places[:MAX_PLACES],
             key=lambda place: (is_taken(place), after_its_name(place), in_reading_order(place)),
         )
-    if siblings and not steps[-1].isdecimal():
-        return min(places, key=beside_its_siblings)
-    return min(places, key=in_reading_order)
+    is_member = siblings and not steps[-1].isdecimal()
+    near = _near(places, siblings[0].start if is_member else previous)
+    return min(near, key=beside_its_siblings) if is_member else min(near, key=in_reading_order)
 
 
 def _parent(pointer: str) -> str:

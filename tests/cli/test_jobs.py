@@ -210,5 +210,5 @@ def test_a_document_with_a_part_that_is_not_read_is_an_error(run):
 def test_a_long_texts_time_is_not_the_sum_of_its_parts():
     llm = ScriptedLLM([lambda messages: time.sleep(0.01) or {"words": []}] * 99)
     started = time.monotonic()
-    usage = llm.extract("So. " * 3000, schema=SCHEMA).usage
+    usage = llm.extract("So. " * 6000, schema=SCHEMA).usage
     assert 0.02 < usage.total_seconds <= time.monotonic() - started

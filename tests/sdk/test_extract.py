@@ -19,7 +19,7 @@ from typedraft.grammars.schema.document import Document
 from typedraft.testing import ScriptedLLM
 
 import tiny
-from scripts import prefers, says, set_size
+from scripts import prefers, says
 
 
 class Note(BaseModel):
@@ -42,9 +42,8 @@ def test_what_is_made_up_or_repeated_is_left_out():
     result = llm.extract(text, schema=Note)
     assert result.value == Note(city=None, people=["ADA\nLovelace", "Bob", "Bob"])
     assert [source.start for source in result.sources.values()] == [2, 24, 33]
-    assert [*result.uncertain()] == ["/city"] and json.loads(
-        result.text
-    ) == result.value.model_dump()
+    assert [*result.uncertain()] == ["/city"] and result.origins == {"/city": "null"}
+    assert json.loads(result.text) == result.value.model_dump()
 
 
 def test_instructions_come_before_the_text_and_are_cached(llm):
@@ -82,34 +81,27 @@ def test_a_value_that_a_validator_refuses_is_asked_for_again():
     assert isinstance(llm.extract("Ada", schema=Strict, retries=0).error, OutputValidationError)
 
 
-def test_the_nearest_of_hundreds_of_examples_come_last():
+def test_a_few_of_hundreds_of_examples_are_shown_and_the_rare_one_among_them():
     examples = [(f"filler number {n} " * 3, Note(city=None, people=[])) for n in range(300)]
     examples.insert(150, ("Zebras graze near Nairobi", Note(city="Nairobi", people=[])))
     llm = ScriptedLLM([{"city": "Arusha", "people": []}])
     assert llm.extract("A zebra grazed in Arusha", schema=Note, examples=examples).value.city
-    assert llm.requests[0][-3]["content"] == examples[150][0] and len(llm.requests[0]) < 40
+    assert examples[150][0] in str(llm.requests[0]) and len(llm.requests[0]) < 40
     with pytest.raises(ConfigError, match=r"Example 2 .*not stand in the text"):
         llm.extract("x", schema=Note, examples=[examples[0], ("Rome", examples[150][1])])
 
 
-def test_lists_are_asked_for_as_mentions_and_come_back_as_lists(scripted):
-    class Trip(BaseModel):
-        people: list[Verbatim]
-        paid: bool
-        places: list[Verbatim]
-
-    mentions = [{"text": "Rome", "field": "places"}, {"text": "Bob", "field": "people"}]
-    llm = scripted(says(json.dumps({"paid": True, "mentions": mentions})))
-    examples = [("Ada in Oslo", Trip(people=["Ada"], paid=False, places=["Oslo"]))]
-    result = llm.extract("Rome saw Bob", schema=Trip, examples=examples, describe_schema=False)
-    assert result.value == Trip(people=["Bob"], paid=True, places=["Rome"])
-    assert result.sources["/people/0"].start == 9 and result.confidence["/places/0"] > 0.9
+def test_the_examples_are_cached(open_llm, tmp_path):
+    llm = open_llm(tiny.save_model(tmp_path, max_position_embeddings=4096))
+    options = {"schema": bool, "examples": [(f"no {n}", False) for n in range(99)]}
+    first, second = (llm.extract(text, **options).usage for text in ("ab", "cd"))
+    assert first.prompt_tokens > 700 and second.prompt_tokens - second.cached_tokens < 40
 
 
 @pytest.mark.parametrize("separator", [". ", ".\n\n", ", ", " ", "\u3002"])
 def test_a_long_text_gives_each_value_once_and_in_order(separator):
     chance = random.Random(0)
-    words = [f"K{chance.randrange(40)}x {'la ' * chance.randrange(9)}z" for _ in range(900)]
+    words = [f"K{chance.randrange(40)}x {'la ' * chance.randrange(9)}z" for _ in range(1200)]
     words[400] += " owner Zed"
     text = separator.join(words)
 
@@ -148,7 +140,8 @@ def test_records_in_overlapping_parts_count_once_and_a_field_takes_the_surest(mo
         total: int
         lines: list[Line]
 
-    text = "".join(f"item{n} costs {n % 3}\n" for n in range(700))
+    text = "".join(f"item{n} costs {n % 3}\n" for n in range(1500))
+    text = text.replace("item200 ", "7 item200 ")
 
     def reply(messages):
         found = re.findall(r"(item\d+) costs (\d)", text_in(messages))
@@ -161,7 +154,7 @@ def test_records_in_overlapping_parts_count_once_and_a_field_takes_the_surest(mo
     monkeypatch.setattr("typedraft._requests.confidence.field_confidence", confidence)
     order = ScriptedLLM([reply] * 99).extract(text, schema=Order, max_tokens=9999).value
     assert order.total == 7 and order.lines == [
-        Line(name=f"item{n}", count=n % 3) for n in range(700)
+        Line(name=f"item{n}", count=n % 3) for n in range(1500)
     ]
 
 
@@ -169,7 +162,7 @@ def test_a_part_that_fails_is_an_error():
     def reply(messages):
         return ModelError("broken") if "here" in text_in(messages) else {"city": None, "people": []}
 
-    result = ScriptedLLM([reply] * 99).extract("So. " * 2000 + "here " + "So. " * 900, schema=Note)
+    result = ScriptedLLM([reply] * 99).extract("So. " * 5000 + "here " + "So. " * 900, schema=Note)
     with pytest.raises(ModelError, match=r"In characters [\d,]+ to [\d,]+ of the text: broken"):
         assert result.value
 
@@ -180,7 +173,7 @@ def test_a_required_field_that_no_part_offers_is_asked_for():
         return {"owner": "Al" if is_first_again else None, "codes": ["So", "So", "So"]}
 
     llm = ScriptedLLM([reply] * 99)
-    result = llm.extract("Al. " + "So. " * 3000, schema=Log)
+    result = llm.extract("Al. " + "So. " * 6000, schema=Log)
     assert result.value.owner == "Al" and "/owner" in result.uncertain()
 
 
@@ -207,11 +200,20 @@ def test_the_wording_of_examples_overrules_a_choice_among_many():
         (f"{w} {w}s {n}", t) for w, t in zip(words.split(), topics, strict=True) for n in range(3)
     ]
     llm = ScriptedLLM(["topica"] * 3)
-    results = llm.extract(
-        ["lemon", "lemon topica", "none"], schema=Literal[*topics], examples=examples
-    )
+    results = llm.extract(["lemon", "apple", "none"], schema=Literal[*topics], examples=examples)
     assert [result.value for result in results] == ["topicl", "topica", "topica"]
-    assert [bool(result.uncertain()) for result in results] == [True, False, False]
+    assert [result.origins for result in results] == [{"": "wording"}, {}, {}]
+    assert [bool(result.uncertain()) for result in results] == [True, False, True]
+
+
+def test_wording_that_foretells_nothing_overrules_nothing():
+    chance = random.Random(0)
+    examples = [(f"note {chance.choice('abcdef') * 5}", chance.random() < 0.5) for _ in range(60)]
+    for reply in (True, False):
+        results = ScriptedLLM([reply] * 60).extract(
+            [x for x, _ in examples], schema=bool, examples=examples
+        )
+        assert {result.value for result in results} == {reply}
 
 
 def test_swapped_rows_still_have_their_values_in_their_texts():
@@ -227,41 +229,11 @@ def test_swapped_rows_still_have_their_values_in_their_texts():
     )
 
 
-def test_a_small_model_with_no_examples_is_asked_to_trim_a_value(scripted, tmp_path):
-    class Bill(BaseModel):
-        paid_on: Verbatim
-
-    def answer(prompt):
-        return '"3 May"' if "only the paid on" in prompt else '{"paid_on": "3 May 14:20"}'
-
-    path = tiny.save_model(tmp_path, max_position_embeddings=2048)
-    result = scripted(says(answer), path=path).extract("Paid 3 May 14:20", schema=Bill)
-    assert (result.value.paid_on, result.sources["/paid_on"].end) == ("3 May", 10)
-
-
 def test_a_decimal_keeps_all_its_digits():
     digits = "12345678901234567.89"
     assert ScriptedLLM([f"[{digits}]"]).extract(digits, schema=list[Decimal]).value == [
         Decimal(digits)
     ]
-
-
-@pytest.mark.parametrize(
-    ("text", "written", "wanted"),
-    [
-        ("Paid 22/04/2018.", "04/2018", "22/04/2018"),
-        ("Paid 22/04/2018 for 04/2018.", "04/2018", "04/2018"),
-        ("Paid 22/04/2018.", "2018", "2018"),
-        ("Open 10:30-11:00.", "11:00", "11:00"),
-    ],
-)
-def test_a_small_model_with_no_examples_cannot_cut_the_start_off_a_number(
-    monkeypatch, text, written, wanted
-):
-    set_size(monkeypatch, is_small=True)
-    result = ScriptedLLM([{"city": written, "people": []}]).extract(text, schema=Note)
-    source = result.sources["/city"]
-    assert result.value.city == text[source.start : source.end] == wanted
 
 
 class Line(BaseModel):

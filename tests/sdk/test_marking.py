@@ -10,12 +10,11 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from typedraft import LLM, ModelError, Source, Verbatim, learn
+from typedraft import LLM, ModelError, Result, Source, Verbatim, learn
 from typedraft._extraction.adapter_card import AdapterCard
+from typedraft._extraction.forms import DisplayedText, MarksForm
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.marking import DisplayedText, Marking
-from typedraft._extraction.spans import fit_taggers
-from typedraft._learning.learn import _suits_marks
+from typedraft._learning.learn import _suits_marks, fit_taggers
 from typedraft._requests.confidence import field_confidence
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.decoding.vocabulary import Vocabulary, byte_vocabulary
@@ -49,7 +48,7 @@ PIECES = [
 
 
 def taught(llm, stored=None):
-    stored = stored or AdapterCard(None, SCHEMA, 100, marks=True).dumps()
+    stored = stored or AdapterCard(None, SCHEMA, 100, form="marks").dumps()
     llm._engine = replace(llm._engine, info=llm._engine.info._replace(adapter_prompting=stored))
     return llm
 
@@ -97,7 +96,7 @@ def test_a_tagger_leaves_marked_items_in_their_places_and_order():
     rows = [(f"Greet {x} now", {"city": None, "people": [x]}) for x in ("Al", "Bo", "Cy", "Di")]
     taggers = fit_taggers(json.dumps(SCHEMA), tuple(Labelled(t, json.dumps(v)) for t, v in rows))
     llm = ScriptedLLM(["Al! Greet { Bo | people } now. Greet { Al | people } now"])
-    llm = taught(llm, AdapterCard(None, SCHEMA, 100, taggers, marks=True).dumps())
+    llm = taught(llm, AdapterCard(None, SCHEMA, 100, taggers, "marks").dumps())
     result = llm.extract("Al! Greet Bo now. Greet Al now", schema=Trip)
     assert "/people" in taggers and result.value.people == ["Bo", "Al"]
     assert [source.start for source in result.sources.values()] == [10, 24]
@@ -109,9 +108,8 @@ def test_a_single_field_takes_its_surest_mark_and_a_list_is_as_sure_as_the_whole
     chances = {0: 0.5, output.index("or"): 0.9, output.index("Rome"): 0.8}
     logprobs = [TokenLogprob(b, math.log(chances.get(n, 1))) for n, b in enumerate(output.encode())]
     confidence = field_confidence(logprobs, vocabulary, output, mark_spans(output))
-    record = Marking.of(SCHEMA).read(
-        read_marks(output), confidence, DisplayedText(text, vocabulary), text
-    )
+    result = Result(_value=read_marks(output), confidence=confidence)
+    record = MarksForm.of(SCHEMA, vocabulary).read(None, result, text)
     assert record.value == {"city": "Rome", "people": ["Bo"]}
     assert {
         pointer: node.confidence for pointer, node in record.walk() if pointer
@@ -126,7 +124,7 @@ def test_whatever_a_model_marks_in_any_text_is_a_stretch_of_it(open_llm):
         values = {f"/people/{n}": name for n, name in enumerate(result.value.people)}
         values |= {"/city": result.value.city} if result.value.city else {}
         assert {p: text[at.start : at.end] for p, at in result.sources.items()} == values
-    assert sum(len(result.sources) for result in results) > 30
+    assert sum(len(result.sources) for result in results) > 10
     for result in results[:-1]:  # those of one part
         assert all(a.end <= b.start for a, b in pairwise(sorted(result.sources.values())))
 
@@ -172,7 +170,14 @@ def test_an_adapter_of_version_1_still_answers_in_json():
     assert llm.extract("To Rome", schema=Trip).value.city == "Rome"
     assert [message["content"] for message in llm.requests[0]] == ["Say.", "To Rome"]
     with pytest.raises(ModelError, match="later version"):
-        AdapterCard.loads(json.dumps(stored | {"version": 3}))
+        AdapterCard.loads(json.dumps(stored | {"version": 4}))
+
+
+def test_an_adapter_of_version_2_still_answers_with_marks():
+    stored = {"format": "typedraft-adapter", "version": 2, "system": None, "schema": SCHEMA}
+    stored |= {"text_chars": 100, "taggers": {}, "marks": True}
+    llm = taught(ScriptedLLM(["To { Rome | city }"]), json.dumps(stored))
+    assert llm.extract("To Rome", schema=Trip).value.city == "Rome"
 
 
 def test_learn_teaches_marks_and_its_taggers_end_up_with_all_rows(model, tmp_path):

@@ -11,13 +11,11 @@ from pydantic import BaseModel, Field, field_validator
 from typedraft import ModelError, Verbatim
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.spans import fit_taggers
 from typedraft._extraction.stretches import Stretches
 from typedraft._extraction.tagger import _Candidates
+from typedraft._learning.learn import fit_taggers
 from typedraft.grammars.verbatim import Passage
 from typedraft.testing import ScriptedLLM
-
-from scripts import set_size
 
 
 class Parcel(BaseModel):
@@ -46,11 +44,6 @@ def crews(count=60):
         yield f"Captain {a} and Captain {b} flew to {c} today.", {"pilots": [a, b]}
 
 
-@pytest.fixture(autouse=True)
-def small(monkeypatch):
-    set_size(monkeypatch, is_small=True)
-
-
 TEXT = "Locker L-207\nPostage 8.4\nNet weight 31.5 kg"
 
 
@@ -61,11 +54,11 @@ TEXT = "Locker L-207\nPostage 8.4\nNet weight 31.5 kg"
         {"weight": "31.5 kg", "locker": "Locker L-207"},
     ],
 )
-def test_a_wrong_number_a_wrong_edge_and_a_wrong_null_are_corrected_and_marked_unsure(written):
+def test_a_wrong_number_a_wrong_edge_and_a_wrong_null_are_corrected_and_say_so(written):
     result = ScriptedLLM([written]).extract(TEXT, schema=Parcel, examples=[*parcels()])
     assert result.value == Parcel(weight="31.5", locker="L-207")
     assert [TEXT[at.start : at.end] for at in result.sources.values()] == ["31.5", "L-207"]
-    assert max(result.confidence.values()) <= 0.5
+    assert result.origins.keys() == {"/weight", "/locker"}
 
 
 def test_a_right_answer_stays_and_a_value_that_is_not_there_goes():
@@ -74,7 +67,7 @@ def test_a_right_answer_stays_and_a_value_that_is_not_there_goes():
         "Net weight 31.5 kg\nHandle with care", schema=Parcel, examples=[*parcels()]
     )
     assert result.value == Parcel(weight="31.5", locker=None)
-    assert [*result.uncertain(0.8)] == ["/locker"]
+    assert result.origins == {"/locker": "null"}
 
 
 def test_a_value_with_more_words_than_any_example_is_not_cut_down():
@@ -103,20 +96,13 @@ def test_a_tagger_takes_no_value_out_of_another_fields():
         assert value == Visit(guests=guests, time="8 pm")
 
 
-def test_with_few_examples_or_a_rule_of_the_fields_own_the_model_decides():
+def test_with_few_examples_or_if_the_taggers_value_breaks_a_rule_the_model_decides():
     class Short(Parcel):
         weight: Annotated[Verbatim, Field(max_length=4)]
 
-    for schema, count in [(Parcel, 3), (Short, 30)]:
+    for schema, count, text in [(Parcel, 3, TEXT), (Short, 30, TEXT.replace("31.5", "131.5"))]:
         llm = ScriptedLLM([{"weight": "8.4", "locker": None}])
-        assert llm.extract(TEXT, schema=schema, examples=[*parcels(count)]).value.weight == "8.4"
-
-
-def test_a_large_model_that_is_sure_outweighs_a_dozen_examples(monkeypatch):
-    for is_small, wanted in [(True, "31.5"), (False, "8.4")]:
-        set_size(monkeypatch, is_small=is_small)
-        llm = ScriptedLLM([{"weight": "8.4", "locker": None}])
-        assert llm.extract(TEXT, schema=Parcel, examples=[*parcels(12)]).value.weight == wanted
+        assert llm.extract(text, schema=schema, examples=[*parcels(count)]).value.weight == "8.4"
 
 
 def test_a_value_that_a_validator_refuses_is_not_put_in_again():
@@ -139,14 +125,14 @@ def test_a_list_gains_what_was_missed_and_loses_what_overlaps_a_better_item():
     )
     result = llm.extract(text, schema=Crew, examples=[*crews()])
     assert result.value.pilots == ["Amira", "Jonas"]
-    assert {"/pilots", "/pilots/0"} <= {*result.uncertain(0.6)}
+    assert result.origins == {"/pilots": "selector", "/pilots/0": "tagger"}
 
 
 def test_a_part_of_a_long_text_is_not_made_to_have_a_required_value():
     def reply(messages):
         return {"weight": "31.5" if "31.5" in messages[-1]["content"] else None, "locker": None}
 
-    text = "Postage 8.4\n" * 1000 + "Net weight 31.5 kg"
+    text = "Postage 8.4\n" * 2000 + "Net weight 31.5 kg"
     result = ScriptedLLM([reply] * 20).extract(text, schema=Parcel, examples=[*parcels()])
     assert result.value.weight == "31.5" and result.confidence["/weight"] > 0.8
 

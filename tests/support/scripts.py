@@ -1,13 +1,11 @@
 """Scripted models. A script maps the output so far to the logits of the tokens that it likes."""
 
 import time
-from functools import partial
 
 import numpy as np
 
 from typedraft.decoding import bitmask
 from typedraft.engine.executors.cpu import CpuExecutor
-from typedraft.engine.handle import EngineInfo
 
 from tiny import TURN_END
 
@@ -78,9 +76,3 @@ def drafting(proposer, **options):
 def assert_idle(llm):
     stats = llm.stats()
     assert (stats.running, stats.waiting, stats.free_blocks) == (0, 0, stats.total_blocks)
-
-
-def set_size(monkeypatch, *, is_small):
-    """Of the model that a `ScriptedLLM` stands for."""
-    info = partial(EngineInfo, hidden_size=960 if is_small else 4096)
-    monkeypatch.setattr("typedraft.testing.EngineInfo", info)

@@ -1,25 +1,24 @@
-"""Asks for a flat record of verbatim values as a copy of the text, with each value marked.
-
-In JSON, a model has to search the text for each field. Here it decides about each word as it
-copies it, which a small model learns better where a text has many values.
-"""
+"""The forms that the model can answer in. Each has a constraint to ask with, a way to write an
+example, and a way to read a reply."""
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-from typedraft._extraction.findings import Finding, read_findings
+from typedraft._extraction.findings import ExactNumber, Finding, read_findings
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.merging import merge
+from typedraft._extraction.places import Places, ground
 from typedraft._extraction.schemas import COPIED, NULL, is_plain_list, plain_members, without_notes
-from typedraft._requests.result import Source
+from typedraft._requests.result import Result, Source, content_of
+from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.vocabulary import Vocabulary
+from typedraft.grammars.json_text import value_spans
 from typedraft.grammars.marks import SIGNS, Mark, write_marks
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.specs import MarkedText
-from typedraft.grammars.verbatim import Passage
 
 NULLABLE = (
     {"anyOf": [COPIED, NULL]},
@@ -28,6 +27,49 @@ NULLABLE = (
     COPIED | {"type": ["null", "string"]},
 )
 STAND_INS = dict(zip(SIGNS, "(/)", strict=True))
+
+
+class Form(Protocol):
+    def constraint(self, schema: Any) -> Any:
+        """What to ask with, for a value of `schema`."""
+
+    def shown(self, text: str) -> str: ...
+
+    def exchange(self, row: Labelled) -> tuple[str, str]:
+        """What the model reads of a labelled row, and what it should write."""
+
+    def read(self, document: Document, result: Result[Any], text: str) -> Finding: ...
+
+
+def form_of(name: str, answer: CompiledSchema, schema: Any, vocabulary: Vocabulary) -> Form | None:
+    """None if the schema has rules that the form cannot keep."""
+    return MarksForm.of(schema, vocabulary) if name == "marks" else JsonForm(answer)
+
+
+@dataclass(frozen=True)
+class JsonForm:
+    """Or for a choice or a pattern, the bare value."""
+
+    answer: CompiledSchema
+
+    def constraint(self, schema: Any) -> Any:
+        return schema if self.answer.is_json else self.answer.spec
+
+    def shown(self, text: str) -> str:
+        return text
+
+    def exchange(self, row: Labelled) -> tuple[str, str]:
+        return row.text, row.answer
+
+    def read(self, document: Document, result: Result[Any], text: str) -> Finding:
+        if not self.answer.is_json:
+            return read_findings(document, result.value, result.confidence)
+        value = json.loads(reply := content_of(result), parse_float=ExactNumber)
+        finding = read_findings(document, value, result.confidence)
+        spans = {pointer: (start, end) for start, end, pointer in value_spans(reply)}
+        for pointer, node in finding.walk():
+            node.span = spans.get(pointer)
+        return finding
 
 
 class DisplayedText:
@@ -51,13 +93,20 @@ class DisplayedText:
 
 
 @dataclass(frozen=True)
-class Marking:
+class MarksForm:
+    """A flat record of verbatim values as a copy of the text, with each value marked.
+
+    In JSON, a model has to search the text for each field. Here it decides about each word as it
+    copies it, which a small model learns better where a text has many values.
+    """
+
     document: Document
+    vocabulary: Vocabulary
     is_list: Mapping[str, bool]
     """For each field. The others may be null."""
 
     @classmethod
-    def of(cls, schema: Any) -> Self | None:
+    def of(cls, schema: Any, vocabulary: Vocabulary) -> Self | None:
         """None if a field needs a value, or has a rule that a marked one might break."""
         members = plain_members(schema)
         for name, member in members.items():
@@ -65,35 +114,34 @@ class Marking:
             if not is_label or not (is_plain_list(member) or without_notes(member) in NULLABLE):
                 return None
         is_list = {name: is_plain_list(member) for name, member in members.items()}
-        return cls(Document(json.dumps(schema)), is_list) if members else None
+        return cls(Document(json.dumps(schema)), vocabulary, is_list) if members else None
 
-    @property
-    def spec(self) -> MarkedText:
+    def constraint(self, schema: Any) -> MarkedText:
         return MarkedText(tuple(self.is_list))
+
+    def shown(self, text: str) -> str:
+        return DisplayedText(text, self.vocabulary).text
 
     def can_write(self, row: Labelled) -> bool:
         """Marks cannot overlap."""
         places = self._places(row)
         return len(_apart(places)) == len(places)
 
-    def write(self, row: Labelled, shown: DisplayedText) -> str:
+    def exchange(self, row: Labelled) -> tuple[str, str]:
+        row = replace(row, text=row.text.strip())
+        shown = DisplayedText(row.text, self.vocabulary)
         marks = [shown.mark_at(place, name) for place, name in _apart(self._places(row))]
-        return write_marks(shown.text, marks)
+        return shown.text, write_marks(shown.text, marks)
 
-    def read(
-        self,
-        marks: Sequence[Mark],
-        confidence: Mapping[str, float],
-        shown: DisplayedText,
-        text: str,
-    ) -> Finding:
+    def read(self, document: Document, result: Result[Any], text: str) -> Finding:
         """A list or a null is right only if no mark is missing, or has another field's label. So
         it has the confidence of the whole."""
+        shown, confidence = DisplayedText(text, self.vocabulary), result.confidence
         found: defaultdict[str, list[Finding]] = defaultdict(list)
-        for index, mark in enumerate(marks):
+        for index, mark in enumerate(result.value):
             place, chance = shown.source_of(mark), confidence[f"/{index}"]
             value = text[place.start : place.end]
-            found[mark.label].append(Finding(value, dict(COPIED), (), False, chance, place))
+            found[mark.label].append(Finding(value, dict(COPIED), confidence=chance, place=place))
         empty: dict[str, Any] = {k: [] if is_list else None for k, is_list in self.is_list.items()}
         record = read_findings(self.document, empty, {})
         for name, field in record.children.items():
@@ -101,12 +149,14 @@ class Marking:
             if self.is_list[name]:
                 field.content = found[name]
             elif found[name]:
-                record.content[name] = replace(merge(found[name]), rules=field.rules | COPIED)
+                record.content[name] = replace(
+                    merge(found[name]), rules=field.rules | COPIED, admits=field.admits
+                )
         return record
 
     def _places(self, row: Labelled) -> list[tuple[Source, str]]:
         record = read_findings(self.document, json.loads(row.answer), {})
-        record.find_places(Passage(row.text))
+        ground(record, Places(row.text))
         fields = ((name, field) for name, field in record.children.items() if name in self.is_list)
         return [(place, name) for name, field in fields for place in field.places]
 

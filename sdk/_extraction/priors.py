@@ -1,0 +1,73 @@
+"""The selector's weights where no labelled text says otherwise.
+
+They were fitted over several tasks and two models at once, and rounded. Nothing here depends on an
+item's position, or overrules a model that is certain, unless a fitted source is surer still.
+"""
+
+from typedraft._extraction.selector import Selector
+
+PRIOR = Selector(
+    {
+        "value": {
+            "model": 0.6,  # the candidate's origin
+            "null": 1.4,
+            "parser": 1.5,
+            "neighbour": 1.0,
+            "sure": 0.4,  # the log odds of the model's own tokens
+            "score": 0.2,  # another candidate's log probability, less that of the model's own
+            "preferred": 0.4,  # the same where it is above 0: the masks have cut the model short
+            "second reading": 0.25,  # the log odds on yes
+            "says null": 1.7,
+            "choice": 1.0,
+            "unplaced": -0.8,  # it stands nowhere in the text
+            "shared": -0.5,  # another field has its place too
+            "outranked": -0.6,  # and the model is surer of that one
+            "cuts": -2.5,  # it is part of a number or a date
+        },
+        "item": {
+            "model": 0.6,
+            "sure": 0.4,
+            "would stop": -0.55,  # how near the model has come to ending the list before it
+            "nested": -0.8,  # in another item of its list, or around one
+            "shared": -0.3,
+            "outranked": -1.7,
+        },
+        "record": {
+            "model": 1.3,
+            "sure": 0.15,
+            "second reading": 0.55,
+            "would stop": -0.9,
+            "overrun": -3.0,
+            "outranked": -2.4,  # the share of its members that are
+        },
+        "tagged value": {
+            "model": 2.9,
+            "tagger": 3.3,
+            "null": 0.8,
+            "parser": 1.9,
+            "neighbour": 1.7,
+            "tag": 0.7,  # the tagger's log odds
+            "sure": 0.16,
+            "score": 0.17,
+            "says null": -1.6,
+            "cuts": -0.4,
+            "far": -1.5,  # the log of the lines between it and its record
+        },
+        "tagged item": {
+            "model": 1.6,
+            "tagger": -0.9,
+            "tag": 0.55,
+            "sure": 0.18,
+            "nested": -0.8,
+            "outranked": -0.5,
+        },
+        "tagged record": {
+            "model": 1.8,
+            "tag": 0.5,
+            "would stop": -0.3,
+            "overrun": -1.2,
+            "outranked": -1.9,
+        },
+        "worded": {"model": 2.5, "wording": 2.5, "fit": 1.3, "sure": 0.15, "score": 0.1},
+    }
+)

@@ -1,0 +1,203 @@
+"""Reads one stretch of text: ask in a form, propose candidates, score them, and select."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from typedraft._extraction.adapter_card import card_for
+from typedraft._extraction.candidates import Decision, decisions_of, propose_from_text
+from typedraft._extraction.findings import Finding
+from typedraft._extraction.fitted_sources import FittedSources
+from typedraft._extraction.forms import Form, JsonForm, form_of
+from typedraft._extraction.labelled import labelled
+from typedraft._extraction.loops import without_loops
+from typedraft._extraction.places import Places, ground
+from typedraft._extraction.priors import PRIOR
+from typedraft._extraction.prompts import Prompts
+from typedraft._extraction.questions import score_in_place, second_reading
+from typedraft._extraction.schemas import (
+    as_json_schema,
+    for_a_part,
+    has_lists,
+    with_optional_values_unmasked,
+)
+from typedraft._extraction.teaching import Judges, taught
+from typedraft._prompts.messages import Framed, Message
+from typedraft._requests.attempts import run_sample
+from typedraft._requests.dispatch import Steps
+from typedraft._requests.options import Settings
+from typedraft._requests.plan import Plan, make_plan
+from typedraft._requests.result import Result, Source, content_of
+from typedraft._schemas.compiled import CompiledSchema
+from typedraft.decoding.errors import TruncatedError
+from typedraft.engine.handle import Engine
+from typedraft.engine.request import total_usage
+from typedraft.grammars.schema.document import Document
+
+ANSWER_TOKENS, ANSWER_PER_TEXT_TOKEN = 160, 3
+"""An answer that is longer than this is looked at for loops."""
+MAX_ROUNDS = 8
+"""Unless `max_tokens` is given, an answer may be so many times that."""
+
+
+class _Question(NamedTuple):
+    plan: Plan
+    document: Document
+
+
+@dataclass
+class Reading:
+    result: Result[Any]
+    """As the model answered."""
+    finding: Finding = field(default_factory=lambda: Finding(None))
+    decisions: list[Decision] = field(default_factory=list)
+    sureness: dict[Any, float] = field(default_factory=dict)
+    """The model's own, of each of the answer's members."""
+
+
+class Reader:
+    def __init__(self, engine: Engine, settings: Settings, answer: CompiledSchema) -> None:
+        self._engine, self._settings, self._answer = engine, settings, answer
+        asked, self.schema = settings.prompting, as_json_schema(answer.spec)
+        self._examples = [
+            labelled(f"Example {number}", example, answer)
+            for number, example in enumerate(asked.examples or (), 1)
+        ]
+        card = card_for(engine.info.adapter_prompting, self.schema) if answer.is_json else None
+        form = card and form_of(card.form, answer, self.schema, engine.tokenizer.vocabulary)
+        self._card = card if form else None  # or the fields have changed their rules
+        self._form: Form = form or JsonForm(answer)
+        self._is_taught = bool(self._examples or self._card)
+        self.prompts = Prompts(
+            engine,
+            answer,
+            self._form,
+            self._card,
+            asked.system,
+            self._examples,
+            asked.describe_schema,
+        )
+        self._for_wholes = self._questions(self.schema, retries=0)
+        self.plan = self._for_wholes[-1].plan
+
+    def read(
+        self,
+        text: str,
+        part: Source,
+        added: Sequence[Message] = (),
+        *,
+        is_part: bool = False,
+        most_tokens: int | None = None,
+    ) -> Steps[Reading]:
+        """`added` has the turns that ask again. Nothing may then undo the model's correction."""
+        passage, judges = text[part.start : part.end], self._judges
+        sources = FittedSources() if added else judges.sources
+        reading = yield from self.consider(
+            passage,
+            judges._replace(sources=sources),
+            added,
+            is_part=is_part,
+            most_tokens=most_tokens,
+        )
+        for decision in reading.decisions if added else ():
+            del decision.candidates[1:]
+        judges.selector.select(reading.finding, reading.decisions)
+        for _, node in reading.finding.walk():
+            if node.place:
+                node.place = Source(part.start + node.place.start, part.start + node.place.end)
+        return replace(reading, decisions=[])
+
+    def consider(
+        self,
+        text: str,
+        judges: Judges,
+        added: Sequence[Message] = (),
+        *,
+        is_part: bool = False,
+        most_tokens: int | None = None,
+        is_trial: bool = False,
+    ) -> Steps[Reading]:
+        """All but the selecting. A trial is of a labelled text, and not of the caller's."""
+        places, shown = Places(text, self._settings.locale), self._form.shown(text)
+        prompt, result = (
+            Framed([*self.prompts.messages(shown), *added], shown),
+            None,
+        )
+        # A model that has rambled is asked again with all masks, which do not let it.
+        for question in self._for_parts if is_part else self._for_wholes:
+            plan, earlier = replace(question.plan, is_follow_up=is_trial), result
+            result = yield from self._ask(plan, prompt, places, most_tokens)
+            if earlier:
+                usage, attempts = (
+                    total_usage(earlier.usage, result.usage),
+                    earlier.attempts + result.attempts,
+                )
+                result = replace(result, usage=usage, attempts=attempts)
+            if most_tokens or not isinstance(result.error, TruncatedError):
+                break
+        assert result
+        if result.error:
+            return Reading(result)
+        finding = self._form.read(question.document, result, text)
+        ground(finding, places)
+        members = finding.children if isinstance(finding.content, dict) else {}
+        sureness = {key: each.confidence for key, each in (members or {"": finding}).items()}
+        decisions = decisions_of(finding)
+        propose_from_text(decisions, places)
+        judges.sources.propose(finding, decisions, places)
+        if not self._is_taught:
+            yield second_reading(
+                self._for_questions, self._settings.prompting.system or "", text, decisions
+            )
+        judges.selector.weigh(decisions)
+        if result.reasoning is None:
+            yield from score_in_place(plan, prompt, content_of(result), decisions)
+        return Reading(result, finding, decisions, sureness)
+
+    def _ask(
+        self, plan: Plan, prompt: Framed, places: Places, most: int | None
+    ) -> Steps[Result[Any]]:
+        params, thought = plan.settings.params, plan.settings.prompting.reasoning_tokens or 0
+        usual = (
+            ANSWER_TOKENS + ANSWER_PER_TEXT_TOKEN * self.prompts.count_tokens(places.text) + thought
+        )
+        limit = params.max_tokens or (most + thought if most else MAX_ROUNDS * usual)
+        limited = replace(params, max_tokens=limit, on_limit="raise" if most else params.on_limit)
+        sample = run_sample(replace(plan, settings=replace(plan.settings, params=limited)), prompt)
+        may_close = isinstance(self._form, JsonForm) and has_lists(self.schema)
+        return without_loops(sample, plan, places, usual, has_lists=may_close)
+
+    @cached_property
+    def _judges(self) -> Judges:
+        if self._examples:
+            return taught(self, self._examples, self._answer, self._settings)
+        if card := self._card:
+            return Judges(FittedSources(card.taggers), card.selector or PRIOR)
+        return Judges(FittedSources(), PRIOR)
+
+    @cached_property
+    def _for_parts(self) -> list[_Question]:
+        return self._questions(for_a_part(self.schema), self._settings.params.retries)
+
+    @cached_property
+    def _for_questions(self) -> Plan:
+        bare = replace(self.plan.settings.prompting, reasoning_tokens=None)
+        return make_plan(
+            self._engine, replace(self.plan.settings, prompting=bare), None, may_think=False
+        )
+
+    def _questions(self, schema: Any, retries: int) -> list[_Question]:
+        """Their plans have no validators of Python's, and add nothing to the messages."""
+        settings = self._settings
+        bare = replace(settings.prompting, system=None, examples=(), describe_schema=False)
+        params = replace(settings.params, retries=retries)
+        settings = replace(settings, prompting=bare, params=params, layout="line")
+        free = schema if self._is_taught else with_optional_values_unmasked(schema)
+        questions = []
+        for each in [schema] if free == schema else [free, schema]:
+            plan = make_plan(self._engine, settings, self._form.constraint(each))
+            plan.prompts.lead = "" if bare.reasoning_tokens else self.prompts.lead
+            questions.append(_Question(plan, Document(json.dumps(each))))
+        return questions

@@ -53,6 +53,9 @@ class PromptEncoder(Protocol):
 
     def encode_raw(self, text: str, limit: int) -> list[int]: ...
 
+    def decode(self, tokens: Sequence[int]) -> str:
+        """With the control tokens spelled out."""
+
     def encode_chat(
         self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
     ) -> list[int]: ...
@@ -81,6 +84,7 @@ class EngineInfo(NamedTuple):
     adapter_prompting: str = ""
     adapters: tuple[AdapterInfo, ...] = ()
     """Those that a request may pick."""
+    name: str = ""
 
     @property
     def context(self) -> int:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from typedraft._agents.agent import Agent
     from typedraft._agents.mcp import MCPTools
-    from typedraft._agents.transcript import AgentEvent, AgentRun
+    from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn
     from typedraft._default import generate
     from typedraft._learning.learn import learn
     from typedraft._llm import LLM
     from typedraft._remote.connect import connect
     from typedraft._requests.result import Partial, Result, Source
+    from typedraft._schemas.annotations import Seen, Verbatim
     from typedraft._schemas.constraint import Constraint
-    from typedraft._schemas.verbatim import Verbatim
     from typedraft._tools.call import ToolCall
     from typedraft._tools.context import Context
     from typedraft._tools.tool import Tool
@@ -41,6 +41,7 @@ __all__ = [
     "Agent",
     "AgentEvent",
     "AgentRun",
+    "AgentTurn",
     "Choice",
     "ConfigError",
     "Constraint",
@@ -58,6 +59,7 @@ __all__ = [
     "Result",
     "SamplingParams",
     "SchemaError",
+    "Seen",
     "Source",
     "SpeculativeConfig",
     "Stats",
@@ -91,12 +93,12 @@ _HOMES = {
     "_learning.learn": ["learn"],
     "_llm": ["LLM"],
     "_requests.result": ["Partial", "Result", "Source"],
-    "_schemas.verbatim": ["Verbatim"],
+    "_schemas.annotations": ["Seen", "Verbatim"],
     "_tools.call": ["ToolCall"],
     "_tools.tool": ["Tool"],
     "decoding.sampler": ["TokenLogprob"],
     "engine.request": ["Stats", "Usage"],
-    "_agents.transcript": ["AgentEvent", "AgentRun"],
+    "_agents.run": ["AgentEvent", "AgentRun", "AgentTurn"],
     "decoding.errors": [name for name in __all__ if name.endswith("Error")],
     "decoding.params": ["SamplingParams"],
     "draft_models.config": ["Proposer", "SpeculativeConfig"],

@@ -43,9 +43,8 @@ class ScriptedLLM(LLM):
         script = _Script(replies)
         self.requests = script.requests
         """The messages of each request so far, with the SDK's instructions."""
-        self._attach(
-            Engine(script, script, script.compiler, EngineInfo("script", _CONTEXT, _CONTEXT, 8))
-        )
+        info = EngineInfo("script", _CONTEXT, _CONTEXT, 8, name="script")
+        self._attach(Engine(script, script, script.compiler, info))
 
 
 class _Script:
@@ -67,6 +66,9 @@ class _Script:
 
     def encode_raw(self, text: str, limit: int) -> list[int]:
         return self.encode_chat([{"role": "user", "content": text}], limit, {})
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.vocabulary.decode(tokens).decode(errors="replace")
 
     def encode_chat(
         self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]

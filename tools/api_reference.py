@@ -21,6 +21,7 @@ HEAD = """# API reference
 
 Only these names are public. All but the last two are imported from `typedraft`."""
 ALIASES = {
+    "Seen": "`Seen[int]` or `Seen[str]` is a value that the user wrote or a tool returned.",
     "Context": "`Context[Database]` marks a tool's parameter that gets the run's `context`.",
     "Verbatim": "A `str` that the masks hold to a stretch of the last user message.",
 }

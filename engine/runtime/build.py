@@ -112,6 +112,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         config.sequence_budget,
         target.adapter.prompting if target.adapter else "",
         tuple(AdapterInfo(name, x.fingerprint, x.prompting) for name, x in target.adapters.items()),
+        target.files.name,
     )
     _log.info(
         "Loaded %s on the %s kernels, with a KV cache of %d tokens",

@@ -1,18 +1,22 @@
 """`Agent`: asks the model, runs the tools that it calls, and asks again until it answers."""
 
-import contextlib
-from collections.abc import AsyncGenerator, Generator, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from typing import Any, Generic, Self, Unpack, overload
 
-from typedraft._agents.loop import Steps, agent_steps, drive, drive_async
-from typedraft._agents.mcp import Connection, MCPTools
-from typedraft._agents.transcript import AgentEvent, AgentRun, Approvals, Transcript
+from typedraft._agents.limits import Budget, Limits
+from typedraft._agents.loop import Check, Loop, Prepare
+from typedraft._agents.mcp import MCPTools
+from typedraft._agents.run import AgentEvent, AgentRun
+from typedraft._agents.steps import drive, drive_async
+from typedraft._agents.toolbox import Toolbox
+from typedraft._agents.transcript import Approvals, Transcript
 from typedraft._llm import LLM, engine_of
 from typedraft._prompts.messages import Message, Prompt
-from typedraft._requests.options import Options, read_options
+from typedraft._requests.options import Options, Settings, read_options
 from typedraft._requests.plan import make_plan
 from typedraft._signatures import Schema, T
-from typedraft._tools.tool import ToolLike, read_tools
+from typedraft._tools.tool import ToolLike
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 
@@ -21,8 +25,8 @@ class Agent(Generic[T]):
     """Keeps no state between runs, so any number of them may go on at once.
 
     A `tool_choice` that demands a call holds for the first turn. The last turn must answer.
-    A run's `context` goes to each tool's `Context` parameter. An exception from a run has the
-    conversation so far as `messages`.
+    A run may override any request option, and its `timeout` is for all of it. An exception from a
+    run has the conversation so far as `messages`.
     """
 
     @overload
@@ -33,7 +37,12 @@ class Agent(Generic[T]):
         /,
         *,
         schema: Schema[T] = None,
+        prepare: Prepare | None = None,
+        check: Check | None = None,
         max_turns: int = 8,
+        max_calls: int | None = None,
+        max_total_tokens: int | None = None,
+        max_seconds: float | None = None,
         max_result_chars: int = 4000,
         **options: Unpack[Options],
     ) -> None: ...
@@ -45,7 +54,12 @@ class Agent(Generic[T]):
         /,
         *,
         schema: object,
+        prepare: Prepare | None = None,
+        check: Check | None = None,
         max_turns: int = 8,
+        max_calls: int | None = None,
+        max_total_tokens: int | None = None,
+        max_seconds: float | None = None,
         max_result_chars: int = 4000,
         **options: Unpack[Options],
     ) -> None: ...
@@ -55,26 +69,27 @@ class Agent(Generic[T]):
         tools: Sequence[ToolLike | MCPTools] = (),
         *,
         schema: Any = None,
+        prepare: Prepare | None = None,
+        check: Check | None = None,
         max_turns: int = 8,
+        max_calls: int | None = None,
+        max_total_tokens: int | None = None,
+        max_seconds: float | None = None,
         max_result_chars: int = 4000,
         **options: Any,
     ) -> None:
         if not isinstance(llm, LLM):
             raise ConfigError(f"An Agent's first argument is an LLM, not {llm!r:.100}.")
-        check_int("max_turns", max_turns, 1)
         check_int("max_result_chars", max_result_chars, 1)
-        with contextlib.ExitStack() as connections:
-            options["tools"] = [*read_tools(_with_connected(tools or (), connections)).values()]
-            settings = read_options(None, options)
-            settings.check_one_sample("An Agent")
-            # This finds a bad tool, schema or option now, and not in the middle of a run.
-            make_plan(engine_of(llm), settings, schema)
-            self._tools = settings.calling.tools
-            if idle := [name for name, tool in self._tools.items() if tool.fn is None]:
-                raise ConfigError(f"The tool {idle[0]!r} has no function. Use Tool.from_schema.")
-            self._connections = connections.pop_all()
-        self._llm, self._max_turns, self._max_result_chars = llm, max_turns, max_result_chars
-        self._options = {**options, "schema": schema}
+        self._limits = Limits(max_turns, max_calls, max_total_tokens, max_seconds)
+        self._llm, self._schema, self._max_result_chars = llm, schema, max_result_chars
+        self._options, self._prepare, self._check = options, prepare, check
+        self._toolbox = Toolbox(tools or ())
+        try:
+            self._settings({})
+        except BaseException:
+            self.close()
+            raise
 
     def run(
         self,
@@ -82,13 +97,13 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         approvals: Approvals = None,
-        context: object = None,
+        **options: Unpack[Options],
     ) -> AgentRun[T]:
         """Goes on until the model answers, or a call needs approval."""
-        transcript = self._transcript(prompt, history, approvals, context)
-        for _ in drive(self._steps(transcript, streamed=False), self._llm, transcript):
+        loop = self._loop(prompt, history, approvals, options, streamed=False)
+        for _ in drive(loop.steps(), self._llm):
             pass
-        return transcript.run
+        return loop.transcript.run
 
     async def arun(
         self,
@@ -96,25 +111,25 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         approvals: Approvals = None,
-        context: object = None,
+        **options: Unpack[Options],
     ) -> AgentRun[T]:
         """`run`, with async tools on the caller's event loop."""
-        transcript = self._transcript(prompt, history, approvals, context)
-        async for _ in drive_async(self._steps(transcript, streamed=False), self._llm, transcript):
+        loop = self._loop(prompt, history, approvals, options, streamed=False)
+        async for _ in drive_async(loop.steps(), self._llm):
             pass
-        return transcript.run
+        return loop.transcript.run
 
     def resume(
-        self, messages: Sequence[Message], approvals: Approvals = None, *, context: object = None
+        self, messages: Sequence[Message], approvals: Approvals = None, **options: Unpack[Options]
     ) -> AgentRun[T]:
         """Goes on from a run's messages, which may come from another process."""
-        return self.run(messages, approvals=approvals, context=context)
+        return self.run(messages, approvals=approvals, **options)
 
     async def aresume(
-        self, messages: Sequence[Message], approvals: Approvals = None, *, context: object = None
+        self, messages: Sequence[Message], approvals: Approvals = None, **options: Unpack[Options]
     ) -> AgentRun[T]:
         """`resume`, without blocking the event loop."""
-        return await self.arun(messages, approvals=approvals, context=context)
+        return await self.arun(messages, approvals=approvals, **options)
 
     def stream(
         self,
@@ -122,11 +137,12 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         approvals: Approvals = None,
-        context: object = None,
+        **options: Unpack[Options],
     ) -> Generator[AgentEvent[T], None, None]:
         """`run`, as events: text as it is written, each call and its result, and the end."""
-        transcript = self._transcript(prompt, history, approvals, context)
-        return drive(self._steps(transcript, streamed=True), self._llm, transcript)
+        return drive(
+            self._loop(prompt, history, approvals, options, streamed=True).steps(), self._llm
+        )
 
     def astream(
         self,
@@ -134,15 +150,15 @@ class Agent(Generic[T]):
         *,
         history: Sequence[Message] = (),
         approvals: Approvals = None,
-        context: object = None,
+        **options: Unpack[Options],
     ) -> AsyncGenerator[AgentEvent[T], None]:
         """`stream`, without blocking the event loop."""
-        transcript = self._transcript(prompt, history, approvals, context)
-        return drive_async(self._steps(transcript, streamed=True), self._llm, transcript)
+        loop = self._loop(prompt, history, approvals, options, streamed=True)
+        return drive_async(loop.steps(), self._llm)
 
     def close(self) -> None:
         """Closes its MCP servers. The `LLM` stays open."""
-        self._connections.close()
+        self._toolbox.close()
 
     def __enter__(self) -> Self:
         return self
@@ -150,30 +166,44 @@ class Agent(Generic[T]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _transcript(
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def _settings(self, own: Mapping[str, Any]) -> Settings:
+        """This finds a bad tool, schema or option now, and not in the middle of a run."""
+        if "tools" in own:
+            raise ConfigError("A run has its agent's tools. Pick among them with prepare=.")
+        tools = [*self._toolbox.tools.values()]
+        settings = read_options(None, {**self._options, **own, "tools": tools})
+        settings.check_one_sample("An Agent")
+        make_plan(engine_of(self._llm), settings, self._schema)
+        return settings
+
+    def _loop(
         self,
         prompt: Prompt,
         history: Sequence[Message] | None,
         approvals: Approvals,
-        context: object,
-    ) -> Transcript:
-        return Transcript(
-            self._tools, prompt, history or (), approvals, context, self._max_result_chars
+        own: Mapping[str, Any],
+        *,
+        streamed: bool,
+    ) -> Loop:
+        settings = self._settings(own)
+        calling, context = settings.calling, settings.context
+        transcript = Transcript(
+            calling.tools, prompt, history or (), approvals, context, self._max_result_chars
         )
-
-    def _steps(self, transcript: Transcript, *, streamed: bool) -> Steps:
-        return agent_steps(transcript, self._options, self._max_turns, streamed=streamed)
-
-
-def _with_connected(tools: Any, connections: contextlib.ExitStack) -> Any:
-    """With each MCP server's tools in its place."""
-    if not isinstance(tools, list | tuple):
-        return tools
-    found = []
-    for tool in tools:
-        if isinstance(tool, MCPTools):
-            connections.callback((connection := Connection(tool)).close)
-            found += connection.tools()
-        else:
-            found.append(tool)
-    return found
+        budget = Budget(self._limits, settings.params.timeout, transcript.run.messages)
+        options = {
+            **self._options,
+            **own,
+            "tool_choice": calling.tool_choice,
+            "schema": self._schema,
+        }
+        hooks = self._prepare, self._check
+        return Loop(
+            engine_of(self._llm), self._toolbox, transcript, budget, options, *hooks, streamed
+        )

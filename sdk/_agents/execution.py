@@ -8,9 +8,12 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
+from typedraft._prompts.messages import ERROR
+from typedraft._requests.tracing import Span
+from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
-from typedraft.decoding.errors import OutputValidationError, ToolError
+from typedraft.decoding.errors import OutputValidationError, RequestTimeoutError, ToolError
 from typedraft.grammars.schema.validation import identity
 
 T = TypeVar("T")
@@ -22,22 +25,35 @@ class Outcome(NamedTuple):
     """Whether `value` tells the model of an error."""
     crash: BaseException | None = None
     """An exception that is the caller's to handle."""
+    is_repeat: bool = False
 
 
 async def execute(
-    tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object
+    tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object, seconds: float | None
 ) -> list[Outcome]:
+    """`seconds` is what the whole run has left."""
     keys = [sameness(call) if tools[call.name].once else n for n, call in enumerate(calls)]
-    distinct = dict(zip(keys, calls, strict=True))
-    runs = (_execute(tools[call.name], call, context) for call in distinct.values())
-    outcomes = dict(zip(distinct, await asyncio.gather(*runs), strict=True))
-    return [outcomes[key] for key in keys]
+    firsts = {key: keys.index(key) for key in keys}
+    runs = (_traced(tools[calls[n].name], calls[n], context, seconds) for n in firsts.values())
+    outcomes = dict(zip(firsts, await asyncio.gather(*runs), strict=True))
+    return [outcomes[key]._replace(is_repeat=firsts[key] != n) for n, key in enumerate(keys)]
 
 
-def execute_blocking(
-    tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object
-) -> list[Outcome]:
-    return wait_for(execute(tools, calls, context)) if calls else []
+async def _traced(
+    tool: ToolFunction, call: ToolCall, context: object, seconds: float | None
+) -> Outcome:
+    known = {"tool.name": call.name, "tool.call.id": call.id, "tool.type": "function"}
+    with Span("execute_tool", call.name, known) as span, span.current(), validating_with(context):
+        try:
+            outcome = await asyncio.wait_for(_execute(tool, call, context), seconds)
+        except TimeoutError:
+            late = RequestTimeoutError(f"The run's timeout passed during a call to {call.name}.")
+            outcome = Outcome(crash=late)
+        span.set_content("tool.call.arguments", call.arguments)
+        span.set_content("tool.call.result", outcome.value)
+        if outcome.failed or outcome.crash:
+            span.fail(type(outcome.crash).__name__ if outcome.crash else ToolError.__name__)
+    return outcome
 
 
 def wait_for(work: Awaitable[T]) -> T:
@@ -59,7 +75,7 @@ async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> Outco
     try:
         prepared = tool.prepared(call, context)
     except OutputValidationError as error:  # the call came from saved messages
-        return Outcome(f"Error: {error}", failed=True)
+        return Outcome(f"{ERROR}{error}", failed=True)
     try:
         async with asyncio.timeout(tool.timeout_seconds) as limit:
             if inspect.iscoroutinefunction(prepared):
@@ -68,10 +84,10 @@ async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> Outco
                 value = await asyncio.wrap_future(_on_thread(prepared))
             return Outcome(await value if inspect.isawaitable(value) else value)
     except ToolError as error:
-        return Outcome(f"Error: {error}", failed=True)
+        return Outcome(f"{ERROR}{error}", failed=True)
     except Exception as error:
         if limit.expired():
-            return Outcome(f"Error: no result after {tool.timeout_seconds:g} seconds.", failed=True)
+            return Outcome(f"{ERROR}no result after {tool.timeout_seconds:g} seconds.", failed=True)
         return Outcome(crash=error)
 
 

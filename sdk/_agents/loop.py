@@ -1,153 +1,140 @@
 """An agent's loop, written once: it yields what it needs done, and a driver does the waiting."""
 
-import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from typedraft._agents.execution import Outcome, execute, execute_blocking, wait_for
-from typedraft._agents.transcript import AgentEvent, Transcript
-from typedraft._llm import LLM
-from typedraft._requests.result import Result, content_of
-from typedraft._tools.call import ToolCall
-from typedraft.decoding.errors import OutputValidationError
+from pydantic_core import to_jsonable_python
+
+from typedraft._agents.deciding import Decider
+from typedraft._agents.execution import execute
+from typedraft._agents.limits import Budget
+from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn
+from typedraft._agents.steps import Steps, awaited
+from typedraft._agents.toolbox import Toolbox
+from typedraft._agents.transcript import Transcript
+from typedraft._prompts.messages import correction
+from typedraft._requests.result import content_of
+from typedraft._tools.tool import function_of
+from typedraft._tools.turn import MAX_CALLS, ToolOptions
+from typedraft.decoding.errors import ConfigError, OutputValidationError
+from typedraft.decoding.params import SamplingParams
+from typedraft.engine.handle import Engine
+
+Prepare: TypeAlias = Callable[[AgentTurn], Awaitable[None] | None]
+Check: TypeAlias = Callable[[Any, AgentRun[Any]], Awaitable[str | None] | str | None]
 
 
-@dataclass(frozen=True)
-class RunTools:
-    """Is answered with the calls' outcomes."""
+@dataclass
+class Loop:
+    engine: Engine
+    toolbox: Toolbox
+    transcript: Transcript
+    budget: Budget
+    options: Mapping[str, Any]
+    prepare: Prepare | None
+    check: Check | None
+    streamed: bool
 
-    calls: list[ToolCall]
+    def steps(self) -> Steps[None]:
+        run = self.transcript.run
+        try:
+            yield from self._run_calls()
+            while not self.transcript.finished:
+                yield from self._take_turn()
+                yield from self._run_calls()
+        except Exception as error:
+            self.budget.note_in(run.messages)
+            vars(error)["messages"] = run.messages
+            error.add_note("The agent's conversation so far is in this exception's `messages`.")
+            raise
+        if run.pending:
+            self.budget.note_in(run.messages)
+        yield AgentEvent("done", run=run)
 
-
-@dataclass(frozen=True)
-class CompleteTurn:
-    """Is answered with the `Result`."""
-
-    options: Any
-
-
-@dataclass(frozen=True)
-class StreamTurn:
-    """Is answered with the last `Partial`. The driver passes the others on as events."""
-
-    options: Any
-
-
-Step: TypeAlias = AgentEvent[Any] | RunTools | CompleteTurn | StreamTurn | Awaitable[bool]
-Steps: TypeAlias = Generator[Step, Any, None]
-
-
-def agent_steps(
-    transcript: Transcript, options: Mapping[str, Any], max_turns: int, *, streamed: bool
-) -> Steps:
-    while True:
-        calls = yield from transcript.take_calls()
+    def _run_calls(self) -> Steps[None]:
+        """Records all that finished before it raises, so that resuming runs none of them again."""
+        transcript = self.transcript
+        if not (calls := (yield from transcript.take_calls())):
+            return
         for call in calls:
             yield AgentEvent("call", call=call)
-        outcomes = yield RunTools(calls)
-        yield from _results(transcript, calls, outcomes)
-        if transcript.finished:
-            break
-        turn_options = _turn_options(options, transcript.turn, max_turns)
-        last = (yield StreamTurn(turn_options)) if streamed else None
-        if last and _stands(last.result, last.text):
-            result, rest = last.result, last.delta
-        else:
-            result = yield CompleteTurn(turn_options)
-            rest = content_of(result)
-        transcript.add_turn(result)
-        if rest:
-            yield AgentEvent("text", rest)
-    yield AgentEvent("done", run=transcript.run)
+        outcomes = yield execute(
+            transcript.tools, calls, transcript.context, self.budget.seconds_left()
+        )
+        pairs = [*zip(calls, outcomes, strict=True)]
+        done = [transcript.add_outcome(call, x) for call, x in pairs if not x.crash]
+        if crash := next((each.crash for each in outcomes if each.crash), None):
+            raise crash
+        for call in done:
+            yield AgentEvent("result", call=call)
 
+    def _take_turn(self) -> Steps[None]:
+        """An answer that the check refuses is asked for again, and stays out of the messages."""
+        transcript, run, refusals = self.transcript, self.transcript.run, list[Any]()
+        options = yield from self._turn_options()
+        for retries_left in range(options.get("retries", SamplingParams.retries), -1, -1):
+            options["timeout"] = self.budget.seconds_left()
+            # What has been streamed cannot be taken back.
+            messages, streamed = [*run.messages, *refusals], self.streamed and not self.check
+            turn = yield from Decider(
+                self.engine, transcript, messages, options, streamed
+            ).next_turn()
+            result, usage = turn.result, turn.result.usage
+            self.budget.tokens += usage.prompt_tokens + usage.output_tokens
+            transcript.note_result(result)
+            reason = None
+            if self.check and not result.tool_calls:
+                reason = yield from awaited(self.check(result.value, run))
+            if reason is None:
+                transcript.add_turn(result)
+                if turn.rest:
+                    is_typed = options["schema"] is not None and not result.tool_calls
+                    data = (
+                        to_jsonable_python(result.value, by_alias=True, fallback=str)
+                        if is_typed
+                        else content_of(result)
+                    )
+                    yield AgentEvent("text", turn.rest, data=data)
+                return
+            if not isinstance(reason, str):
+                raise ConfigError(
+                    f"A check returns None, or a reason as text, not {reason!r:.100}."
+                )
+            refusals = correction(content_of(result), error := OutputValidationError(reason))
+            if not retries_left:
+                error.text = result.text
+                raise error
 
-def drive(steps: Steps, llm: LLM, transcript: Transcript) -> Generator[AgentEvent[Any], None, None]:
-    messages = transcript.run.messages
-    answer: Any = None
-    with _with_messages(messages):
-        while step := _next_step(steps, answer):
-            match step:
-                case AgentEvent():
-                    answer = None
-                    yield step
-                case RunTools(calls):
-                    answer = execute_blocking(transcript.tools, calls, transcript.context)
-                case CompleteTurn(options):
-                    answer = llm.complete(messages, **options)
-                case StreamTurn(options):
-                    with contextlib.closing(llm.stream(messages, **options)) as pieces:
-                        while not (answer := next(pieces)).result:
-                            if answer.delta:
-                                yield AgentEvent("text", answer.delta)
-                case _:
-                    answer = wait_for(step)
-
-
-async def drive_async(
-    steps: Steps, llm: LLM, transcript: Transcript
-) -> AsyncGenerator[AgentEvent[Any], None]:
-    messages = transcript.run.messages
-    answer: Any = None
-    with _with_messages(messages):
-        while step := _next_step(steps, answer):
-            match step:
-                case AgentEvent():
-                    answer = None
-                    yield step
-                case RunTools(calls):
-                    answer = await execute(transcript.tools, calls, transcript.context)
-                case CompleteTurn(options):
-                    answer = await llm.acomplete(messages, **options)
-                case StreamTurn(options):
-                    async with contextlib.aclosing(llm.astream(messages, **options)) as pieces:
-                        while not (answer := await anext(pieces)).result:
-                            if answer.delta:
-                                yield AgentEvent("text", answer.delta)
-                case _:
-                    answer = await step
-
-
-def _next_step(steps: Steps, answer: Any) -> Any:
-    try:
-        return steps.send(answer)
-    except StopIteration:
-        return None
-
-
-def _turn_options(options: Mapping[str, Any], turn: int, max_turns: int) -> Mapping[str, Any]:
-    if turn + 1 >= max_turns:
-        return {**options, "tool_choice": "none"}
-    if turn and options.get("tool_choice") != "none":
-        return {**options, "tool_choice": "auto"}
-    return options
-
-
-def _stands(streamed: Result[Any], shown: str) -> bool:
-    """A stream is never retried, but an invalid call that nobody has seen can be."""
-    return bool(shown) or not isinstance(streamed.error, OutputValidationError)
-
-
-def _results(
-    transcript: Transcript, calls: list[ToolCall], outcomes: list[Outcome]
-) -> list[AgentEvent[Any]]:
-    """Records all that finished before it raises, so that resuming runs none of them again."""
-    events: list[AgentEvent[Any]] = [
-        AgentEvent("result", call=transcript.add_result(call, outcome.value, outcome.failed))
-        for call, outcome in zip(calls, outcomes, strict=True)
-        if outcome.crash is None
-    ]
-    for outcome in outcomes:
-        if outcome.crash is not None:
-            raise outcome.crash
-    return events
-
-
-@contextlib.contextmanager
-def _with_messages(messages: list[dict[str, Any]]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        vars(error)["messages"] = messages
-        error.add_note("The agent's conversation so far is in this exception's `messages`.")
-        raise
+    def _turn_options(self) -> Steps[dict[str, Any]]:
+        transcript, options = self.transcript, dict(self.options)
+        tools = (
+            (yield asyncio.to_thread(self.toolbox.refreshed))
+            if self.toolbox.may_change
+            else self.toolbox.tools
+        )
+        transcript.tools = {name: function_of(tool) for name, tool in tools.items()}
+        turn = AgentTurn(
+            [*tools], options.get("system"), transcript.run, transcript.context, transcript.turn
+        )
+        if self.prepare:
+            yield from awaited(self.prepare(turn))
+        if unknown := [name for name in turn.tools if name not in tools]:
+            raise ConfigError(f"prepare offers {unknown[0]!r}. The tools are: {', '.join(tools)}.")
+        options |= {"tools": [tools[name] for name in turn.tools], "system": turn.system}
+        made, choice = len(transcript.earlier()), options.get("tool_choice", "auto")
+        if choice == "none" or not turn.tools:
+            return options | {"tool_choice": "none"}
+        if limit := self.budget.reached(turn.number, made):
+            transcript.run.limit = limit
+            return options | {"tool_choice": "none"}
+        if turn.number or choice not in ("required", *turn.tools):
+            options["tool_choice"] = "auto"
+        if (most := self.budget.limits.max_calls) is not None:
+            given = {"parallel_tool_calls": options.get("parallel_tool_calls", True)}
+            usual = ToolOptions(
+                transcript.tools, options.get("tool_choice", "auto"), **given
+            ).max_calls
+            options["parallel_tool_calls"] = min(usual, most - made, MAX_CALLS)
+        return options

@@ -2,13 +2,18 @@
 
 import asyncio
 import contextlib
+import json
 import weakref
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from typedraft._tools.function import Check
+from typedraft._tools.seen import parameter
 from typedraft._tools.tool import Tool
 from typedraft.decoding.errors import ConfigError, ToolError
+from typedraft.grammars.json_text import leaves
+from typedraft.grammars.schema.document import Document
 
 CONNECT_SECONDS = 60.0
 
@@ -26,9 +31,14 @@ class MCPTools:
     """The names of the tools to take. By default, all."""
     approval: bool | Sequence[str] = False
     """True, or the names of the tools whose calls wait for a person."""
-    once: bool = False
-    """As for a `Tool`."""
-    timeout: float | None = None
+    seen: Sequence[str] = ()
+    """The names of parameters that are `Seen`, in whichever tools have them."""
+    prefix: str = ""
+    """Goes before each tool's name, where two servers share one. Other options leave it out."""
+    check: Check | None = None
+    once: bool = True
+    """Both as for a `Tool`."""
+    timeout: float | None = 120.0
     """Seconds for a call."""
     env: Mapping[str, str] | None = field(default=None, repr=False)
     """For a command, which inherits only a few harmless variables."""
@@ -66,27 +76,49 @@ class Connection:
             raise ConfigError(
                 f"Cannot use the MCP server {wanted.server!r}: {_cause(error)}"
             ) from error
+        try:
+            self._check_names()
+        except ConfigError:
+            self.close()
+            raise
+
+    def list_again(self) -> None:
+        """A server may change its tools. If it is gone, they stay, and their calls say so."""
+        with contextlib.suppress(Exception):
+            self._listed = self._portal.call(_listed_by, self._client)
 
     def tools(self) -> list[Tool]:
-        wanted, names = self._wanted, [tool.name for tool in self._listed]
-        guarded = names * wanted.approval if isinstance(wanted.approval, bool) else wanted.approval
-        if unknown := {*(wanted.only or ()), *guarded} - {*names}:
-            raise ConfigError(
-                f"The MCP server has no tool {min(unknown)!r}. Its tools: {', '.join(names)}."
-            )
+        wanted, approval = self._wanted, self._wanted.approval
         return [
             Tool.from_schema(
-                tool.name,
+                wanted.prefix + tool.name,
                 tool.description or "",
                 tool.input_schema,
                 self._caller(tool.name),
                 timeout=wanted.timeout,
-                approval=tool.name in guarded,
+                approval=approval if isinstance(approval, bool) else tool.name in approval,
+                check=wanted.check,
                 once=wanted.once,
+                read_only=tool.annotations and tool.annotations.read_only_hint,
+                seen=_seen_in(tool, wanted.seen),
             )
             for tool in self._listed
             if wanted.only is None or tool.name in wanted.only
         ]
+
+    def _check_names(self) -> None:
+        wanted, names = self._wanted, [tool.name for tool in self._listed]
+        guarded = () if isinstance(wanted.approval, bool) else wanted.approval
+        if unknown := {*(wanted.only or ()), *guarded} - {*names}:
+            raise ConfigError(
+                f"The MCP server has no tool {min(unknown)!r}. Its tools: {', '.join(names)}."
+            )
+        if unknown := {*wanted.seen} - {
+            x for tool in self._listed for x in _seen_in(tool, wanted.seen)
+        }:
+            raise ConfigError(
+                f"No tool of the MCP server has a string or an integer {min(unknown)!r}."
+            )
 
     def _caller(self, name: str) -> Callable[..., Any]:
         async def call(**arguments: Any) -> Any:
@@ -100,7 +132,7 @@ class Connection:
             text = "\n".join(map(_as_text, result.content))
             if result.is_error:
                 raise ToolError(text)
-            return text or result.structured_content or ""
+            return _with_structure(text, result.structured_content)
 
         return call
 
@@ -124,15 +156,34 @@ async def _connected(wanted: MCPTools) -> AsyncIterator[tuple[Any, list[Any]]]:
             server = StdioServerParameters(command=command, args=words, env=dict(wanted.env or {}))
         async with asyncio.timeout(CONNECT_SECONDS):
             client = await stack.enter_async_context(Client(server))
-            pages = [await client.list_tools()]
-            while cursor := pages[-1].next_cursor:
-                pages.append(await client.list_tools(cursor=cursor))
-        yield client, [tool for page in pages for tool in page.tools]
+        yield client, await _listed_by(client)
+
+
+async def _listed_by(client: Any) -> list[Any]:
+    async with asyncio.timeout(CONNECT_SECONDS):
+        pages = [await client.list_tools(cache_mode="bypass")]
+        while cursor := pages[-1].next_cursor:
+            pages.append(await client.list_tools(cursor=cursor, cache_mode="bypass"))
+    return [tool for page in pages for tool in page.tools]
 
 
 def _as_text(block: Any) -> str:
+    if block.type == "resource_link":
+        return " ".join(filter(None, [f"{block.name}: {block.uri}", block.description]))
     text = getattr(getattr(block, "resource", block), "text", None)
     return f"[{block.type}, which cannot be shown]" if text is None else str(text)
+
+
+def _with_structure(text: str, structure: Any) -> Any:
+    """Most servers give the same data in both forms, and then one is enough."""
+    values = (x if isinstance(x, str) else json.dumps(x) for _, x in leaves(structure))
+    if structure is None or (text and all(x in text or json.dumps(x) in text for x in values)):
+        return text
+    return f"{text}\n{json.dumps(structure, ensure_ascii=False)}".lstrip()
+
+
+def _seen_in(tool: Any, names: Sequence[str]) -> list[str]:
+    return [name for name in names if parameter(Document(json.dumps(tool.input_schema)), name)]
 
 
 def _cause(error: BaseException) -> str:

@@ -2,66 +2,33 @@
 
 import contextlib
 import copy
-import inspect
-import json
-from collections.abc import Awaitable, Generator, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from typedraft._agents.execution import sameness
-from typedraft._prompts.messages import Message, Prompt, checked_message
+from typedraft._agents.execution import Outcome, sameness
+from typedraft._agents.results import as_text
+from typedraft._agents.run import AgentRun
+from typedraft._agents.steps import Steps, awaited
+from typedraft._prompts.messages import ERROR, REFUSAL, Message, Prompt, checked_message
 from typedraft._requests.result import Result
+from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall, as_message_part, with_parsed_arguments
 from typedraft._tools.context import check_context
 from typedraft._tools.function import ToolFunction
-from typedraft.decoding.errors import ConfigError, OutputValidationError
-from typedraft.engine.request import Usage, total_usage
+from typedraft.decoding.errors import ConfigError, OutputValidationError, ToolError
+from typedraft.engine.request import total_usage
 
 T = TypeVar("T")
 Approvals: TypeAlias = Mapping[str, bool | str | Mapping[str, Any]] | bool | None
 """By call id, or for all pending calls: True to run it, False or a reason to refuse it, or other
 arguments to run it with."""
-REFUSAL = "The user refused this call."
-
-
-@dataclass(kw_only=True)
-class AgentRun(Generic[T]):
-    """What an agent did, and its answer."""
-
-    messages: list[dict[str, Any]]
-    """The whole conversation, as plain JSON in OpenAI's format. It leaves out `system`."""
-    calls: list[ToolCall] = field(default_factory=list)
-    """Those that this run carried out, with their results."""
-    pending: list[ToolCall] = field(default_factory=list)
-    """Those that await approval. If there are any, the run has no value yet."""
-    turns: list[Result[Any]] = field(default_factory=list, repr=False)
-    usage: Usage = field(default_factory=Usage)
-
-    @property
-    def value(self) -> T:
-        """The validated answer."""
-        if self.pending:
-            raise ConfigError(
-                f"The run awaits approval of {', '.join(call.name for call in self.pending)}. "
-                "Go on with agent.resume(run.messages, approvals)."
-            )
-        return cast(T, self.turns[-1].value)
-
-
-@dataclass(frozen=True)
-class AgentEvent(Generic[T]):
-    """One piece of an agent's stream."""
-
-    kind: Literal["text", "call", "result", "done"]
-    delta: str = ""
-    """For "text", the next piece of the answer."""
-    call: ToolCall | None = None
-    """For "call", before it runs, and for "result", after."""
-    run: AgentRun[T] | None = None
-    """For "done"."""
+RAN_ONCE = (
+    "\n[This repeats an earlier call, and did not run again. If you mean it to, call once more.]"
+)
 
 
 class Transcript:
@@ -102,6 +69,8 @@ class Transcript:
             raise ConfigError(f"The messages call {lost[0]!r}, which this agent does not have.")
         self._open = [*map(self._edited, self._open)]
         self.finished = False
+        self.goals: dict[tuple[str, ...], dict[str, float]] = {}
+        """What the model took the job's last tool to be, for each offer of tools."""
 
     @property
     def turn(self) -> int:
@@ -109,42 +78,101 @@ class Transcript:
         roles = [message["role"] for message in reversed(self.run.messages)]
         return roles[: [*roles, "user"].index("user")].count("assistant")
 
-    def add_turn(self, result: Result[Any]) -> None:
+    def earlier(self, like: ToolCall | None = None) -> list[ToolCall]:
+        """The calls that have been answered since the user last spoke, or those `like` one."""
+        recent = [*takewhile(lambda x: x["role"] != "user", reversed(self.run.messages))][::-1]
+        parts, calls = {}, []
+        for message in map(checked_message, recent):
+            for part in message.get("tool_calls") or ():
+                parts[part.get("id")] = with_parsed_arguments(part, may_be_cut=True)["function"]
+            if function := parts.get(message.get("tool_call_id", ())):
+                failed = message["content"].startswith((ERROR, REFUSAL))
+                calls.append(
+                    ToolCall(
+                        **function,
+                        id=message["tool_call_id"],
+                        result=message["content"],
+                        failed=failed,
+                    )
+                )
+        return [call for call in calls if like is None or sameness(call) == sameness(like)]
+
+    @staticmethod
+    def was_refused(call: ToolCall) -> bool:
+        return str(call.result).startswith(REFUSAL)
+
+    def note_result(self, result: Result[Any]) -> None:
         self.run.turns.append(result)
         self.run.usage = total_usage(self.run.usage, result.usage)
         if result.error:
             raise result.error
+
+    def add_turn(self, result: Result[Any]) -> None:
         self.run.messages.append(result.message)
         self._open, self.finished = list(result.tool_calls), not result.tool_calls
 
-    def take_calls(self) -> Generator[Awaitable[bool], bool, list[ToolCall]]:
-        """The open calls that may run. Refused ones are answered, and the rest become pending.
-        It yields what an async approval rule has returned, and is sent the result."""
-        allowed, earlier = [], self._results_of_this_turn()
-        for call in self._open:
+    def take_calls(self) -> Steps[list[ToolCall]]:
+        """The open calls that may run. Refused ones are answered, and the rest become pending."""
+        allowed, twins = [], [self._twin_of(call) for call in self._open]
+        for call, twin in zip(self._open, twins, strict=True):
             tool, verdict = self.tools[call.name], self._approvals.get(call.id)
-            if tool.once and sameness(call) in earlier:  # its twin ran before a pause
-                self.add_result(call, earlier[sameness(call)], False)
-            elif verdict is None and (yield from _awaited(tool.needs_approval(call))):
+            if twin:
+                self.add_outcome(call, Outcome(twin.result, twin.failed, is_repeat=True))
+            elif verdict is False or isinstance(verdict, str):
+                self.add_outcome(call, Outcome(f"{REFUSAL} {verdict or ''}".strip(), True))
+            elif reason := (yield from self._objection(tool, call)):
+                self.add_outcome(call, Outcome(f"{ERROR}{reason}", True))
+            elif verdict is None and (
+                yield from awaited(self._with_context(tool.needs_approval, call))
+            ):
                 with contextlib.suppress(OutputValidationError):  # then it can only be edited
-                    call = replace(call, typed_arguments=tool.typed_arguments(call))
+                    call = replace(
+                        call, typed_arguments=self._with_context(tool.typed_arguments, call)
+                    )
                 self.run.pending.append(call)
                 self.finished = True
-            elif verdict is None or verdict is True or isinstance(verdict, Mapping):
-                allowed.append(call)
             else:
-                self.add_result(call, f"{REFUSAL} {verdict or ''}".strip(), True)
+                allowed.append(call)
         self._open = []
         return allowed
 
-    def add_result(self, call: ToolCall, value: Any, failed: bool) -> ToolCall:
-        text = value if isinstance(value, str) else _as_json(value)
-        text = text.encode(errors="replace").decode()
-        if (extra := len(text) - self._max_result_chars) > 0:
-            text = f"{text[: self._max_result_chars]}\n[{extra:,} more characters were cut.]"
+    def add_outcome(self, call: ToolCall, outcome: Outcome) -> ToolCall:
+        if outcome.is_repeat and isinstance(outcome.value, str):
+            outcome = outcome._replace(value=outcome.value.removesuffix(RAN_ONCE))
+        text = as_text(outcome.value, self._max_result_chars) + RAN_ONCE * outcome.is_repeat
         self.run.messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
-        self.run.calls.append(done := replace(call, result=text, failed=failed))
+        self.run.calls.append(done := replace(call, result=text, failed=outcome.failed))
         return done
+
+    def _twin_of(self, call: ToolCall) -> ToolCall | None:
+        """The same call, if it has just run, and this one is not to run too.
+
+        That is so within a turn. In a later turn it is so for a tool that changes something, until
+        the model has been told. It may have forgotten, but then it can insist.
+        """
+        tool, same = self.tools[call.name], self.earlier(call)
+        own = {part.get("id") for part in self._last_turn().get("tool_calls", ())}
+        if not (tool.once and same) or self.was_refused(last := same[-1]):
+            return None
+        if last.id in own:  # it ran before a pause
+            return last
+        was_told = str(last.result).endswith(RAN_ONCE)
+        since = takewhile(lambda each: each.id != last.id, reversed(self.earlier()))
+        is_stale = any(x.name in self.tools and not self.tools[x.name].only_reads for x in since)
+        return None if tool.only_reads or last.failed or was_told or is_stale else last
+
+    def _objection(self, tool: ToolFunction, call: ToolCall) -> Steps[str | None]:
+        try:
+            reason = yield from awaited(self._with_context(tool.objection, call))
+        except ToolError as error:
+            return str(error)
+        if not isinstance(reason, str | None):
+            raise ConfigError(f"A check returns None, or a reason as text, not {reason!r:.100}.")
+        return reason
+
+    def _with_context(self, work: Callable[[ToolCall], T], call: ToolCall) -> T:
+        with validating_with(self.context):
+            return work(call)
 
     def _edited(self, call: ToolCall) -> ToolCall:
         """The conversation is edited too, so that the model is told what really ran."""
@@ -152,7 +180,7 @@ class Transcript:
             return call
         try:
             call = replace(call, arguments=to_jsonable_python(dict(arguments), by_alias=True))
-            self.tools[call.name].typed_arguments(call)
+            self._with_context(self.tools[call.name].typed_arguments, call)
         except (OutputValidationError, PydanticSerializationError) as error:
             raise ConfigError(
                 f"The edited arguments of {call.name} are refused. {error}"
@@ -166,21 +194,6 @@ class Transcript:
 
     def _last_turn(self) -> dict[str, Any]:
         return [message for message in self.run.messages if message["role"] != "tool"][-1]
-
-    def _results_of_this_turn(self) -> dict[Hashable, str]:
-        """Of its calls that have run, by their `sameness`."""
-        answers = takewhile(lambda message: message["role"] == "tool", reversed(self.run.messages))
-        results = {answer.get("tool_call_id"): str(answer["content"]) for answer in answers}
-        parts = self._last_turn().get("tool_calls") if results and self._open else ()
-        return {
-            sameness(ToolCall(**with_parsed_arguments(part, may_be_cut=True)["function"])): result
-            for part in parts or ()
-            if not (result := results.get(part.get("id"), REFUSAL)).startswith(REFUSAL)
-        }
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(to_jsonable_python(value, fallback=str, bytes_mode="hex"), ensure_ascii=False)
 
 
 def _unanswered(messages: Sequence[Message]) -> list[ToolCall]:
@@ -199,7 +212,3 @@ def _unanswered(messages: Sequence[Message]) -> list[ToolCall]:
     return [
         ToolCall(**with_parsed_arguments(call)["function"], id=id_) for id_, call in calls.items()
     ]
-
-
-def _awaited(answer: bool | Awaitable[bool]) -> Generator[Awaitable[bool], bool, bool]:
-    return (yield answer) if inspect.isawaitable(answer) else answer

@@ -20,6 +20,7 @@ from typedraft._requests.options import Settings
 from typedraft._requests.reading import as_failure
 from typedraft._requests.result import Result, Source, content_of
 from typedraft._schemas.constraint import compile_schema
+from typedraft._schemas.typed_values import validating_with
 from typedraft.decoding.errors import ConfigError, TruncatedError, TypedraftError
 from typedraft.engine.handle import Engine
 from typedraft.engine.request import total_usage
@@ -40,7 +41,8 @@ class Extractor:
             raise ConfigError("extract needs the schema of one value, and takes no raw prompt.")
         engine = engine.with_adapter(settings.adapter)
         self._settings, self._answer = settings, compile_schema(engine.compiler, schema, "line")
-        self.reader = Reader(engine, settings, self._answer)
+        with validating_with(settings.context):  # for the examples
+            self.reader = Reader(engine, settings, self._answer)
         self.plan = replace(self.reader.plan, settings=settings, answer=self._answer)
         """With the caller's own options and schema."""
 
@@ -131,7 +133,8 @@ class Extractor:
             asked, text=written, _content=written, _value=None, confidence={}, sources={}
         )
         try:
-            with held_to(Passage(text, ((at.start, at.end) for at in finding.places))):
+            passage = Passage(text, ((at.start, at.end) for at in finding.places))
+            with held_to(passage), validating_with(self._settings.context):
                 value = self._answer.parse(written)
         except Exception as error:
             failure = as_failure(error)

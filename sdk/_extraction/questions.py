@@ -10,7 +10,12 @@ from typedraft._extraction.candidates import MOST_LOG_ODDS, Candidate, Decision
 from typedraft._extraction.findings import Finding, words_of
 from typedraft._prompts.messages import Message, message_of
 from typedraft._requests.dispatch import Steps, Together
-from typedraft._requests.follow_ups import from_where_they_differ, log_chances
+from typedraft._requests.follow_ups import (
+    from_where_they_differ,
+    log_chances,
+    request_for,
+    text_chances,
+)
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Source
 from typedraft.decoding.errors import TypedraftError
@@ -131,18 +136,13 @@ def score_in_place(
 
 def second_reading(plan: Plan, task: str, text: str, decisions: Sequence[Decision]) -> Together:
     """Asks of each single value and each record, with only its surroundings, whether it is one."""
-    answers = [
-        plan.engine.tokenizer.vocabulary.encode(b" " * plan.opens_with_space + x)
-        for x in (b"Yes", b"No")
-    ]
 
     def asked(decision: Decision, candidate: Candidate, place: Source) -> Steps[None]:
         role = "the" if decision.kind == "value" else "one of the"
         claim = f'"{text[place.start : place.end]}" {role} {words_of(decision.name) or "values"}'
         turns = [*SHOWN_ANSWERS, (task, _surroundings(text, place), claim, "")]
         messages = [message for turn in turns for message in _exchange(*turn)][:-1]
-        request = _request(plan, messages)
-        scores = request and (yield from log_chances(plan.engine, request, answers))
+        scores = yield from text_chances(plan, messages, ["Yes", "No"])
         if scores and max(scores) > math.log(LEAST_ANSWER):
             candidate.features["second reading"] = _bounded(scores[0] - scores[1])
 
@@ -179,12 +179,10 @@ def _surroundings(text: str, place: Source) -> str:
 
 
 def _request(plan: Plan, prompt: object) -> Request | None:
-    params = plan.settings.params
     try:
-        tokens = plan.prompts.encode(prompt, [], may_call=False)
+        return request_for(plan, prompt)
     except TypedraftError:  # the context is too short for it
         return None
-    return Request(0, plan.prompt(tokens), params, seconds_left=params.timeout)
 
 
 def _bounded(log_odds: float) -> float:

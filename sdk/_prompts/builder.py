@@ -11,6 +11,7 @@ from typedraft._prompts.messages import (
     Message,
     TokenIds,
     as_messages,
+    is_no_source,
     last_question,
     message_of,
 )
@@ -66,6 +67,7 @@ class PromptBuilder:
         tools: Sequence[ToolFunction],
         *,
         may_think: bool = True,
+        must_call: bool = False,
     ) -> None:
         self._engine, self._options = engine, options
         abilities = self._abilities = engine.tokenizer.abilities
@@ -81,10 +83,11 @@ class PromptBuilder:
         if answer and self.thinking and not self.thinking.is_certain:
             self.thinking = None
         self._final_instruction: str | None = None
+        """A model that is shown the answer's schema too soon skips the tools, and makes it up."""
+        self._may_remind = False
         self._system_fields: dict[str, str] = {}
         if tools and abilities.tools_go_in == "instructions":
             warn_of_unknown_format(engine.tokenizer)
-            # A small model that is shown the answer's schema skips the tools and makes it up.
             self._final_instruction, self._instruction = self._instruction, describe_tools(tools)
         elif tools:
             definitions = [tool.definition for tool in tools]
@@ -92,8 +95,8 @@ class PromptBuilder:
                 self._template_options["tools"] = definitions
             else:
                 self._system_fields["tools"] = dumps([each["function"] for each in definitions])
-            if self._instruction:
-                self._instruction = f"When you need no more calls: {self._instruction}"
+            self._final_instruction, self._instruction = self._instruction or None, ""
+            self._may_remind = not must_call
         self._examples = example_messages(options.examples or (), answer, self.lead)
 
     def _plan_thinking(self, *, is_constrained: bool) -> Thinking | None:
@@ -157,6 +160,13 @@ class PromptBuilder:
             return [*instructions, prompt.text.replace("\r\n", "\n")]  # as the model is shown it
         return [self._options.system or "", *(m["content"] for m in as_messages(prompt))]
 
+    def given_texts(self, prompt: object) -> list[str]:
+        """Those of the user and of tools. The model's own do not count, and nor do errors."""
+        if isinstance(prompt, TokenIds | Framed):
+            return self.texts_of(prompt)
+        given = (m for m in as_messages(prompt) if m["role"] != "assistant" and not is_no_source(m))
+        return [self._options.system or "", *(message["content"] for message in given)]
+
     def _encode_raw(self, prompt: object) -> list[int]:
         if isinstance(prompt, TokenIds):
             return list(prompt)
@@ -167,13 +177,16 @@ class PromptBuilder:
     def _messages(self, prompt: object, may_call: bool) -> list[Message]:
         messages = as_messages(prompt)
         question = last_question(messages)
+        instruction, has_result = self._instruction, messages[-1]["role"] == "tool"
         if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
             messages = for_template(messages, self._abilities)
         if self._final_instruction is not None and not may_call:
             messages.append(demand_answer(question, self._final_instruction))
-        if not (self._options.system or self._instruction or self._examples or self._system_fields):
+        elif self._final_instruction and self._may_remind and has_result:
+            instruction = f"When you need no more calls: {self._final_instruction}"
+        if not (self._options.system or instruction or self._examples or self._system_fields):
             return messages
         own = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
-        system = "\n\n".join(filter(None, (self._options.system, own, self._instruction)))
+        system = "\n\n".join(filter(None, (self._options.system, own, instruction)))
         opening = {**message_of("system", system), **self._system_fields}
         return [*([opening] if system or self._system_fields else []), *self._examples, *messages]

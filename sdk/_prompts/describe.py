@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS
 from typedraft.grammars.schema.render import dumps
+from typedraft.grammars.seen import SEEN
 from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
 from typedraft.grammars.verbatim import VERBATIM
 
 MAX_SHOWN_OPTIONS = 1000
 """More would crowd the text out of the context, so they are left to the masks."""
-NOISE = {"title", "required", "$schema", "$id", CHECKED_AFTER, PATTERN_FLAGS}
+NOISE = {"title", "required", "$schema", "$id", CHECKED_AFTER, PATTERN_FLAGS, SEEN}
 ENFORCED = [("additionalProperties", False), ("format", VERBATIM)]
 NAMED = {"properties", "patternProperties", "$defs", "definitions"}
 FORMATS_IN_WORDS = {

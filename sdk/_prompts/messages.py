@@ -9,6 +9,12 @@ Message: TypeAlias = Mapping[str, Any]
 Prompt: TypeAlias = str | Sequence[Message]
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
+ERROR, REFUSAL = "Error: ", "The user refused this call."
+"""What the result of a call that has failed begins with."""
+
+
+class Correction(dict[str, Any]):
+    """A message of ours, which only stands in the user's place."""
 
 
 class TokenIds(tuple[int, ...]):
@@ -60,8 +66,14 @@ def correction(answer: str, error: Exception) -> list[Message]:
     """The turns that ask again after a failed validation."""
     return [
         message_of("assistant", answer),
-        message_of("user", f"{str(error)[:600]} Answer again, corrected."),
+        Correction(message_of("user", f"{str(error)[:600]} Answer again, corrected.")),
     ]
+
+
+def is_no_source(message: Message) -> bool:
+    """Whether it may only repeat what the model has made up."""
+    is_error = message["role"] == "tool" and message["content"].startswith((ERROR, REFUSAL))
+    return is_error or isinstance(message, Correction)
 
 
 def message_of(role: str, content: str) -> Message:
@@ -86,4 +98,5 @@ def checked_message(message: object) -> Message:
     if not isinstance(content, str):
         raise ConfigError(f"A chat message's content must be text: {message!r:.100}.")
     role = "system" if message["role"] == "developer" else message["role"]
-    return {**message, "role": role, "content": content}
+    checked = {**message, "role": role, "content": content}
+    return Correction(checked) if isinstance(message, Correction) else checked

@@ -8,9 +8,11 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import httpx
+import tokenizers
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
@@ -89,6 +91,7 @@ class _Server:
 class _RemoteEncoder:
     def __init__(self, server: _Server, description: wire.Chat) -> None:
         self._server, self._adapter = server, description.adapter
+        self._description = description.continuations
         self.abilities = description.abilities
         self.vocabulary = Vocabulary(
             description.pieces,
@@ -106,6 +109,14 @@ class _RemoteEncoder:
     ) -> list[int]:
         content, options = [*map(dict, messages)], dict(template_options)
         return self._encode(wire.Prompt.model_construct(content=content, template_options=options))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)
+        return text
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return tokenizers.Tokenizer.from_str(self._description)
 
     def _encode(self, prompt: wire.Prompt) -> list[int]:
         prompt.adapter = self._adapter

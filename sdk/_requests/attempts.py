@@ -17,6 +17,7 @@ from typedraft._requests.probabilities import ALTERNATIVES, choice_probabilities
 from typedraft._requests.reading import Reading, read_output
 from typedraft._requests.result import Result
 from typedraft._requests.spellings import settle
+from typedraft._requests.tracing import Span, as_parts
 from typedraft.decoding.errors import OutputValidationError, SchemaError, TypedraftError
 from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
@@ -33,6 +34,10 @@ def run_samples(plan: Plan, prompt: Any) -> Iterator[Sample]:
     params = plan.settings.params
     seed = secrets.randbits(63) if params.seed is None else params.seed
     encoded = _encode(plan, prompt, [])
+    try:
+        plan = plan.narrowed(prompt) if isinstance(encoded, list) else plan
+    except SchemaError as error:
+        encoded = error
     passage = Passage(plan.prompts.text_of(prompt) if isinstance(encoded, list) else "")
     return (_run_sample(plan, prompt, passage, encoded, seed, number) for number in range(params.n))
 
@@ -69,7 +74,7 @@ def _run_sample(
             conversion = spellings.conversion() if spellings else None
         except SchemaError as error:  # with this prompt's spellings, it has passed a limit
             return replace(result, error=error)
-        output = yield request
+        output = yield from _observed(plan, request)
         if spellings and conversion and not output.error:
             plainly = cache(partial(_plainly, plan, request, prompt, passage, added, spellings))
             yield from settle(plan, request, output, conversion, plainly)
@@ -82,7 +87,10 @@ def _run_sample(
         if reading.declined or (
             reading.calls and without_blanks(written) == plan.stale_calls(prompt)
         ):
-            plan = plan.answering()
+            try:
+                plan = plan.answering().narrowed(prompt)
+            except SchemaError as error:
+                return replace(result, error=error)
         elif retries and result.error and may_be_mended(result.error):
             retries -= 1
             added = correction(plan.prompts.lead + written, result.error)
@@ -90,6 +98,27 @@ def _run_sample(
             return result
         tokens = _encode(plan, prompt, added)
     return replace(result, error=result.error or tokens)  # a retry that does not fit is no cause
+
+
+def _observed(plan: Plan, request: Request) -> Generator[Request, Output, Output]:
+    params, decode = request.params, plan.engine.tokenizer.decode
+    if plan.settings.on_prompt and not request.is_follow_up:
+        plan.settings.on_prompt(decode(request.prompt.tokens))
+    model = plan.engine.adapter or plan.engine.info.name
+    asked = {"model": model, "temperature": params.temperature, "max_tokens": params.max_tokens}
+    with Span("chat", model, {f"request.{name}": value for name, value in asked.items()}) as span:
+        output = yield request
+        usage = output.usage
+        span.set(
+            {"usage.input_tokens": usage.prompt_tokens, "usage.output_tokens": usage.output_tokens}
+        )
+        span.set({"response.finish_reasons": [output.finish_reason]})
+        if span.takes_content:
+            span.set_content("input.messages", [as_parts("user", decode(request.prompt.tokens))])
+            span.set_content("output.messages", [as_parts("assistant", output.text)])
+        if output.error:
+            span.fail(type(output.error).__name__)
+    return output
 
 
 def _plainly(

@@ -172,15 +172,20 @@ class Dispatcher:
 
 def run_all(plan: Plan, work: Sequence[Steps[T]]) -> list[T]:
     """Side by side, on the calling thread."""
+    with contextlib.closing(_of_all(plan, work).run()) as events:
+        return cast(Result[list[T]], next(events).item).value
 
+
+async def run_all_async(plan: Plan, work: Sequence[Steps[T]]) -> list[T]:
+    async with contextlib.aclosing(_of_all(plan, work).run_async()) as events:
+        return cast(Result[list[T]], (await anext(events)).item).value
+
+
+def _of_all(plan: Plan, work: Sequence[Steps[T]]) -> Dispatcher:
     def sample() -> Steps[Result[list[T]]]:
         return Result(_value=(yield Together(work)))
 
-    dispatcher = Dispatcher(replace(plan, stream=False), [None], lambda _: [(0, sample())])
-    with contextlib.closing(dispatcher.run()) as events:
-        result = next(events).item
-    assert isinstance(result, Result)
-    return cast(list[T], result.value)
+    return Dispatcher(replace(plan, stream=False), [None], lambda _: [(0, sample())])
 
 
 def _window(plan: Plan) -> int:

@@ -5,6 +5,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from typedraft._requests.plan import Plan
+from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.prompt import shared_length
 from typedraft.engine.handle import MAX_CONTINUATIONS, Engine
@@ -47,6 +49,24 @@ def log_chances(
             return None
         found += [math.fsum(token.logprob for token in each) for each in output.scores]
     return found
+
+
+def request_for(plan: Plan, prompt: object, *, may_call: bool = False) -> Request:
+    params, tokens = plan.settings.params, plan.prompts.encode(prompt, [], may_call=may_call)
+    return Request(0, plan.prompt(tokens), params, seconds_left=params.timeout)
+
+
+def text_chances(
+    plan: Plan, prompt: object, replies: Sequence[str]
+) -> Generator[Request, Output, list[float] | None]:
+    """The log probability of each as the start of the reply. None if the engine could not say."""
+    try:
+        request = request_for(plan, prompt)
+    except TypedraftError:  # the context is too short for it
+        return None
+    encode, space = plan.engine.tokenizer.vocabulary.encode, " " * plan.opens_with_space
+    tokens = [encode((space + reply).encode(errors="replace")) for reply in replies]
+    return (yield from log_chances(plan.engine, request, tokens))
 
 
 def shares(log_weights: Sequence[float]) -> list[float]:

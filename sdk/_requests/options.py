@@ -1,6 +1,6 @@
 """The keywords of a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, replace
 from typing import Any, Literal, TypedDict
 
@@ -27,10 +27,13 @@ class Options(TypedDict, total=False):
     chat_template_kwargs: Mapping[str, Any] | None
     locale: str | None
     adapter: str | None
+    context: Any
+    on_prompt: Callable[[str], object] | None
     progress: bool
     tools: Sequence[ToolLike] | None
     tool_choice: str | Mapping[str, Any]
     parallel_tool_calls: bool | int
+    allowed_tools: Sequence[str] | None
     temperature: float
     top_p: float
     top_k: int
@@ -69,6 +72,10 @@ class Settings:
         None, 'Of the text, such as "de_DE". It settles spellings such as 03.04.2026 and 1.234.'
     )
     adapter: str | None = option(None, "The name of one of the `LLM`'s `adapters`.")
+    context: Any = option(None, "For pydantic's validators, and an agent's tools and hooks.")
+    on_prompt: Callable[[str], object] | None = option(
+        None, "Is called with each attempt's prompt, just as the model reads it."
+    )
     progress: bool = option(True, "Shows a progress bar for a batch.")
 
     def __post_init__(self) -> None:

@@ -8,11 +8,15 @@ from typedraft._prompts.tools import last_calls
 from typedraft._requests.options import Settings
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import compile_schema
-from typedraft._tools.turn import compile_turn
+from typedraft._schemas.typed_values import validating_with
+from typedraft._tools.turn import NOTHING_SEEN, compile_turn
+from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.prompt import Namespace, Prompt
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
+from typedraft.grammars.seen import SeenValues, has_seen
+from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.spellings.conversion import Conversion
 from typedraft.grammars.spellings.prompt import Spellings, spellings_in
 from typedraft.grammars.verbatim import Passage
@@ -43,6 +47,25 @@ class Plan:
 
     def prompt(self, tokens: list[int]) -> Prompt:
         return Prompt(tokens, Namespace(self.settings.params.cache_salt, self.engine.adapter))
+
+    def narrowed(self, prompt: Any) -> "Plan":
+        """With each `Seen` value held to those of this prompt."""
+        constraint, compiler = self.constraint, self.engine.compiler
+        turn = constraint.turn if constraint else None
+        specs = (
+            [turn.answer, *dict(turn.tools).values()] if turn else [constraint and constraint.spec]
+        )
+        if not (constraint and any(map(has_seen, specs))):
+            return self
+        seen = SeenValues.of(self.prompts.given_texts(prompt))
+        if turn:
+            return replace(self, constraint=_turn_of(self.engine, self.settings, self.answer, seen))
+        assert isinstance(constraint.spec, JsonSchema)
+        source = replace(constraint.source, spec=seen.narrowed(constraint.spec))
+        try:
+            return replace(self, constraint=CompiledSchema.of(compiler, source, constraint.layout))
+        except SchemaError as error:
+            raise SchemaError(f"{NOTHING_SEEN} {error}") from None
 
     def answering(self) -> "Plan":
         """The same plan, with the tools shown but no call allowed."""
@@ -119,12 +142,21 @@ def make_plan(
     tools = [*settings.calling.tools.values()]
     answer = None if schema is None else compile_schema(engine.compiler, schema, settings.layout)
     constraint = _turn_of(engine, settings, answer) if tools else answer
-    prompts = PromptBuilder(engine, settings.prompting, answer, tools, may_think=may_think)
+    must_call = settings.calling.tool_choice not in ("auto", "none")
+    with validating_with(settings.context):  # for the examples
+        prompts = PromptBuilder(
+            engine, settings.prompting, answer, tools, may_think=may_think, must_call=must_call
+        )
     return Plan(
         engine, settings, prompts, answer, constraint, stream, with_confidence and not tools
     )
 
 
-def _turn_of(engine: Engine, settings: Settings, answer: CompiledSchema | None) -> CompiledSchema:
+def _turn_of(
+    engine: Engine,
+    settings: Settings,
+    answer: CompiledSchema | None,
+    seen: SeenValues | None = None,
+) -> CompiledSchema:
     layout, form = settings.layout or "line", engine.tokenizer.abilities.tool_format
-    return compile_turn(engine.compiler, settings.calling, answer, layout, form)
+    return compile_turn(engine.compiler, settings.calling, answer, layout, form, seen)

@@ -12,6 +12,7 @@ from typedraft._requests.plan import Plan
 from typedraft._requests.result import Source
 from typedraft._requests.sources import locate
 from typedraft._schemas.compiled import CompiledSchema
+from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall
 from typedraft._tools.turn import parse_output
 from typedraft.decoding.errors import (
@@ -58,7 +59,7 @@ def read_output(
         )
     if constraint and not output.error:
         try:
-            with held_to(passage) as copies:
+            with held_to(passage) as copies, validating_with(plan.settings.context):
                 output = _read_value(reading, plan, constraint, request, output, convert)
             if plan.answer and plan.answer.is_json and not reading.calls:
                 reading.sources = locate(passage, copies.by_pointer)

@@ -99,7 +99,7 @@ class Partial(Generic[T]):
     text: str
     """All text so far. It has the thought only where `reasoning_tokens` precede a schema."""
     data: Any = None
-    """The value so far, not validated."""
+    """The value so far, not validated. It has no half-written number, date or choice."""
     result: Result[T] | None = None
     """On the last piece."""
     reasoning: str | None = None

@@ -1,21 +1,20 @@
 """Asks the engine how likely given texts are, without generating."""
 
-import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypedDict
 
-from typedraft._requests.dispatch import Dispatcher, Event, Steps
+from typedraft._requests.dispatch import Steps, run_all, run_all_async
 from typedraft._requests.follow_ups import scoring
 from typedraft._requests.options import read_options
 from typedraft._requests.plan import Plan, make_plan
-from typedraft._requests.result import Result
 from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.sampler import TokenScore
 from typedraft.engine.handle import MAX_CONTINUATIONS, Engine
-from typedraft.engine.request import Request
+from typedraft.engine.request import Output, Request
 
 
 class ScoreOptions(TypedDict, total=False):
@@ -35,17 +34,13 @@ class Scorer:
     """Runs requests that score, and gives the scores of all their continuations, in order."""
 
     def __init__(self, plan: Plan, requests: Sequence[Request]) -> None:
-        settings = replace(plan.settings, params=replace(plan.settings.params, n=1))
-        plan = replace(plan, settings=settings, stream=False)
-        self._dispatcher = Dispatcher(plan, requests, lambda request: [(0, _sample(request))])
+        self._plan, self._work = plan, [*map(_scores, requests)]
 
     def run(self) -> list[list[TokenScore]]:
-        with contextlib.closing(self._dispatcher.run()) as events:
-            return _in_order([*map(_value, events)])
+        return [*chain(*run_all(self._plan, self._work))]
 
     async def run_async(self) -> list[list[TokenScore]]:
-        async with contextlib.aclosing(self._dispatcher.run_async()) as events:
-            return _in_order([_value(event) async for event in events])
+        return [*chain(*await run_all_async(self._plan, self._work))]
 
 
 def reply_scorer(engine: Engine, prompt: Any, texts: Any, options: Mapping[str, Any]) -> Scorer:
@@ -90,15 +85,8 @@ def _requests(plan: Plan, tokens: list[int], continuations: list[list[int]]) -> 
         )
 
 
-def _sample(request: Request) -> Steps[Result[Any]]:
-    output = yield request
-    return Result(error=output.error, usage=output.usage, _value=output.scores)
-
-
-def _value(event: Event) -> tuple[int, list[list[TokenScore]]]:
-    assert isinstance(event.item, Result)
-    return event.sample, event.item.value
-
-
-def _in_order(parts: list[tuple[int, list[list[TokenScore]]]]) -> list[list[TokenScore]]:
-    return [scores for _, part in sorted(parts) for scores in part]
+def _scores(request: Request) -> Steps[list[list[TokenScore]]]:
+    output: Output = yield request
+    if output.error:
+        raise output.error
+    return output.scores

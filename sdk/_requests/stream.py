@@ -1,6 +1,9 @@
 """Turns the updates of one sample into the `Partial`s of a stream."""
 
 import contextlib
+import json
+import re
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import from_json
@@ -8,9 +11,13 @@ from pydantic_core import from_json
 from typedraft._requests.plan import Plan
 from typedraft._requests.result import Partial, Result
 from typedraft.engine.request import Update
-from typedraft.grammars.json_text import without_blanks
+from typedraft.grammars.json_text import leaves, without_blanks
+from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.spellings.conversion import Conversion
 from typedraft.grammars.tools.turns import Turn, read_turn
+
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_NUMERIC, _LISTED = re.compile(r"[-+]?\d[\d:T.+-]*"), re.compile(r"/(enum/\d+|const)$")
 
 
 class PartialReader:
@@ -55,7 +62,28 @@ class PartialReader:
             text = value = self.turn.answer
         delta, self._shown = text[len(self._shown) :], text
         with contextlib.suppress(ValueError):  # no value has begun, or a literal is half written
-            self._data = (
-                from_json(value, allow_partial="trailing-strings") if self._is_json else value
-            )
+            self._data = self._so_far(value, is_final=result is not None)
         return Partial(delta, text, self._data, result, self._thought)
+
+    def _so_far(self, text: str, *, is_final: bool) -> Any:
+        """The start of a number, a date or a choice would be another value, so it is left out."""
+        if not self._is_json:
+            is_choice = self._plan.answer is not None and self._plan.answer.grammar.options
+            return None if is_choice and not is_final else text
+        outside, quote, begun = _STRING.sub("s", text).partition('"')
+        if quote:
+            may_mislead = _NUMERIC.fullmatch(begun) or any(
+                x.startswith(begun) for x in self._options
+            )
+            return from_json(text, allow_partial=True if may_mislead else "trailing-strings")
+        digits = 0 if is_final else len(outside) - len(outside.rstrip("+-.0123456789eE"))
+        is_number = digits and outside[-digits] not in "eE"  # as true and false end
+        return from_json(text[:-digits] if is_number else text, allow_partial=True)
+
+    @cached_property
+    def _options(self) -> set[str]:
+        """The strings that the schema lists, spelt as in JSON."""
+        spec = self._plan.answer and self._plan.answer.spec
+        named = leaves(json.loads(spec.text)) if isinstance(spec, JsonSchema) else ()
+        listed = (x for at, x in named if isinstance(x, str) and _LISTED.search(at))
+        return {json.dumps(x, ensure_ascii=False)[1:-1] for x in listed}

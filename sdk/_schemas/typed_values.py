@@ -1,6 +1,9 @@
 """From JSON text to a Python type's value."""
 
+import contextlib
 import re
+from collections.abc import Iterator
+from contextvars import ContextVar
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -11,11 +14,22 @@ from typedraft.decoding.errors import OutputValidationError
 from typedraft.grammars.json_text import json_tokens, pointer_step
 
 FRACTION = re.compile(r"-?\d+\.\d+([eE][+-]?\d+)?")
+_context: ContextVar[Any] = ContextVar("context", default=None)
+
+
+@contextlib.contextmanager
+def validating_with(context: Any) -> Iterator[None]:
+    """Inside, pydantic's validators get it as `info.context`."""
+    token = _context.set(context)
+    try:
+        yield
+    finally:
+        _context.reset(token)
 
 
 def validated(adapter: TypeAdapter[Any], text: str) -> Any:
     try:
-        return adapter.validate_json(_keep_digits(adapter, text))
+        return adapter.validate_json(_keep_digits(adapter, text), context=_context.get())
     except ValidationError as error:
         problems = [
             f"{''.join(map(pointer_step, found['loc'])) or 'the top level'}: {found['msg']}"

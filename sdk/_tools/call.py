@@ -5,11 +5,13 @@ import json
 import secrets
 import string
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pydantic_core import from_json
 
 from typedraft.decoding.errors import ConfigError
+
+Doubt: TypeAlias = Literal["unsure", "pushed", "forced", "aimed"]
 
 
 def new_call_id() -> str:
@@ -30,6 +32,12 @@ class ToolCall:
     failed: bool = False
     typed_arguments: dict[str, Any] | None = field(default=None, compare=False, repr=False)
     """Of a call that awaits approval: the values that its function would get, by name."""
+    confidence: float | None = field(default=None, compare=False, repr=False)
+    """In an agent's run, the model's probability for this name and these arguments."""
+    doubts: tuple[Doubt, ...] = field(default=(), compare=False)
+    """Has "unsure" if that is under a half, "pushed" if the model would rather have answered,
+    "forced" if the masks chose a `Seen` value in place of one that it had made up, and "aimed" if
+    a call that only reads was turned to the record that the user spoke of."""
 
 
 def as_message_part(call: ToolCall) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """A tool as the SDK holds it: what the model is told, and how a call is run."""
 
 import functools
+import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -17,10 +18,19 @@ from typedraft._tools.signature import Binding
 from typedraft.decoding.checks import check_number
 from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.grammars.schema.document import Document
+from typedraft.grammars.seen import without_seen
 
+T = TypeVar("T")
 OPEN_KEYWORDS = {"patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"}
 
-Approval: TypeAlias = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+READING_VERBS = {
+    *("get", "find", "list", "search", "read", "look", "lookup", "fetch", "query", "show", "view"),
+    *("describe", "count", "track", "retrieve", "inspect", "calculate", "compute", "estimate"),
+}
+
+Approval: TypeAlias = bool | Callable[..., bool | Awaitable[bool]]
+Check: TypeAlias = Callable[..., Awaitable[str | None] | str | None]
+"""Like a rule for approval, it takes the arguments, and may take the `ToolCall` after them."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class ToolFunction:
     timeout_seconds: float | None
     approval: Approval
     once: bool
+    read_only: bool | None = None
+    check: Check | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[\w./:-]{1,128}", self.name):
@@ -53,13 +65,34 @@ class ToolFunction:
     @property
     def definition(self) -> dict[str, Any]:
         """In OpenAI's format."""
-        function = {"name": self.name, "description": self.description, "parameters": self.schema}
+        function = {
+            "name": self.name,
+            "description": self.description,
+            "parameters": without_seen(self.schema),
+        }
         return {"type": "function", "function": function}
 
     def needs_approval(self, call: ToolCall) -> bool | Awaitable[bool]:
-        return (
-            self.approval(self._real_arguments(call)) if callable(self.approval) else self.approval
-        )
+        return self._consult(self.approval, call) if callable(self.approval) else self.approval
+
+    def objection(self, call: ToolCall) -> Awaitable[str | None] | str | None:
+        return self._consult(self.check, call) if self.check else None
+
+    @property
+    def only_reads(self) -> bool:
+        """Unless the tool says, by the verb that begins its name or its description."""
+        name = re.findall(r"[a-z]+|[A-Z][a-z]*", self.name.rpartition(".")[2])
+        words = [word.lower() for word in name]
+        verbs = {*words[:1], *(x.removesuffix("s") for x in self.description.lower().split()[:1])}
+        seems_to = not verbs.isdisjoint(READING_VERBS) and {"and", "or"}.isdisjoint(words)
+        return seems_to if self.read_only is None else self.read_only
+
+    def _consult(self, rule: Callable[..., T], call: ToolCall) -> T:
+        parameters = inspect.signature(rule).parameters.values()
+        needed = [
+            x for x in parameters if x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD
+        ]
+        return rule(self._real_arguments(call), *[call] * (len(needed) > 1))
 
     def _real_arguments(self, call: ToolCall) -> dict[str, Any]:
         """As JSON, with the defaults and after the validators."""
@@ -81,6 +114,13 @@ class ToolFunction:
         assert self.fn is not None
         positional, keywords = self.binding.arguments(self._validated(call), context)
         return functools.partial(self.fn, *positional, **keywords)
+
+    def takes(self, call: ToolCall) -> bool:
+        try:
+            self._validated(call)
+        except OutputValidationError:
+            return False
+        return True
 
     def typed_arguments(self, call: ToolCall) -> dict[str, Any]:
         return self.binding.by_name(self._validated(call))

@@ -2,14 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 import docstring_parser
 
 from typedraft._schemas.python_types import adapt
-from typedraft._tools.function import Approval, ToolFunction
+from typedraft._tools.function import Approval, Check, ToolFunction
+from typedraft._tools.seen import with_seen
 from typedraft._tools.signature import AsKeywords, Binding, is_record, read_signature, takes_a_dict
 from typedraft.decoding.errors import ConfigError, SchemaError
 from typedraft.grammars.schema.dialects import unwrapped
@@ -19,7 +20,9 @@ class Tool:
     """A function that a model may call. Its signature and docstring become the schema.
 
     `approval` is True, or a function of the JSON arguments, where a call must wait for a person.
-    With `once`, identical calls within one turn run once, and share the result.
+    `check` gets the same, and may return a reason to refuse the call before anyone is asked.
+    Unless `once` is false, identical calls within one turn run once. `read_only` says that it
+    changes nothing. By default, a name such as `get_order` or `list_files` says so.
     """
 
     def __init__(
@@ -30,7 +33,9 @@ class Tool:
         description: str | None = None,
         timeout: float | None = None,
         approval: Approval = False,
-        once: bool = False,
+        check: Check | None = None,
+        once: bool = True,
+        read_only: bool | None = None,
     ) -> None:
         if not callable(fn):
             raise ConfigError(f"A tool is a function, a Tool or an OpenAI tool, not {fn!r:.100}.")
@@ -50,7 +55,19 @@ class Tool:
             description = docstring.description or ""
         description = description.strip()
         self._view(
-            ToolFunction(name, description, schema, fn, binding, adapter, timeout, approval, once)
+            ToolFunction(
+                name,
+                description,
+                schema,
+                fn,
+                binding,
+                adapter,
+                timeout,
+                approval,
+                once,
+                read_only,
+                check,
+            )
         )
 
     @classmethod
@@ -63,18 +80,32 @@ class Tool:
         *,
         timeout: float | None = None,
         approval: Approval = False,
-        once: bool = False,
+        check: Check | None = None,
+        once: bool = True,
+        read_only: bool | None = None,
+        seen: Sequence[str] = (),
     ) -> Self:
         """`call` gets the arguments as keywords, or as a dict if it has just one parameter of
-        another name than theirs."""
+        another name than theirs. `seen` names the parameters that are `Seen`, with dots for
+        depth."""
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise SchemaError(f"The parameters of {name} must be the schema of an object.")
-        schema = unwrapped(dict(schema))
+        schema = with_seen(unwrapped(dict(schema)), seen)
         as_dict = call is not None and takes_a_dict(call, schema.get("properties", ()))
         binding = Binding() if as_dict else AsKeywords()
         tool = cls.__new__(cls)
         function = ToolFunction(
-            name, description or "", dict(schema), call, binding, None, timeout, approval, once
+            name,
+            description or "",
+            dict(schema),
+            call,
+            binding,
+            None,
+            timeout,
+            approval,
+            once,
+            read_only,
+            check,
         )
         tool._view(function)  # noqa: SLF001 (a second constructor)
         return tool
@@ -97,7 +128,10 @@ def read_tools(tools: Iterable[ToolLike]) -> dict[str, Tool]:
     by_name: dict[str, Tool] = {}
     for tool in map(_as_tool, tools):
         if by_name.setdefault(tool.name, tool) is not tool:
-            raise ConfigError(f"Two tools are named {tool.name!r}. Use Tool(fn, name=...).")
+            raise ConfigError(
+                f"Two tools are named {tool.name!r}. Use Tool(fn, name=...), or "
+                "MCPTools(..., prefix=...)."
+            )
     return by_name
 
 

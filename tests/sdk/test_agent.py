@@ -111,8 +111,9 @@ def test_parallel_calls_run_at_once(go):
     async def waiting():
         return await asyncio.to_thread(barrier.wait)
 
+    tools = [Tool(blocking, once=False), waiting]
     llm = ScriptedLLM([[ToolCall("blocking"), ToolCall("waiting"), ToolCall("blocking")], "ok"])
-    assert {call.result for call in go(Agent(llm, [blocking, waiting])).calls} == {"0", "1", "2"}
+    assert {call.result for call in go(Agent(llm, tools)).calls} == {"0", "1", "2"}
 
 
 def test_async_tools_run_on_the_callers_loop_and_run_works_inside_one():

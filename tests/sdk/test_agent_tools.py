@@ -103,10 +103,19 @@ def test_a_pending_call_is_typed_and_can_be_edited():
 def test_identical_calls_of_one_turn_can_run_once(paused):
     turn = [ToolCall("pay", {"amount": amount}) for amount in (3, 3, 4)]
     llm, bank = ScriptedLLM([turn, turn[0], "Done."]), Bank()
-    agent = Agent(llm, [Tool(pay, once=True, approval=paused)])
+    agent = Agent(llm, [Tool(pay, approval=paused)])
     run = agent.run("go", context=bank)
     while run.pending:
         run = agent.resume(run.messages, {run.pending[0].id: True}, context=bank)
     assert sorted(amount for amount, _ in bank.paid) == [3, 3, 4]
     results = [message["content"] for message in run.messages if message["role"] == "tool"]
-    assert len(results) == 4 and results[0] == results[1] != results[2]
+    assert len(results) == 4 and results[1].startswith(results[0] + "\n[This repeats")
+
+
+def test_mcp_results_are_whole_and_its_tools_may_change_hang_or_share_names():
+    calls = [ToolCall(name) for name in ("a_find", "a_unlock", "a_vault", "hang")]
+    servers = [MCPTools(SERVER, prefix="a_"), MCPTools(SERVER, timeout=0.3)]
+    with Agent(ScriptedLLM([*calls, "Done."]), servers) as agent:
+        found, _, opened, hung = agent.run("go").calls
+    assert all(part in found.result for part in ("Found one.", "5108", "file:///bills/77.pdf"))
+    assert opened.result == "open" and hung.failed

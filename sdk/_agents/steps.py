@@ -1,0 +1,126 @@
+"""What an agent's loop needs done, and the two drivers that do the waiting."""
+
+import contextlib
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from typedraft._agents.execution import wait_for
+from typedraft._agents.run import AgentEvent
+from typedraft._llm import LLM
+from typedraft._requests import dispatch
+from typedraft._requests.plan import Plan
+from typedraft._requests.result import Partial
+from typedraft._requests.tracing import Span
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Complete:
+    """Is answered with the `Result`."""
+
+    messages: list[dict[str, Any]]
+    options: Any
+
+
+@dataclass(frozen=True)
+class Stream(Complete):
+    """Is answered with the last `Partial`. The driver passes the others on as events."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Is answered with what `work` returns."""
+
+    plan: Plan
+    work: dispatch.Steps[Any]
+
+
+Steps: TypeAlias = Generator[AgentEvent[Any] | Complete | Ask | Awaitable[Any], Any, T]
+
+
+def awaited(answer: T | Awaitable[T]) -> Steps[T]:
+    """What a function of the caller's has returned, be it plain or async."""
+    result: T = (yield answer) if inspect.isawaitable(answer) else answer
+    return result
+
+
+def drive(steps: Steps[None], llm: LLM) -> Generator[AgentEvent[Any], None, None]:
+    span = Span("invoke_agent", "", {})
+
+    def answer_to(step: Any) -> Any:
+        with span.current():
+            if isinstance(step, Complete):
+                return llm.complete(step.messages, **step.options)
+            if isinstance(step, Ask):
+                return dispatch.run_all(step.plan, [step.work])[0]
+            return wait_for(step)
+
+    answer: Any = None
+    with span, contextlib.closing(steps):
+        while step := _resumed(steps, answer):
+            try:
+                if isinstance(step, AgentEvent):
+                    yield step
+                    answer = None
+                elif isinstance(step, Stream):
+                    with contextlib.closing(llm.stream(step.messages, **step.options)) as pieces:
+                        while not (answer := _next_in(span, pieces)).result:
+                            yield from _as_events(answer)
+                else:
+                    answer = answer_to(step)
+            except Exception as error:
+                answer = _Raised(error)
+
+
+async def drive_async(steps: Steps[None], llm: LLM) -> AsyncGenerator[AgentEvent[Any], None]:
+    span = Span("invoke_agent", "", {})
+
+    async def within(work: Awaitable[T]) -> T:
+        with span.current():
+            return await work
+
+    answer: Any = None
+    with span, contextlib.closing(steps):
+        while step := _resumed(steps, answer):
+            try:
+                if isinstance(step, AgentEvent):
+                    yield step
+                    answer = None
+                elif isinstance(step, Stream):
+                    async with contextlib.aclosing(
+                        llm.astream(step.messages, **step.options)
+                    ) as pieces:
+                        while not (answer := await within(anext(pieces))).result:
+                            for event in _as_events(answer):
+                                yield event
+                elif isinstance(step, Complete):
+                    answer = await within(llm.acomplete(step.messages, **step.options))
+                elif isinstance(step, Ask):
+                    [answer] = await within(dispatch.run_all_async(step.plan, [step.work]))
+                else:
+                    answer = await within(step)
+            except Exception as error:
+                answer = _Raised(error)
+
+
+class _Raised(NamedTuple):
+    error: Exception
+
+
+def _resumed(steps: Steps[None], answer: Any) -> Any:
+    try:
+        return steps.throw(answer.error) if isinstance(answer, _Raised) else steps.send(answer)
+    except StopIteration:
+        return None
+
+
+def _next_in(span: Span, pieces: Iterator[T]) -> T:
+    with span.current():
+        return next(pieces)
+
+
+def _as_events(piece: Partial[Any]) -> list[AgentEvent[Any]]:
+    return [AgentEvent("text", piece.delta, data=piece.data)] if piece.delta else []

@@ -177,8 +177,8 @@ def test_a_long_conversation_is_trimmed_oldest_results_first(open_llm):
     for name in "abc":
         call = {"id": name, "type": "function", "function": {"name": "add", "arguments": "{}"}}
         history.append({"role": "assistant", "content": None, "tool_calls": [call]})
-        history.append({"role": "tool", "tool_call_id": name, "content": f"§{name} " * 40})
-    agent = Agent(open_llm(), [add], schema=bool, tool_choice="none", max_tokens=20)
+        history.append({"role": "tool", "tool_call_id": name, "content": f"§{name} " * 80})
+    agent = Agent(open_llm(), schema=bool, max_tokens=20)
     run = agent.resume(history, on_prompt=shown.append)
     assert run.trimmed and run.messages[:-1] == history
     assert "§a" not in shown[0] and all(x in shown[0] for x in ("§c", "first question", "left out"))

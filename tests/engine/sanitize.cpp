@@ -63,7 +63,7 @@ std::vector<float> logits(int threads, int64_t format) {
   Op& rotary = add(ROTARY, {}, HEAD_DIM);
   rotary.frequencies = floats(HEAD_DIM / 2), rotary.scale = 1;
   Op& qkv = add(LINEAR, embed.output, QKV, QKV);
-  qkv.norm = floats(HIDDEN), qkv.bias = floats(round_up(QKV, PANEL));
+  qkv.norm = floats(HIDDEN + PANEL), qkv.bias = floats(QKV + PANEL);  // padded as `vector` pads
   Op& attend = add(ATTENTION, qkv.output, WIDTH);
   Attention& a = attend.attention;
   a.heads = HEADS, a.kv_heads = KV_HEADS, a.head_dim = HEAD_DIM, a.window = 19;

@@ -19,6 +19,10 @@ def from_ids(ids: Iterable[int], vocab_size: int) -> Bitmask:
     return np.packbits(flags, bitorder="little").view(np.uint32)
 
 
+def from_flags(flags: NDArray[np.bool_]) -> Bitmask:
+    return np.packbits(np.pad(flags, (0, -len(flags) % 32)), bitorder="little").view(np.uint32)
+
+
 def to_flags(mask: Bitmask) -> NDArray[np.bool_]:
     return np.unpackbits(mask.view(np.uint8), axis=-1, bitorder="little").view(np.bool_)
 

@@ -9,6 +9,24 @@ from typedraft.decoding.checks import check_int, check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import check_choices, declared, option
 
+OTHER_METHODS = {
+    "eagle": 'heads of EAGLE 1 and 2 are not read. Use "eagle3", for which learn-draft trains one',
+    "medusa": 'Medusa\'s heads are not read. Use "eagle3"',
+    "mlp_speculator": 'such heads are not read. Use "eagle3"',
+    "dflash": 'it guesses a block at once, and drafts here follow the grammar. Use "eagle3"',
+}
+CONTROLLED = (
+    *("disable_by_batch_size", "disable_padded_drafter_batch", "enforce_eager", "max_model_len"),
+    *("suffix_decoding_max_tree_depth", "suffix_decoding_max_cached_requests"),
+    *("suffix_decoding_max_spec_factor", "suffix_decoding_min_token_prob"),
+)
+"""vLLM's keys for when and how far to draft. They change no token, and here the clock decides."""
+FIXED = {
+    "draft_tensor_parallel_size": (1, "a drafter runs in the engine's own process"),
+    "parallel_drafting": (False, "each guess follows the grammar from the one before"),
+    "speculative_token_tree": (None, "drafts have no fixed shape"),
+}
+
 
 class Proposer(Protocol):
     """A source of drafts of your own. A wrong draft costs time, and never changes the output."""
@@ -21,13 +39,16 @@ class Proposer(Protocol):
 class SpeculativeConfig:
     """How the engine guesses ahead. No setting changes a token on the native kernels."""
 
-    method: Literal["auto", "none", "ngram", "suffix", "draft_model"] = option(
+    method: Literal["auto", "none", "ngram", "suffix", "draft_model", "eagle3", "mtp"] = option(
         "auto", "Where guesses come from."
     )
     model: str | PathLike[str] | None = option(
-        None, "A smaller model, with any tokenizer, for `auto` and `draft_model`."
+        None, "A smaller model with any tokenizer, or an EAGLE-3 head."
     )
-    quantization: Literal["int8", "int4"] | None = option(None, "Of the draft model.")
+    revision: str | None = option(None, "Of that model, on the hub.")
+    quantization: Literal["int8", "int4"] | None = option(
+        None, 'Of the draft model or head. On the CPU kernels it is "int8" by default.'
+    )
     num_speculative_tokens: int | None = option(
         None,
         "The most guesses for one request in one step, forced tokens aside. "
@@ -41,17 +62,23 @@ class SpeculativeConfig:
     )
 
     def __post_init__(self) -> None:
+        if self.method in OTHER_METHODS:
+            raise ConfigError(
+                f"method={self.method!r} is not implemented: {OTHER_METHODS[self.method]}."
+            )
         check_choices(self)
         check_int("num_speculative_tokens", self.num_speculative_tokens, 0, optional=True)
         check_int("prompt_lookup_min", self.prompt_lookup_min, 1)
         check_int("prompt_lookup_max", self.prompt_lookup_max, self.prompt_lookup_min)
         if self.method == "draft_model" and self.model is None:
             raise ConfigError('method="draft_model" needs `model`, the name of a smaller model.')
-        if self.model is not None and self.method not in ("auto", "draft_model"):
+        if self.method == "eagle3" and self.model is None:
+            raise ConfigError('method="eagle3" needs `model`: a head, such as learn-draft makes.')
+        if self.model is not None and self.method in ("none", "ngram", "suffix"):
             raise ConfigError(
                 f'method={self.method!r} uses no `model`. Use "auto" or "draft_model".'
             )
-        if self.quantization and self.model is None:
+        if self.quantization and self.model is None and self.method != "mtp":
             raise ConfigError(
                 "A speculative_config's quantization is its draft model's: set `model`."
             )
@@ -64,5 +91,13 @@ def read_speculative_config(value: object) -> SpeculativeConfig:
         return value
     if not isinstance(value, Mapping | None):
         raise ConfigError(f"speculative_config must be a dict, not {value!r}.")
-    check_names("speculative_config key", value or (), declared(SpeculativeConfig))
-    return SpeculativeConfig(**(value or {}))
+    given = {key: each for key, each in (value or {}).items() if key not in CONTROLLED}
+    for key, (usual, cause) in FIXED.items():
+        if given.pop(key, usual) not in (usual, None):
+            raise ConfigError(f"In speculative_config, {key} can only be {usual!r}: {cause}.")
+    if str(given.get("method")).endswith("_mtp"):
+        given["method"] = "mtp"
+    if given.get("model") in ("ngram", "[ngram]"):
+        given |= {"method": "ngram", "model": None}
+    check_names("speculative_config key", given, declared(SpeculativeConfig))
+    return SpeculativeConfig(**given)

@@ -8,7 +8,7 @@ The host's own time for a guess is part of what it adds, and beside a fast card,
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -95,6 +95,10 @@ class Speculator:
         self.drafted: Counter[tuple[str, int]] = Counter()
         self.accepted: Counter[tuple[str, int]] = Counter()
         """Both by proposer and position in the draft."""
+        self.spent: defaultdict[str, float] = defaultdict(float)
+        self.saved: defaultdict[str, float] = defaultdict(float)
+        """Both in seconds, by proposer."""
+        self._row_seconds = 0.0
 
     def load_of(self, start: int, end: int) -> float:
         """The work of computing tokens `start` to `end`, attention included."""
@@ -123,8 +127,11 @@ class Speculator:
         if not walk.is_watched:
             return
         for position, guesses in enumerate(walk.guesses[:-1]):
-            self.drafted[guesses[0].source, position] += 1
-            self.accepted[guesses[0].source, position] += position < len(verdict.samples) - 1
+            source, is_right = guesses[0].source, position < len(verdict.samples) - 1
+            self.drafted[source, position] += 1
+            self.accepted[source, position] += is_right
+            self.saved[source] += self._worth * is_right
+            self.spent[source] += self._host.row_seconds + self._row_seconds * (not is_right)
         for learner in self._prompt:
             learner.observe(walk, verdict)
         self._unlearnt.append((walk, verdict))
@@ -149,6 +156,7 @@ class Speculator:
         The total leaves out the commit, which takes as long for a token however that was found."""
         cost = self._cost
         cost.observe(load, forward_seconds)
+        self._row_seconds = cost.seconds(load + 1) - cost.seconds(load)
         drafting_seconds = self._host.end_step(PROBE_SHARE * total_seconds)
         for account in self._accounts:
             earned = account.credit_seconds + PROBE_SHARE * total_seconds
@@ -201,20 +209,23 @@ class Speculator:
             walks = [walk for walk, gain in gains.items() if gain > 0]
         else:
             walks = [walk for walk, chance in chances.items() if chance < account.accuracy]
-        backlogs = [drafter.backlog(walk) for walk in walks]
+        asked = {walk: backlog for walk in walks if (backlog := drafter.backlog(walk)) is not None}
+        walks, backlogs = [*asked], [*asked.values()]
         spread = sum(min(backlog, 1) + backlog / HORIZON_GUESSES for backlog in backlogs)
         expected = account.cost.seconds(spread) if spread else 0
         probing = self._adaptive and sum(gains[walk] for walk in walks) <= expected
         if probing:
             walks = [min(chances, key=chances.__getitem__)]
-            backlogs = [drafter.backlog(walks[0])]
-            if account.credit_seconds < account.cost.seconds(backlogs[0]):
+            backlog = drafter.backlog(walks[0])
+            if backlog is None or account.credit_seconds < account.cost.seconds(backlog):
                 return
+            backlogs = [backlog]
         if not walks:
             return
         started = time.perf_counter()
         guesses = drafter.guess(walks)
         seconds = time.perf_counter() - started
+        self.spent[drafter.name] += seconds
         if probing:
             account.credit_seconds -= seconds
         if any(backlogs):

@@ -46,6 +46,9 @@ class Walk:
     """Tokens that the request found in the prefix cache."""
     weighs_masks: bool = False
     namespace: Namespace = field(default_factory=Namespace)
+    blocks: Sequence[int] = ()
+    computed: int = 0
+    """The target's blocks, and how many tokens it has computed in them, if they are ready."""
     rows: list[Row] = field(default_factory=list)
     guesses: list[list[Guess]] = field(default_factory=list)
     """For each row, all legal guesses, the one that was drafted first."""
@@ -103,9 +106,12 @@ class Lookup(Learner):
 class Drafter(Learner):
     """Guesses at a cost, for many walks at once, and so is asked only when that should pay."""
 
+    name: str
+    """The source of its guesses."""
+
     def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
         raise NotImplementedError
 
-    def backlog(self, walk: Walk) -> int:
-        """How many tokens it must read before it can guess."""
+    def backlog(self, walk: Walk) -> int | None:
+        """How many tokens it must read before it can guess, or None if it cannot guess."""
         return 1

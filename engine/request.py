@@ -141,6 +141,10 @@ class Stats:
     """With `disaggregated_prefill`, the prompt tokens that the other process has computed."""
     failed_transfers: int = 0
     """With `disaggregated_prefill`, the prompts that had to be computed here after all."""
+    seconds_spent_by_proposer: dict[str, float] = field(default_factory=dict)
+    """On guessing, and on checking the guesses that were wrong."""
+    seconds_saved_by_proposer: dict[str, float] = field(default_factory=dict)
+    """An estimate: the share of a step that each right guess has made needless."""
 
     @classmethod
     def total(cls, each: "list[Stats]") -> "Stats":
@@ -152,6 +156,9 @@ class Stats:
 
         counters = [field.name for field in fields(cls) if field.type is int]
         sums: dict[str, Any] = {name: sum(getattr(s, name) for s in each) for name in counters}
+        for name in ("seconds_spent_by_proposer", "seconds_saved_by_proposer"):
+            parts = [getattr(stats, name) for stats in each]
+            sums[name] = {key: sum(x.get(key, 0) for x in parts) for own in parts for key in own}
         proposers = sorted({name for stats in each for name in stats.acceptance_by_proposer})
         positions = itertools.zip_longest(*(stats.acceptance_by_position for stats in each))
         return cls(

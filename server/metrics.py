@@ -92,6 +92,18 @@ class MeteredLoop:
         for position, counts in enumerate(stats.acceptance_by_position):
             by_position.add_metric([str(position)], counts.accepted)
         yield by_position
+        for word, seconds in (
+            ("spent", stats.seconds_spent_by_proposer),
+            ("saved", stats.seconds_saved_by_proposer),
+        ):
+            name, meaning = (
+                f"typedraft:spec_decode_{word}_seconds",
+                f"Time that drafts have {word}.",
+            )
+            family = CounterMetricFamily(name, meaning, labels=["proposer"])
+            for proposer, value in seconds.items():
+                family.add_metric([proposer], value)
+            yield family
 
     def _observe(self, output: Output, seconds: float) -> None:
         self._ended.labels(output.finish_reason).inc()

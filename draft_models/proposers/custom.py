@@ -11,7 +11,7 @@ from typedraft.draft_models.walk import Drafter, Guess, Walk
 class CustomDrafter(Drafter):
     def __init__(self, proposer: Proposer) -> None:
         self._proposer = proposer
-        self._name = type(proposer).__name__
+        self.name = type(proposer).__name__
         self._runs: dict[int, tuple[int, list[int]]] = {}
 
     def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
@@ -27,7 +27,7 @@ class CustomDrafter(Drafter):
         if self._next_in_run(walk) is None:
             self._runs[walk.request] = (len(walk.tokens), self._ask(walk))
         token = self._next_in_run(walk)
-        return None if token is None else Guess(token, self._name, walk.constrained, 0.6)
+        return None if token is None else Guess(token, self.name, walk.constrained, 0.6)
 
     def _next_in_run(self, walk: Walk) -> int | None:
         start, run = self._runs.get(walk.request, (0, []))
@@ -40,5 +40,5 @@ class CustomDrafter(Drafter):
             run = self._proposer.propose(walk.tokens[:split], walk.tokens[split:])
             return [operator.index(token) for token in run]
         except Exception as error:  # drafts are optional, so no request fails for them
-            warnings.warn(f"{self._name}.propose failed: {error!r}", RuntimeWarning, stacklevel=1)
+            warnings.warn(f"{self.name}.propose failed: {error!r}", RuntimeWarning, stacklevel=1)
             return []

@@ -1,4 +1,5 @@
-"""Guesses from a smaller model, which samples under the target's masks with the target's noise."""
+"""Guesses from a smaller model or a head, which samples under the target's masks with the target's
+noise."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +12,14 @@ from typedraft.draft_models.walk import Drafter, Guess, Walk
 
 
 class DraftRunner(Protocol):
-    """A model with a KV cache of its own."""
+    """A model or a head, with a KV cache of its own."""
+
+    name: str
 
     def next_logits(self, walks: Sequence[Walk]) -> list[Logits | None]:
         """Masked logits for each walk's last row, or None where the model has no room for it."""
 
-    def backlog(self, walk: Walk) -> int: ...
+    def backlog(self, walk: Walk) -> int | None: ...
 
     def rewind(self, request: int, length: int) -> None:
         """Keeps at most `length` tokens of what it has computed."""
@@ -28,12 +31,15 @@ class DraftRunner(Protocol):
 
 class ModelDrafter(Drafter):
     def __init__(self, runner: DraftRunner) -> None:
-        self._runner = runner
+        self._runner, self.name = runner, runner.name
 
     def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
-        return list(map(_sample, walks, self._runner.next_logits(walks)))
+        return [
+            _sample(self.name, *each)
+            for each in zip(walks, self._runner.next_logits(walks), strict=True)
+        ]
 
-    def backlog(self, walk: Walk) -> int:
+    def backlog(self, walk: Walk) -> int | None:
         return self._runner.backlog(walk)
 
     def observe(self, walk: Walk, verdict: Verdict) -> None:
@@ -43,7 +49,7 @@ class ModelDrafter(Drafter):
         self._runner.release(request)
 
 
-def _sample(walk: Walk, logits: Logits | None) -> Guess | None:
+def _sample(source: str, walk: Walk, logits: Logits | None) -> Guess | None:
     if logits is None:
         return None
     try:
@@ -51,4 +57,4 @@ def _sample(walk: Walk, logits: Logits | None) -> Guess | None:
     except ModelError:  # the mask allows no token that the draft model has
         return None
     eighths = round(8 * math.exp(logprob_of(token, logits).logprob))
-    return Guess(token, "draft_model", (walk.constrained, eighths), 0.3 + 0.075 * eighths)
+    return Guess(token, source, (walk.constrained, eighths), 0.3 + 0.075 * eighths)

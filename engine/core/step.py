@@ -168,6 +168,8 @@ class EngineCore:
             steps=self._totals["steps"],
             acceptance_by_proposer={name: acceptance(0, name) for name in proposers},
             acceptance_by_position=[acceptance(1, position) for position in positions],
+            seconds_spent_by_proposer=dict(speculator.spent),
+            seconds_saved_by_proposer=dict(speculator.saved),
             kernels=self.kernels,
             **{f"{name}_tokens": self._totals[name] for name in COUNTED},
         )
@@ -206,6 +208,8 @@ class EngineCore:
                     sequence.cached_tokens or 0,
                     sequence.request.weighs_masks,
                     sequence.request.prompt.namespace,
+                    sequence.table.blocks,
+                    work.start if sequence.table.copy_from is None else 0,
                 )
         return work
 

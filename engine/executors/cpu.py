@@ -15,6 +15,9 @@ from typedraft.engine.kernels.interface import Batch, CpuKernels
 
 
 class CpuExecutor(LocalExecutor):
+    row_order: list[int]
+    """Where each of the last step's rows stands among those that the model selected."""
+
     def __init__(self, model: Model, blocks: int, block_size: int, max_tokens: int) -> None:
         super().__init__(model, blocks, block_size)
         assert isinstance(model.kernels, CpuKernels)
@@ -31,7 +34,8 @@ class CpuExecutor(LocalExecutor):
     def logits(self, spans: Sequence[Span]) -> list[Logits]:
         batch, order = self._batch(spans)
         logits, self.hidden_states = self._forward(batch)
-        return [logits[index] for index in np.argsort(order).tolist()]
+        self.row_order = np.argsort(order).tolist()
+        return [logits[index] for index in self.row_order]
 
     def run(self, spans: Sequence[Span]) -> None:
         self._forward(self._batch(spans)[0])

@@ -18,6 +18,7 @@ class PagedDraftRunner:
     translation: SameTokens
     max_length: int
     max_tokens: int
+    name: str = "draft_model"
     _tables: dict[int, BlockTable] = field(default_factory=dict)
 
     def backlog(self, walk: Walk) -> int:

@@ -11,6 +11,7 @@ from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.walk import Walk
+from typedraft.engine.executors.likely import likely_mask
 from typedraft.engine.memory import Scalar
 
 
@@ -32,7 +33,8 @@ class SameTokens:
         return Context(walk.tokens, walk.committed, walk.cached)
 
     def mask(self, walk: Walk) -> Bitmask:
-        return _resized(walk.rows[-1].allowed, bitmask.word_count(self._draft.size), 0)
+        allowed = _resized(walk.rows[-1].allowed, bitmask.word_count(self._draft.size), 0)
+        return likely_mask(allowed, walk.tokens, self._draft)
 
     def logits(self, walk: Walk, own: Logits) -> Logits:
         return _resized(own, self._target.size, -np.inf)
@@ -73,7 +75,9 @@ class ThroughBytes(SameTokens):
         return Context(tokens, counts[walk.committed], counts[walk.cached])
 
     def mask(self, walk: Walk) -> Bitmask:
-        return self._mask
+        if walk.constrained:  # what the grammar allows may be rare
+            return self._mask
+        return likely_mask(self._mask, self.context(walk).tokens, self._draft)
 
     def logits(self, walk: Walk, own: Logits) -> Logits:
         allowed = bitmask.to_flags(walk.rows[-1].allowed)[self._target_ids]

@@ -249,5 +249,9 @@ class CpuKernels(Kernels[Matrix, Activations], Protocol):
 
     def compile(self, model: Callable[[], Outputs[Activations]], max_tokens: int) -> Forward: ...
 
+    def given(self, rows: NDArray[np.float32], width: int) -> Activations:
+        """A row for each token, which the caller fills before each pass. It is padded past
+        `width`."""
+
 
 AnyKernels: TypeAlias = Kernels[Any, Any]

@@ -315,6 +315,9 @@ class TorchKernels(TorchOps):
 
         return forward
 
+    def given(self, rows: NDArray[np.float32], width: int) -> Tensor:
+        return self._on_device(rows[: len(self.inputs.token_ids), :width])
+
     def masked(self, logits: Tensor) -> Tensor:
         allowed = self._on_device(bitmask.to_flags(self._masks)[:, : logits.shape[1]])
         return logits.masked_fill(~allowed, -torch.inf)

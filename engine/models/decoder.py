@@ -69,15 +69,22 @@ class DecoderLoader:
         self.spec, self.hidden = spec, spec.hidden_size
         self.packer, self.kernels = packer, packer.kernels
         self._rotaries: dict[Rope, Rotary] = {}
+        self.selecting_layer: int | None = spec.last_layer
+        """In which the tokens that need no logits are dropped."""
 
     def load(self, tapped: Collection[int] = ()) -> Decoder:
-        """`forward` also gives the input of each layer that is `tapped`."""
+        """`forward` also gives the input of each layer that is `tapped`, or for one past the last,
+        that layer's output."""
         spec = self.spec
+        if spec.last_layer + 1 in tapped:
+            self.selecting_layer = None
         embedding = self._table(EMBEDDING) if spec.has_embedding else None
         parts: list[Part] = []
         for layer in spec.layers:
             parts += [layers.tap] * (layer.index in tapped)
             parts += self.layer(layer)
+        if self.selecting_layer is None:
+            parts += [layers.tap, layers.select]
         if spec.has_head:
             head = self._table(HEAD) if not self._is_tied() else embedding
             head = self._table(EMBEDDING) if head is None else head
@@ -114,7 +121,9 @@ class DecoderLoader:
         if spec.output_norms:
             after_mixer, norm = norm, self.norm(f"{name}.pre_feedforward_layernorm")
             after_mlp = self.norm(f"{name}.post_feedforward_layernorm")
-        yield Residual(*mixer, after_mixer, spec.residual_scale, layer.index == spec.last_layer)
+        yield Residual(
+            *mixer, after_mixer, spec.residual_scale, layer.index == self.selecting_layer
+        )
         yield Residual(*self.feed_forward(layer, norm), after_mlp, spec.residual_scale)
 
     def _attention(self, layer: LayerSpec, spec: AttentionSpec, norm: Norm) -> tuple[Part, Output]:

@@ -82,6 +82,10 @@ class Residual:
         return step.kernels.add(update, norm=self.norm, scale=self.scale, residual=x)
 
 
+def select(step: Pass, x: Rows) -> Rows:
+    return step.kernels.select(x)
+
+
 def tap(step: Pass, x: Rows) -> Rows:
     step.hidden_states.append(x)
     return x

@@ -15,12 +15,11 @@ from typedraft.engine.core.block_pool import BlockPool
 from typedraft.engine.core.loop import EngineLoop
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.step import EngineCore, Executor
-from typedraft.engine.executors.draft_runner import PagedDraftRunner
-from typedraft.engine.executors.translation import SameTokens, translation
 from typedraft.engine.handle import AdapterInfo, Engine, EngineInfo
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.process.workers import ALONE, Placement
-from typedraft.engine.runtime.device import Allocation, block_bytes, open_executor
+from typedraft.engine.runtime.device import Allocation, open_executor
+from typedraft.engine.runtime.drafting import Drafting, drafting_for
 from typedraft.engine.runtime.loading import ModelLoader
 
 IDLE_CACHE_TOKENS = 8192
@@ -33,7 +32,9 @@ STUCK_SECONDS, SLOWEST_FLOPS = 10.0, 20e9
 _log = logging.getLogger(__name__)
 
 
-def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
+def build_engine(
+    config: EngineConfig, place: Placement = ALONE, drafting: Drafting | None = None
+) -> Engine:
     speculation, size = config.speculative_config, config.block_size
     target = ModelLoader.of(config)
     if config.ranks > 1 and config.distributed_executor_backend == "ray" and config.may_use_cards:
@@ -51,12 +52,7 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
         raise ConfigError(
             f"max_model_len is {context}; the model's limit is {target.spec.context}."
         )
-    draft = None
-    if speculation.model:
-        source = ModelLoader.of(_draft_config(config))
-        translated = _translation(tokenizer, Tokenizer(source.files, source.spec.vocab_size))
-        draft = source.load(source.runtime(*place))
-    draft_bytes = block_bytes(draft, size) if draft else 0
+    drafting = drafting or drafting_for(target, tokenizer, runtime, place)
 
     def useful(blocks: int) -> int:
         most = -(-(config.sequence_budget * context + IDLE_CACHE_TOKENS) // size)
@@ -79,16 +75,15 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
 
             executor = ranks = RankExecutor(config, target, place)
             on_failure.callback(ranks.close)
-            cache = ranks.allocate(draft_bytes, useful)
+            cache = ranks.allocate(drafting.block_bytes, useful)
+            runner = drafting.runner(config, cache.blocks, pool)
         else:
-            model = target.load(runtime)
-            blocks = useful(runtime.affordable_blocks(model, config, draft_bytes))
-            executor = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
+            model = drafting.around(target.load(runtime, taps=drafting.taps))
+            blocks = useful(runtime.affordable_blocks(model, config, drafting.block_bytes))
+            local = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
             cache = Allocation.of(model, blocks, size)
-        runner = None
-        if draft:
-            drafting = open_executor(draft, cache.blocks, size, budget, eager=config.enforce_eager)
-            runner = PagedDraftRunner(drafting, pool(), translated, draft.spec.context, budget)
+            runner = drafting.runner(config, blocks, pool)
+            executor = drafting.watching(local)
         on_failure.pop_all()
     reads = _relative_reads(target.spec) if target.spec.has_experts else None
     parity, on_card = target.spec.attention_parity, cache.is_asynchronous
@@ -126,27 +121,8 @@ def build_engine(config: EngineConfig, place: Placement = ALONE) -> Engine:
     return Engine(loop, tokenizer, compiler, info, chats)
 
 
-def _draft_config(config: EngineConfig) -> EngineConfig:
-    speculation = config.speculative_config
-    assert speculation.model
-    return EngineConfig(
-        model=speculation.model,
-        quantization=speculation.quantization,
-        device=config.device,
-        enforce_eager=config.enforce_eager,
-        trust_remote_code=config.trust_remote_code,
-    )
-
-
 def _relative_reads(spec: ModelSpec) -> Callable[[float], float]:
     """From a table, since drafting asks for every guess."""
     tokens = np.geomspace(1, 4096, 49)
     reads = np.array([spec.weight_rows(count) for count in tokens]) / spec.weight_rows(1)
     return lambda count: float(np.interp(count, tokens, reads))
-
-
-def _translation(target: Tokenizer, draft: Tokenizer) -> SameTokens:
-    pairs = ((token, draft.special.get(name, -1)) for name, token in target.special.items())
-    ours, theirs = target.vocabulary, draft.vocabulary
-    same = {token: own for token, own in pairs if token < ours.size and 0 <= own < theirs.size}
-    return translation(ours, theirs, same)

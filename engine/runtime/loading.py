@@ -1,6 +1,7 @@
 """From a model's name to its weights on a runtime's kernels."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -119,7 +120,7 @@ class ModelLoader:
         )
         return Runtime.resolve(config, needs, card, siblings)
 
-    def load(self, runtime: Runtime, shard: Shard = WHOLE) -> Model:
+    def load(self, runtime: Runtime, shard: Shard = WHOLE, taps: Collection[int] = ()) -> Model:
         config, kernels, dtype = self.config, runtime.kernels, runtime.dtype
         self._check_memory(runtime, shard)
         if self.family is None:
@@ -134,30 +135,45 @@ class ModelLoader:
             adapter.check_shapes(weights)
             adapter.check_unmerged(weights)
         with showing_progress(weights, self.files) as counted:
-            return shard.link(self._build(self.family, counted, kernels, shard))
+            return shard.link(self._build(self.family, counted, kernels, shard, taps))
+
+    def weights(self) -> Weights:
+        """Without adapters, and under the decoder's names."""
+        assert self.family
+        return self.family.weights(self.files, self.spec)
+
+    def packer(self, kernels: AnyKernels) -> WeightPacker:
+        return WeightPacker(self.weights(), kernels, self._precision)
+
+    @property
+    def _precision(self) -> Precision:
+        return self.config.quantization or ("exact" if self.config.dtype == "float32" else "fast")
 
     def _build(
-        self, family: Family, weights: Weights, kernels: AnyKernels, shard: Shard
+        self,
+        family: Family,
+        weights: Weights,
+        kernels: AnyKernels,
+        shard: Shard,
+        taps: Collection[int],
     ) -> Decoder:
         def presented(source: Weights) -> Weights:
             return shard.weights(family.weights(source, self.spec), self.spec)
 
         config, spec = self.config, shard.spec(self.spec)
-        precision: Precision = config.quantization or (
-            "exact" if config.dtype == "float32" else "fast"
-        )
+        precision = self._precision
         # The native kernels widen 16-bit weights without loss, so float32 needs no wider copy.
         dtype = None if config.dtype in ("auto", "float32") else config.dtype
         changes = {name: presented(Changes(self.files, x)) for name, x in self.adapters.items()}
         packer = WeightPacker(presented(weights), kernels, precision, dtype, changes=changes)
         if kernels.weight_bytes:
-            return family.loader(spec, packer).load()
+            return family.loader(spec, packer).load(taps)
         sources = [*self.files.paths, *(self.adapter.paths if self.adapter else ())]
         part = (shard.rank, shard.ranks, shard.stage, shard.stages)
         cache = PackedCache(
             sources, kernels.name, f"{self.files.config} {precision} {dtype} {part}"
         )
-        decoder = family.loader(spec, replace(packer, fetch=cache.fetch)).load()
+        decoder = family.loader(spec, replace(packer, fetch=cache.fetch)).load(taps)
         cache.save()
         return decoder
 

@@ -72,7 +72,8 @@ def test_a_draft_walks_from_a_copied_value_through_the_next_key(scripted):
 
 @pytest.mark.parametrize("temperature", [0, 0.8])
 def test_a_draft_model_shares_the_targets_noise_and_masks(open_llm, model, temperature):
-    llm = open_llm(speculative_config={"method": "draft_model", "model": model, "adaptive": False})
+    config = {"method": "draft_model", "model": model, "adaptive": False}
+    llm = open_llm(speculative_config=config, dtype="float32")  # or the draft would be rounded
     for schema in (None, Regex("([a-z]{3} in London, ){9}")):
         usage = llm.complete(
             "hi", schema=schema, temperature=temperature, seed=1, max_tokens=60

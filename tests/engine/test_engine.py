@@ -167,8 +167,10 @@ def test_a_script_closes_with_work_in_flight_and_exits(model):
 def test_closing_or_dropping_frees_the_model(model, monkeypatch, closed):
     loaded, load = [], loading.ModelLoader.load
 
-    def tracked(*arguments):
-        loaded.append(weakref.ref((decoder := load(*arguments)).embedding.parts[0].memory))
+    def tracked(*arguments, **options):
+        loaded.append(
+            weakref.ref((decoder := load(*arguments, **options)).embedding.parts[0].memory)
+        )
         return decoder
 
     monkeypatch.setattr(loading.ModelLoader, "load", tracked)

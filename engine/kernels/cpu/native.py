@@ -199,6 +199,10 @@ class NativeKernels:
     def empty(self, width: int) -> Buffer:
         return self._recording.buffer(width, selected=False)
 
+    def given(self, rows: NDArray[np.float32], width: int) -> Buffer:
+        self._recording.referents.append(rows)
+        return Buffer(rows, width, selected=False)
+
     def exchange(self, x: Buffer, work: Callable[[Any], object]) -> Buffer:
         rows = x.memory[:, : x.width]
         self._recording.exchanges.append(Exchange(len(self._recording.ops), rows, x.selected, work))

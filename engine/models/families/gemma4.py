@@ -159,7 +159,7 @@ class Loader(DecoderLoader):
             Norm(weight, spec.epsilon * self.hidden),
             self.input(f"{name}.per_layer_input_gate", width),
             layer.mlp.activation,
-            is_selected=layer.index == spec.last_layer,
+            is_selected=layer.index == self.selecting_layer,
         )
         output = self.projection(f"{name}.per_layer_projection", width)
         return Residual(inner, output, self.norm(f"{name}.post_per_layer_input_norm"))

@@ -119,16 +119,7 @@ class Adapter:
         )
 
     def check_base(self, base: ModelFiles) -> None:
-        """By name or by content, where the adapter's own base can be told."""
-        own = self.base
-        if own and Path(own, "config.json").exists() and isinstance(base, Checkpoint):
-            same = Checkpoint(own).fingerprint == base.fingerprint
-        elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", own) and not Path(base.name).expanduser().exists():
-            shorter, longer = sorted(map(_plain_name, (own, base.name)), key=len)
-            same = _is_published_as(shorter, longer, (own, base.name))
-        else:
-            same = True
-        if not same:
+        if base_differs(own := self.base, base):
             raise self._refusal(
                 f"it was made for another base, {own!r}, and not {base.name!r}. If those are the "
                 f"same weights, change base_model_name_or_path in its {FILES[0]}"
@@ -248,3 +239,13 @@ class Changes:
         if name not in self.adapter.targets:
             return LowRank.zero(*shape)
         return self.base.in_own_order(name, self.adapter.change(name))
+
+
+def base_differs(own: str, base: ModelFiles) -> bool:
+    """By content or by name, where the model that an adapter or a head names can be told."""
+    if own and Path(own, "config.json").exists() and isinstance(base, Checkpoint):
+        return Checkpoint(own).fingerprint != base.fingerprint
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", own) and not Path(base.name).expanduser().exists():
+        shorter, longer = sorted(map(_plain_name, (own, base.name)), key=len)
+        return not _is_published_as(shorter, longer, (own, base.name))
+    return False

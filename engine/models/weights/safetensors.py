@@ -25,9 +25,11 @@ class Place(NamedTuple):
     shape: tuple[int, ...]
 
     def read(self) -> Array:
-        if self.kind not in TYPES:
+        if self.kind not in TYPES and self.name != "d2t":  # a draft head's token ids
             raise ModelError(f"{self.name} is {self.kind}. Use the model's unquantized checkpoint.")
-        dtype = FLOAT_TYPES[TYPES[self.kind]]
+        dtype = (
+            FLOAT_TYPES[TYPES[self.kind]] if self.kind in TYPES else f"<i{int(self.kind[1:]) // 8}"
+        )
         return np.asarray(np.memmap(self.path, dtype, "r", self.offset, self.shape or (1,)))
 
 

@@ -39,6 +39,7 @@ LAYER = {
     "linear_attn.conv1d": "ssm_conv1d",
     "linear_attn.norm": "ssm_norm",
     "linear_attn.out_proj": "ssm_out",
+    **{f"nextn.{x}": f"nextn.{x}" for x in ("enorm", "hnorm", "eh_proj", "shared_head_norm")},
     "per_layer_input_gate": "inp_gate",
     "per_layer_projection": "proj",
     "post_per_layer_input_norm": "post_norm",

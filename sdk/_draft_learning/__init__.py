@@ -1,0 +1,1 @@
+"""`typedraft learn-draft`: trains an EAGLE-3 head on a model's own answers."""

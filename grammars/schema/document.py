@@ -63,7 +63,7 @@ class Document:
             raise SchemaError(
                 f"The schema has {len(text):,} characters; the limit is {MAX_BYTES:,}."
             )
-        schema = json.loads(text)
+        self.text, schema = text, json.loads(text)
         if not isinstance(schema, dict | bool):
             raise SchemaError(f"#: {schema!r:.100} is no object, so this is not a JSON Schema.")
         containers = [*_containers(schema)]

@@ -1,10 +1,13 @@
 """The file beside a learnt adapter that says how it was prompted."""
 
 import json
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
 
+from typedraft._extraction.precision import Trial
 from typedraft._extraction.selector import Selector
 from typedraft._extraction.tagger import Tagger
 from typedraft.decoding.errors import ModelError
@@ -21,17 +24,21 @@ class AdapterCard:
     text_chars: int
     """The length of the longer ones of its texts."""
     taggers: dict[str, Tagger] = field(default_factory=dict)
-    """By the field's name."""
+    """By the field's name. Only versions 1 and 2 have any."""
     form: str = "json"
     """That it answers in. Version 2 has only the flag `marks`, and version 1 only JSON."""
     selector: Selector | None = None
-    """Fitted to the rows that it was not trained on. New in version 3."""
+    """New in version 3, whose adapters have learnt only the choices that the masks leave."""
+    trials: Sequence[Trial] = ()
+    """How it did on the user's rows that it was not trained on."""
+    seen: frozenset[str] = frozenset()
+    """The `text_mark` of each text that it was trained on."""
 
     def dumps(self) -> str:
         taggers = {pointer: tagger.as_json() for pointer, tagger in self.taggers.items()}
         content = {"format": FORMAT, "version": VERSION, **vars(self), "taggers": taggers}
-        content["selector"] = self.selector and self.selector.weights
-        return json.dumps(content, indent=2) + "\n"
+        content |= {"selector": self.selector and self.selector.weights, "seen": sorted(self.seen)}
+        return json.dumps(content) + "\n"
 
     @classmethod
     def loads(cls, text: str) -> Self:
@@ -43,9 +50,18 @@ class AdapterCard:
             form = content.get("form", "marks" if content.get("marks") else "json")
             selector = Selector(dict(content["selector"])) if content.get("selector") else None
             chars = int(content["text_chars"])
-            return cls(content["system"], content["schema"], chars, taggers, form, selector)
+            tried = (
+                [Trial(*each) for each in content.get("trials", ())],
+                frozenset(content.get("seen", ())),
+            )
+            return cls(content["system"], content["schema"], chars, taggers, form, selector, *tried)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(f"The adapter's typedraft.json is damaged: {error!r}.") from None
+
+
+def text_mark(text: str) -> str:
+    """Short enough that nothing of a text can be read from it."""
+    return f"{zlib.crc32(text.strip().encode(errors='replace')):08x}"
 
 
 def card_for(stored: str, schema: Any) -> AdapterCard | None:

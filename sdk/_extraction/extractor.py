@@ -1,6 +1,8 @@
 """From a text to its result: read it whole or in parts, merge the parts, and validate."""
 
+import os
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +15,9 @@ from typedraft._extraction.parts import split
 from typedraft._extraction.places import Places
 from typedraft._extraction.reader import Reader, Reading
 from typedraft._extraction.schemas import has_lists, lists_choices
+from typedraft._files.document import Document
+from typedraft._files.documents import read, unread_error
+from typedraft._files.limits import MissingExtraError
 from typedraft._prompts.messages import Message, correction
 from typedraft._requests.attempts import may_be_mended
 from typedraft._requests.dispatch import Steps, Together
@@ -30,6 +35,8 @@ from typedraft.grammars.verbatim import Passage, held_to
 
 READ_WELL = 0.5
 """A field of a long text that the model was less sure of is also looked for part by part."""
+MISREAD_WEIGHT = 3
+"""The OCR gives a mean over a line's characters, and one wrong character spoils a value."""
 TRIAL_TOKENS = 1024
 """A longer answer shows that a long text is too dense to be read whole."""
 
@@ -46,13 +53,29 @@ class Extractor:
         self.plan = replace(self.reader.plan, settings=settings, answer=self._answer)
         """With the caller's own options and schema."""
 
-    def samples(self, text: Any) -> Iterator[tuple[int, Steps[Result[Any]]]]:
-        yield 0, self.extract(text)
+    def samples(self, given: Any) -> Iterator[tuple[int, Steps[Result[Any]]]]:
+        yield 0, self.extract(given)
 
-    def extract(self, text: Any) -> Steps[Result[Any]]:
-        if not isinstance(text, str) or not text.strip():
-            problem = "is empty" if isinstance(text, str) else f"must be a string: {text!r:.100}"
-            return Result(error=ConfigError(f"The text {problem}."))
+    def extract(self, given: Any) -> Steps[Result[Any]]:
+        try:
+            document = _as_document(given)
+        except MissingExtraError:
+            raise
+        except ConfigError as error:
+            return Result(error=error)
+        if document.unread and not self._settings.allow_unread:
+            return Result(error=unread_error(document), document=document)
+        if not document.text.strip():
+            return Result(error=ConfigError("The text is empty."), document=document)
+        result = yield from self._extract(document.text)
+        confidence = dict(result.confidence)
+        for pointer, source in result.sources.items():
+            if (legible := document.legibility(source)) < 1 and pointer in confidence:
+                confidence[pointer] *= legible**MISREAD_WEIGHT
+        sources = {pointer: document.located(source) for pointer, source in result.sources.items()}
+        return replace(result, document=document, sources=sources, confidence=confidence)
+
+    def _extract(self, text: str) -> Steps[Result[Any]]:
         prompts, started, asked = self.reader.prompts, time.monotonic(), list[Result[Any]]()
         only_whole, tried_whole, size = prompts.sizes(has_lists=has_lists(self.reader.schema))
         whole = Source(len(text) - len(text.lstrip()), len(text.rstrip()))
@@ -154,6 +177,20 @@ class Extractor:
             sources={p: each.place for p, each in nodes.items() if each.place},
             origins={p: each.origin for p, each in nodes.items() if each.origin != MODEL},
         )
+
+
+def _as_document(given: Any) -> Document:
+    if isinstance(given, os.PathLike):
+        return read(given)
+    if not isinstance(given, str | Document):
+        raise ConfigError(f"The text must be a string, a Path or a Document: {given!r:.100}.")
+    if isinstance(given, str) and len(given) < 1024 and os.path.isfile(given):
+        warnings.warn(
+            f"{given!r} is the name of a file, but a string is always taken as the text itself. "
+            f"To read the file, pass Path({given!r}).",
+            stacklevel=2,
+        )
+    return Document(given) if isinstance(given, str) else given
 
 
 def _with_parts(whole: Reading, parts: Finding) -> Finding:

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.findings import ExactNumber, Finding, read_findings
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.merging import merge
 from typedraft._extraction.places import Places, ground
 from typedraft._extraction.schemas import COPIED, NULL, is_plain_list, plain_members, without_notes
+from typedraft._extraction.short_form import ShortForm
 from typedraft._requests.result import Result, Source, content_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.vocabulary import Vocabulary
@@ -41,9 +43,13 @@ class Form(Protocol):
     def read(self, document: Document, result: Result[Any], text: str) -> Finding: ...
 
 
-def form_of(name: str, answer: CompiledSchema, schema: Any, vocabulary: Vocabulary) -> Form | None:
-    """None if the schema has rules that the form cannot keep."""
-    return MarksForm.of(schema, vocabulary) if name == "marks" else JsonForm(answer)
+def form_of(
+    card: AdapterCard, answer: CompiledSchema, schema: Any, vocabulary: Vocabulary
+) -> Form | None:
+    """None if the schema has rules that the adapter's form cannot keep."""
+    if card.form == "short":
+        return ShortForm.like(card.schema, schema)
+    return MarksForm.of(schema, vocabulary) if card.form == "marks" else JsonForm(answer)
 
 
 @dataclass(frozen=True)

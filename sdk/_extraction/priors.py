@@ -71,3 +71,12 @@ PRIOR = Selector(
         "worded": {"model": 2.5, "wording": 2.5, "fit": 1.3, "sure": 0.15, "score": 0.1},
     }
 )
+
+STUDENT = Selector(
+    {
+        "value": {"model": 0.3, "sure": 0.7, "null": -4.0, "parser": -4.0, "neighbour": -4.0},
+        "item": {"model": 1.2, "sure": 0.5},
+        "record": {"model": 2.0, "sure": 0.5},
+    }
+)
+"""For a model that has learnt the task. It is trusted, but is surer than it should be."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from typedraft._extraction.adapter_card import card_for
+from typedraft._extraction.adapter_card import AdapterCard, card_for, text_mark
 from typedraft._extraction.candidates import Decision, decisions_of, propose_from_text
 from typedraft._extraction.findings import Finding
 from typedraft._extraction.fitted_sources import FittedSources
-from typedraft._extraction.forms import Form, JsonForm, form_of
+from typedraft._extraction.forms import Form, JsonForm, MarksForm, form_of
 from typedraft._extraction.labelled import labelled
 from typedraft._extraction.loops import without_loops
 from typedraft._extraction.places import Places, ground
@@ -58,23 +58,33 @@ class Reading:
 
 
 class Reader:
-    def __init__(self, engine: Engine, settings: Settings, answer: CompiledSchema) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        answer: CompiledSchema,
+        card: AdapterCard | None = None,
+    ) -> None:
+        """`card` is of an adapter that is yet to be trained."""
         self._engine, self._settings, self._answer = engine, settings, answer
         asked, self.schema = settings.prompting, as_json_schema(answer.spec)
         self._examples = [
             labelled(f"Example {number}", example, answer)
             for number, example in enumerate(asked.examples or (), 1)
         ]
-        card = card_for(engine.info.adapter_prompting, self.schema) if answer.is_json else None
-        form = card and form_of(card.form, answer, self.schema, engine.tokenizer.vocabulary)
-        self._card = card if form else None  # or the fields have changed their rules
-        self._form: Form = form or JsonForm(answer)
-        self._is_taught = bool(self._examples or self._card)
+        if answer.is_json and not card:
+            card = card_for(engine.info.adapter_prompting, self.schema)
+        form = card and form_of(card, answer, self.schema, engine.tokenizer.vocabulary)
+        self.card = card if form else None  # or the fields have changed their rules
+        self.form: Form = form or JsonForm(answer)
+        self._is_taught = bool(self._examples or self.card)
+        self._is_student = bool(self.card and self.card.selector)
+        """What such a model would write without the masks means nothing."""
         self.prompts = Prompts(
             engine,
             answer,
-            self._form,
-            self._card,
+            self.form,
+            self.card,
             asked.system,
             self._examples,
             asked.describe_schema,
@@ -120,11 +130,8 @@ class Reader:
         is_trial: bool = False,
     ) -> Steps[Reading]:
         """All but the selecting. A trial is of a labelled text, and not of the caller's."""
-        places, shown = Places(text, self._settings.locale), self._form.shown(text)
-        prompt, result = (
-            Framed([*self.prompts.messages(shown), *added], shown),
-            None,
-        )
+        places, result = Places(text, self._settings.locale), None
+        prompt = self.prompt_for(self.form.shown(text), added)
         # A model that has rambled is asked again with all masks, which do not let it.
         for question in self._for_parts if is_part else self._for_wholes:
             plan, earlier = replace(question.plan, is_follow_up=is_trial), result
@@ -140,11 +147,13 @@ class Reader:
         assert result
         if result.error:
             return Reading(result)
-        finding = self._form.read(question.document, result, text)
+        finding = self.form.read(question.document, result, text)
         ground(finding, places)
         members = finding.children if isinstance(finding.content, dict) else {}
         sureness = {key: each.confidence for key, each in (members or {"": finding}).items()}
         decisions = decisions_of(finding)
+        if self._is_student and not self._examples:
+            return Reading(result, finding, decisions, sureness)
         propose_from_text(decisions, places)
         judges.sources.propose(finding, decisions, places)
         if not self._is_taught:
@@ -152,9 +161,17 @@ class Reader:
                 self._for_questions, self._settings.prompting.system or "", text, decisions
             )
         judges.selector.weigh(decisions)
-        if result.reasoning is None:
+        if result.reasoning is None and not self._is_student:
             yield from score_in_place(plan, prompt, content_of(result), decisions)
         return Reading(result, finding, decisions, sureness)
+
+    def prompt_for(self, shown: str, added: Sequence[Message] = ()) -> Framed:
+        return Framed([*self.prompts.messages(shown), *added], shown)
+
+    def has_seen(self, text: str) -> bool:
+        """As an example, or in training."""
+        was_trained = self.card is not None and text_mark(text) in self.card.seen
+        return was_trained or any(text == row.text for row in self._examples)
 
     def _ask(
         self, plan: Plan, prompt: Framed, places: Places, most: int | None
@@ -166,14 +183,14 @@ class Reader:
         limit = params.max_tokens or (most + thought if most else MAX_ROUNDS * usual)
         limited = replace(params, max_tokens=limit, on_limit="raise" if most else params.on_limit)
         sample = run_sample(replace(plan, settings=replace(plan.settings, params=limited)), prompt)
-        may_close = isinstance(self._form, JsonForm) and has_lists(self.schema)
+        may_close = not isinstance(self.form, MarksForm) and has_lists(self.schema)
         return without_loops(sample, plan, places, usual, has_lists=may_close)
 
     @cached_property
     def _judges(self) -> Judges:
         if self._examples:
             return taught(self, self._examples, self._answer, self._settings)
-        if card := self._card:
+        if card := self.card:
             return Judges(FittedSources(card.taggers), card.selector or PRIOR)
         return Judges(FittedSources(), PRIOR)
 
@@ -197,7 +214,8 @@ class Reader:
         free = schema if self._is_taught else with_optional_values_unmasked(schema)
         questions = []
         for each in [schema] if free == schema else [free, schema]:
-            plan = make_plan(self._engine, settings, self._form.constraint(each))
+            plan = make_plan(self._engine, settings, self.form.constraint(each))
+            plan = replace(plan, weighs_masks=not self._is_student)
             plan.prompts.lead = "" if bare.reasoning_tokens else self.prompts.lead
             questions.append(_Question(plan, Document(json.dumps(each))))
         return questions

@@ -12,10 +12,12 @@ from typedraft._bulk.readable import readable
 from typedraft._bulk.sheet import FINGERPRINT, FIRST_COLUMNS, Fingerprint, mark_of
 from typedraft._bulk.workbook_output import CUT
 from typedraft._files.cells import Cell
+from typedraft._files.documents import unread_error
 from typedraft._files.formula_guard import unguarded
 from typedraft._files.header import NoColumnError
 from typedraft._files.inputs import STANDARD_INPUT, Input, Record
 from typedraft._learning.cell_values import CellReader
+from typedraft._learning.list_sheets import ListSheets
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.parts import fields_of, required_of
 from typedraft.decoding.errors import ConfigError
@@ -39,8 +41,10 @@ def read_labels(
     `other_columns` hold the text if `source` names none, and the file has none of its own.
     """
     assert isinstance(answer.spec, JsonSchema)
+    sheets = ListSheets(source, document := Document(answer.spec.text))
+    source = replace(source, sheet="Results") if sheets.titles else source
     records = _with_texts(source, other_columns) if source.is_table else [*source.records()]
-    table = _Table(Document(answer.spec.text), records, locale)
+    table = _Table(document, records, sheets, locale)
     rows: dict[str, Any] = {}
     failed = []
     for record in records:
@@ -85,6 +89,8 @@ def _beside(record: Record) -> Any:
     """The label of a.pdf is a.pdf.json, or a.json."""
     if record.error:
         raise ConfigError(record.error)
+    if record.document and record.document.unread:
+        raise unread_error(record.document)
     names = [Path(f"{record.place}.json"), Path(record.place).with_suffix(".json")]
     label = next(filter(Path.exists, names), names[-1])
     try:
@@ -99,8 +105,10 @@ class _Table:
     """A value stands in the column `value`, or each field in its own. An output has it in both,
     and a list or a record in `readable` as well. Any of them may have been corrected."""
 
-    def __init__(self, document: Document, records: Sequence[Record], locale: str | None) -> None:
-        self._document, self._records = document, records
+    def __init__(
+        self, document: Document, records: Sequence[Record], sheets: ListSheets, locale: str | None
+    ) -> None:
+        self._document, self._records, self._sheets = document, records, sheets
         root = document.root
         has_fields = isinstance(root.schema, dict) and "properties" in root.schema
         self._fields = fields_of(document, root) if has_fields else {}
@@ -178,10 +186,18 @@ class _Table:
         if in_whole is not _UNKNOWN:
             shown["value"] = Cell(json.dumps(in_whole), in_whole) if in_whole else Cell.of(in_whole)
 
+        sheet, key = f"sheet {self._sheets.titles.get(name)}", _cell(record, "key")
+        if key and (items := self._sheets.cell(name, key.text)):
+            shown = {sheet: items} | shown
+
         def reading(column: str) -> Any:
+            if column == sheet:
+                return self._sheets.value(name, shown[sheet].value, reader, part)
             return in_whole if name and column == "value" else reader.value(shown[column], part)
 
         def is_showing(column: str, value: Any) -> bool:
+            if column == sheet:
+                return self._sheets.shows(name, shown[sheet].value, reader, value)
             is_json = name and column == "value"
             return in_whole == value if is_json else reader.shows(shown[column], part, value)
 

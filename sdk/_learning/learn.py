@@ -1,54 +1,61 @@
-"""`learn`: from labelled rows to an adapter that makes a small model good at one task."""
+"""`learn`: from labelled rows, or a teacher's, to an adapter that makes a small model good at one
+task."""
 
+import contextlib
 import importlib.util
 import json
 import os
 import random
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
+from typedraft._bulk.checkpoint import digest
 from typedraft._engine_options import engine_config
-from typedraft._extraction.adapter_card import AdapterCard
-from typedraft._extraction.fitted_sources import FittedSources
-from typedraft._extraction.forms import JsonForm, MarksForm, form_of
+from typedraft._extraction.adapter_card import AdapterCard, text_mark
+from typedraft._extraction.forms import MarksForm
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.prompts import Prompts, usual_chars
-from typedraft._extraction.tagger import Tagger
-from typedraft._extraction.teaching import as_example
+from typedraft._extraction.precision import row_confidence, trial_of
+from typedraft._extraction.priors import STUDENT
+from typedraft._extraction.prompts import usual_chars
+from typedraft._extraction.reader import Reader
+from typedraft._extraction.short_form import ShortForm
+from typedraft._learning.lessons import Lesson, lesson_of
 from typedraft._learning.rows import checked_rows, json_answer
 from typedraft._learning.scoring import Scores
 from typedraft._learning.swaps import Swaps
+from typedraft._learning.teacher_labels import TeacherLabels, teacher_labels
+from typedraft._learning.teachers import labelled_by
 from typedraft._llm import LLM, engine_of
 from typedraft._requests.options import read_options
-from typedraft._requests.plan import make_plan
+from typedraft._requests.result import Result
+from typedraft._review.section import SURE
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import Constraint
-from typedraft.decoding.checks import check_int, check_number
-from typedraft.decoding.errors import ConfigError, ContextLengthError
+from typedraft.decoding.checks import check_choice, check_int, check_number
+from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.vocabulary import byte_vocabulary
-from typedraft.engine.handle import Engine
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.specs import JsonSchema
 
-if TYPE_CHECKING:
-    from typedraft._learning.training import Lesson
-
 FEWEST_ROWS = 5
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 50
-TRAINING_TOKENS, FEWEST_EPOCHS, MOST_EPOCHS = 90_000, 3, 10
-"""By default, as many epochs within those bounds as show the model about so many tokens."""
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 200
+TRAINING_TOKENS, FEWEST_EPOCHS, MOST_EPOCHS = 36_000, 2, 10
+"""By default, at most as many epochs within those bounds as show the model about so many tokens."""
 MARKED_CHARS, MARKABLE_SHARE = 1000, 0.98
 """Marks are learnt where texts are short enough to copy, and hardly any values overlap."""
+MOST_WATCHED, MOST_CHECKED = 50, 2000
+"""Of the rows kept back after each epoch, and of the teacher's doubted labels at the end."""
+Named = dict[str, Labelled]
 
 
 @dataclass(frozen=True)
 class Learned:
-    """What `learn` did. The scores are the F1 of `extract` on the rows that it kept back."""
+    """What `learn` did. The scores are the F1 of `extract` on your own rows that it kept back."""
 
     adapter: Path
     trained_rows: int
@@ -57,15 +64,29 @@ class Learned:
     f1_before: float | None
     f1_after: float | None
     seconds: float
+    teacher_labels: Path | None = None
+    """The file that keeps them."""
+    agreement: float | None = None
+    """The F1 against labels of the teacher's that were kept back. It is no measure of accuracy."""
+    disputed: tuple[str, ...] = ()
+    """The keys of the teacher's labels that the student did not learn from, and is sure are
+    wrong."""
+    unlabelled_rows: int = 0
+    """The texts that the teacher failed on."""
 
 
 def learn(
-    rows: Iterable[tuple[str, Any] | Mapping[str, Any]] | Mapping[str, tuple[str, Any]],
+    rows: Iterable[tuple[str, Any] | Mapping[str, Any]] | Mapping[str, tuple[str, Any]] = (),
     *,
     schema: Any,
     out: str | os.PathLike[str],
     model: str | os.PathLike[str] | None = None,
     system: str | None = None,
+    unlabelled: Iterable[str] = (),
+    teacher: LLM | str | os.PathLike[str] | None = None,
+    teacher_url: str | None = None,
+    teacher_quantization: Literal["int8", "int4"] | None = None,
+    form: Literal["shortest", "json"] = "shortest",
     epochs: int | None = None,
     rank: int = 16,
     learning_rate: float = 1e-3,
@@ -75,71 +96,108 @@ def learn(
 ) -> Learned:
     """Trains a LoRA on `(text, value)` pairs, into the new folder `out`, for `LLM(adapter=out)`.
 
-    Errors name a bad row by its number, or if `rows` is a dict, by its key.
+    A `teacher` first labels the `unlabelled` texts. It is a local model, or one at `teacher_url`.
+    Errors name a bad row by its number, or if `rows` is a dict, by its key. After an interruption,
+    the same call goes on.
     """
     started, folder = time.monotonic(), Path(out).expanduser().resolve()
-    _check(folder, epochs, rank, learning_rate, seed)
+    _check(folder, form, epochs, rank, learning_rate, seed)
     config, answer = engine_config(model, {"device": device}), json_answer(schema)
-    named = rows.items() if isinstance(rows, Mapping) else _numbered(rows)
-    training, held_out = _divided(checked_rows(named, answer), chance := random.Random(seed))
-    assert isinstance(answer.spec, JsonSchema)
-    taught = tuple(training.values())
-    taggers, plain_schema = fit_taggers(answer.spec.text, taught), json.loads(answer.spec.text)
-    form = "marks" if _suits_marks(plain_schema, taught) else "json"
-    learnt = AdapterCard(system, plain_schema, usual_chars(taught), taggers, form)
-    swaps = Swaps(Document(answer.spec.text), taught, chance)
+    named = [*(rows.items() if isinstance(rows, Mapping) else _numbered(rows))]
+    texts = _checked_texts(unlabelled, bool(teacher or teacher_url))
+    own = checked_rows(named, answer) if named or not texts else {}
 
     from typedraft.engine.models.weights.checkpoint import Checkpoint
     from typedraft.engine.models.weights.lora import PROMPTING_FILE
     from typedraft.engine.runtime.loading import ModelLoader
 
-    source = ModelLoader.of(config)
-    if not isinstance(source.files, Checkpoint):
+    if not texts:
+        _check_enough(own)
+    if not isinstance(files := (source := ModelLoader.of(config)).files, Checkpoint):
         raise ConfigError("A GGUF file cannot be trained. Name the model that it was made from.")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        with LLM(model, device=device) as llm:
-            lessons = _Lessons(engine_of(llm), answer, learnt)
-            plain = [lessons.of(name, row) for name, row in training.items()]
-            affordable = round(TRAINING_TOKENS / sum(lesson.length for lesson in plain))
-            epochs = epochs or min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS)
-            varied = [
-                [lessons.of(name, swaps.varied(row)) for name, row in training.items()]
-                for _ in range(epochs - 1)
-            ]
-            before = _f1(llm, held_out, answer, system, progress)
-        del llm, lessons
+    taught, kept = TeacherLabels({}, {}, {}, 0), folder.with_name(f"{folder.name}.teacher.jsonl")
+    if texts:
+        known = {row.text for row in own.values()}
+        engine = {"device": device, "quantization": teacher_quantization}
+        label = partial(labelled_by, teacher, teacher_url, engine, answer, system, [*own.values()])
+        others = (text for text in texts if text not in known)
+        taught = teacher_labels(kept, others, answer, label, progress=progress)
+    own |= taught.corrected
+    _check_enough(own | taught.trusted)
+    # Beside a teacher's many labels, the user's few are worth more as a test.
+    training, held_out = _divided(own, 0.5 if taught.trusted else HELD_OUT_SHARE, seed)
+    trusted, unseen = _divided(taught.trusted, HELD_OUT_SHARE, seed)
+    training |= trusted
+    card = _card(answer, system, form, [*training.values()])
+    extract = partial(_extract, answer=answer, system=system, progress=progress)
 
-        from typedraft._learning.training import Trainer
+    from typedraft._learning.student import Student
+    from typedraft._learning.training import own_tokens, step_rows, train
 
-        trainer = Trainer(source.files.weights_folder, source.runtime().device, rank, seed)
-        trainer.train([*varied, plain], learning_rate, progress=progress)
+    saved, fresh = (folder.with_name(f".{folder.name}.{x}") for x in ("progress", "partial"))
+    with LLM(model, device=device) as llm:
+        reader = Reader(engine_of(llm), read_options(None, {}), answer, card)
+        plain, kept_back = (_lessons(reader, each) for each in (training, held_out | unseen))
+        if not plain:
+            raise ConfigError("The schema leaves the model nothing to choose, or to learn.")
+        affordable = round(TRAINING_TOKENS / (own_tokens(plain) * len(plain)))
+        most = epochs or min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS)
+        swaps = Swaps(Document(json.dumps(card.schema)), [*training.values()], random.Random(seed))
+        varied = [
+            _lessons(reader, {name: swaps.varied(row) for name, row in training.items()})
+            if swaps.may_vary
+            else plain
+            for _ in range(most - 1)
+        ]
+        before = _f1(held_out, extract(llm, held_out))
+    del llm, reader
+    longest = max(len(lesson.tokens) for lesson in plain)
+    student = Student(
+        files.weights_folder, source.runtime().device, rank, seed, longest, step_rows(plain)
+    )
+    epochs = train(
+        student,
+        lambda epoch, is_last: plain if is_last else varied[epoch],
+        [] if epochs else kept_back[:MOST_WATCHED],
+        epochs=most,
+        rate=learning_rate,
+        seed=seed,
+        saved=saved,
+        job=digest([str(config.model), [x.tokens for x in plain], most, rank, learning_rate, seed]),
+        progress=progress,
+    )
+    with contextlib.ExitStack() as cleaning:
+        cleaning.callback(shutil.rmtree, fresh, ignore_errors=True)
         base = Path(config.model).expanduser()
-        fresh = Path(scratch, "adapter")
-        trainer.save(fresh, str(base.resolve() if base.exists() else config.model))
-        del trainer
-        (fresh / PROMPTING_FILE).write_text(learnt.dumps(), encoding="utf-8")
+        student.save(fresh, str(base.resolve() if base.exists() else config.model))
+        del student
+        (fresh / PROMPTING_FILE).write_text(card.dumps(), encoding="utf-8")
+        checked = unseen | dict([*taught.doubted.items()][:MOST_CHECKED])
+        with LLM(model, device=device, adapter=fresh) as llm:
+            results = extract(llm, held_out | checked)
+        trials = [trial_of(results[name], row.answer) for name, row in held_out.items()]
+        (fresh / PROMPTING_FILE).write_text(replace(card, trials=trials).dumps(), encoding="utf-8")
         for path in fresh.iterdir():  # safetensors writes a file that only its owner can read
             shutil.copymode(fresh / PROMPTING_FILE, path)
         if folder.exists():
             shutil.copymode(folder, fresh)
         fresh.replace(folder)
-        with LLM(model, device=device, adapter=folder) as llm:
-            after = _f1(llm, held_out, answer, system, progress)
-        # Taggers take only seconds to fit, so the rows that were kept back need not go to waste.
-        taggers = fit_taggers(answer.spec.text, (*taught, *held_out.values()))
-        final = Path(scratch, PROMPTING_FILE)
-        final.write_text(replace(learnt, taggers=taggers).dumps(), encoding="utf-8")
-        final.replace(folder / PROMPTING_FILE)
-    seconds = round(time.monotonic() - started, 1)
-    return Learned(folder, len(training), len(held_out), epochs, before, after, seconds)
+    saved.unlink()
+    return Learned(
+        *(folder, len(training), len(held_out), epochs, before, _f1(held_out, results)),
+        seconds=round(time.monotonic() - started, 1),
+        teacher_labels=kept if texts else None,
+        agreement=_f1(unseen, results),
+        disputed=tuple(key for key, row in checked.items() if _disputes(results[key], row)),
+        unlabelled_rows=taught.failed,
+    )
 
 
-def fit_taggers(schema: str, rows: Sequence[Labelled]) -> dict[str, Tagger]:
-    return dict(FittedSources.fit([as_example(Document(schema), row) for row in rows]).taggers)
-
-
-def _check(folder: Path, epochs: int | None, rank: int, learning_rate: float, seed: int) -> None:
+def _check(
+    folder: Path, form: str, epochs: int | None, rank: int, learning_rate: float, seed: int
+) -> None:
+    check_choice("form", form, ["shortest", "json"])
     check_int("epochs", epochs, 1, optional=True)
     check_int("rank", rank, 1)
     check_int("seed", seed, 0)
@@ -152,24 +210,51 @@ def _check(folder: Path, epochs: int | None, rank: int, learning_rate: float, se
         raise ConfigError("Learning needs peft. Install typedraft's `learn` extra.")
 
 
-def _numbered(rows: Iterable[Any]) -> Iterable[tuple[str, Any]]:
-    return ((f"Row {number}", row) for number, row in enumerate(rows, 1))
+def _checked_texts(unlabelled: Iterable[str], has_teacher: bool) -> list[str]:
+    texts = [None] if isinstance(unlabelled, str) else [*unlabelled]
+    if not all(isinstance(text, str) for text in texts):
+        raise ConfigError("unlabelled is a list of texts.")
+    if bool(texts) != has_teacher:
+        raise ConfigError("Unlabelled texts need a teacher, and a teacher needs unlabelled texts.")
+    return [*map(str, texts)]
 
 
-def _divided(
-    rows: Mapping[str, Labelled], chance: random.Random
-) -> tuple[dict[str, Labelled], dict[str, Labelled]]:
-    """Those to train on, and those to keep back. A text that comes twice is never in both."""
-    texts = [*dict.fromkeys(row.text for row in rows.values())]
-    if len(texts) < FEWEST_ROWS:
+def _check_enough(rows: Named) -> None:
+    if len({row.text for row in rows.values()}) < FEWEST_ROWS:
         raise ConfigError(
             f"Learning needs at least {FEWEST_ROWS} different texts, and better a hundred. "
             "Pass fewer to extract, as examples."
         )
-    count = min(max(round(HELD_OUT_SHARE * len(texts)), 1), MOST_HELD_OUT)
-    back = set(chance.sample(texts, count))
+
+
+def _numbered(rows: Iterable[Any]) -> Iterable[tuple[str, Any]]:
+    return ((f"Row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _divided(rows: Named, share: float, seed: int) -> tuple[Named, Named]:
+    """Those to train on, and those to keep back. A text that comes twice is never in both."""
+    texts = [*dict.fromkeys(row.text for row in rows.values())]
+    count = min(max(round(share * len(texts)), 1), MOST_HELD_OUT, len(texts))
+    back = set(random.Random(seed).sample(texts, count))
     held_out = {name: row for name, row in rows.items() if row.text in back}
     return {name: row for name, row in rows.items() if name not in held_out}, held_out
+
+
+def _card(
+    answer: CompiledSchema, system: str | None, form: str, rows: Sequence[Labelled]
+) -> AdapterCard:
+    assert isinstance(answer.spec, JsonSchema)
+    schema = json.loads(answer.spec.text)
+    if form == "shortest":
+        form = (
+            "marks"
+            if _suits_marks(schema, rows)
+            else "short"
+            if ShortForm.suits(schema)
+            else "json"
+        )
+    seen = frozenset(text_mark(row.text) for row in rows)
+    return AdapterCard(system, schema, usual_chars(rows), form=form, selector=STUDENT, seen=seen)
 
 
 def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:
@@ -179,42 +264,26 @@ def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:
     return sum(map(marking.can_write, rows)) >= MARKABLE_SHARE * len(rows)
 
 
-class _Lessons:
-    """Writes rows in the very tokens that `extract` will ask with, once it has the adapter."""
-
-    def __init__(self, engine: Engine, answer: CompiledSchema, learnt: AdapterCard) -> None:
-        form = form_of(learnt.form, answer, learnt.schema, engine.tokenizer.vocabulary)
-        self._form = form or JsonForm(answer)
-        self._prompts = Prompts(engine, answer, self._form, learnt, None)
-        settings = read_options(None, {"describe_schema": False})
-        self._plan = make_plan(engine, settings, Constraint(answer))
-
-    def of(self, name: str, row: Labelled) -> "Lesson":
-        from typedraft._learning.training import Lesson
-
-        plan, vocabulary = self._plan, self._plan.engine.tokenizer.vocabulary
-        text, written = self._form.exchange(row)
-        answer = vocabulary.encode((" " * plan.opens_with_space + written).encode())
-        if row.answer[-1].isdecimal():  # nothing else says where a bare number ends
-            answer.append(max(vocabulary.end_ids))
-        try:
-            prompt = plan.prompts.encode(self._prompts.messages(text.strip()), [], may_call=False)
-            plan.engine.check_prompt(len(prompt) + len(answer))
-        except ContextLengthError as error:
-            raise ConfigError(f"{name} is too long to learn from. {error}") from None
-        return Lesson(prompt, answer)
+def _lessons(reader: Reader, rows: Named) -> list[Lesson]:
+    lessons = (lesson_of(reader, name, row) for name, row in rows.items())
+    return [lesson for lesson in lessons if lesson.choices]
 
 
-def _f1(
-    llm: LLM,
-    rows: Mapping[str, Labelled],
-    answer: CompiledSchema,
-    system: str | None,
-    progress: bool,
-) -> float | None:
-    texts, scores = [row.text for row in rows.values()], Scores()
+def _extract(
+    llm: LLM, rows: Named, *, answer: CompiledSchema, system: str | None, progress: bool
+) -> dict[str, Result[Any]]:
+    texts = [row.text for row in rows.values()]
     results = llm.extract(texts, schema=Constraint(answer), system=system, progress=progress)
-    for (name, row), result in zip(rows.items(), results, strict=True):
-        scores.add(name, row.answer, result)
+    return dict(zip(rows, results, strict=True))
+
+
+def _f1(rows: Named, results: Mapping[str, Result[Any]]) -> float | None:
+    scores = Scores()
+    for name, row in rows.items():
+        scores.add(name, row.answer, results[name])
     f1: float | None = scores.total.figures()["f1"]
     return f1
+
+
+def _disputes(result: Result[Any], row: Labelled) -> bool:
+    return row_confidence(result) >= SURE and bool(Scores().add("", row.answer, result))

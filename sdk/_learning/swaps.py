@@ -27,6 +27,10 @@ class Swaps:
                 if node.is_verbatim:
                     self._values[node.kind].append(node.content)
 
+    @property
+    def may_vary(self) -> bool:
+        return any(map(self._is_all_verbatim, self._rows))
+
     def varied(self, row: Labelled) -> Labelled:
         """Only a row with nothing but verbatim values varies: any other might follow from them."""
         if not self._is_all_verbatim(row):

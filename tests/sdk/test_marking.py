@@ -14,7 +14,7 @@ from typedraft import LLM, ModelError, Result, Source, Verbatim, learn
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.forms import DisplayedText, MarksForm
 from typedraft._extraction.labelled import Labelled
-from typedraft._learning.learn import _suits_marks, fit_taggers
+from typedraft._learning.learn import _suits_marks
 from typedraft._requests.confidence import field_confidence
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.decoding.vocabulary import Vocabulary, byte_vocabulary
@@ -23,6 +23,8 @@ from typedraft.grammars.marks import Mark, mark_spans, read_marks, write_marks
 from typedraft.grammars.specs import MarkedText
 from typedraft.grammars.verbatim import Passage
 from typedraft.testing import ScriptedLLM
+
+from taggers import fit_taggers
 
 
 class Trip(BaseModel):
@@ -180,7 +182,7 @@ def test_an_adapter_of_version_2_still_answers_with_marks():
     assert llm.extract("To Rome", schema=Trip).value.city == "Rome"
 
 
-def test_learn_teaches_marks_and_its_taggers_end_up_with_all_rows(model, tmp_path):
+def test_learn_teaches_marks(model, tmp_path):
     cities, names = ("Rome", "Oslo", "Lima"), ("Ada", "Bo", "Cy")
     rows = [(f"{n} to {c}", Trip(city=c, people=[n])) for c in cities for n in names] * 4
     options = {"model": model, "epochs": 20, "learning_rate": 0.01, "progress": False}
@@ -190,4 +192,3 @@ def test_learn_teaches_marks_and_its_taggers_end_up_with_all_rows(model, tmp_pat
         written = llm._engine.tokenizer.vocabulary.decode(result.token_ids)
     assert written == b"{ Bo | people } to { Lima | city }"
     assert result.value == Trip(city="Lima", people=["Bo"])
-    assert AdapterCard.loads((adapter / "typedraft.json").read_text()).taggers["/city"].values == 36

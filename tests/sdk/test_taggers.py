@@ -13,9 +13,10 @@ from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.stretches import Stretches
 from typedraft._extraction.tagger import _Candidates
-from typedraft._learning.learn import fit_taggers
 from typedraft.grammars.verbatim import Passage
 from typedraft.testing import ScriptedLLM
+
+from taggers import fit_taggers
 
 
 class Parcel(BaseModel):

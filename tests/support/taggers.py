@@ -1,0 +1,9 @@
+"""Taggers, as adapters of versions 1 and 2 have them."""
+
+from typedraft._extraction.fitted_sources import FittedSources
+from typedraft._extraction.teaching import as_example
+from typedraft.grammars.schema.document import Document
+
+
+def fit_taggers(schema, rows):
+    return dict(FittedSources.fit([as_example(Document(schema), row) for row in rows]).taggers)

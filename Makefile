@@ -15,7 +15,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml setup.py $(wildcard engine/kernels/cpu/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
-	$(BIN)/pip install --quiet --editable '.[dev,server,ray,parquet,plot,mcp,files,learn]'
+	$(BIN)/pip install --quiet --editable '.[dev,server,ray,parquet,plot,mcp,files,ocr,pandas,learn]'
 	$(MAKE) --no-print-directory view
 	touch $@
 

@@ -7,7 +7,10 @@ from typing import Any
 
 from typedraft.cli.asking import add_request_flags, compiled_without_model, request_options
 from typedraft.cli.flags import Report, command, engine_arguments, positive
-from typedraft.cli.inputs import add_input_flags, add_review_flags, examples_of, input_of
+from typedraft.cli.inputs import add_input_flags, add_review_flags, input_of, labels_in
+
+SHARED_OPTIONS = ("device", "quantization")
+"""Of the engine, that hold for the larger model too."""
 
 
 def add_command(commands: Any) -> None:
@@ -21,7 +24,18 @@ def add_command(commands: Any) -> None:
         action="store_true",
         help="runs failed rows again; --max-tokens may differ",
     )
+    parser.add_argument(
+        "--allow-unread", action="store_true", help="goes on where part of a document is not read"
+    )
     add_review_flags(parser)
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="rows that were not learnt from, for --precision; by default, an adapter's own",
+    )
+    parser.add_argument("--escalate-to", metavar="MODEL", help="answers the unsure rows")
+    parser.add_argument("--escalate-quantization", choices=("int8", "int4"), help="of that model")
     add_request_flags(parser)
 
 
@@ -33,10 +47,20 @@ def _extract(arguments: argparse.Namespace) -> Report:
     from typedraft._stored import default_model_of
 
     schema = compiled_without_model(arguments.schema)
-    examples = {"examples": examples_of(arguments, schema)}
-    settings = read_options(None, request_options(arguments) | examples)
+    examples, labels = (
+        labels_in(x, arguments, schema) for x in (arguments.examples, arguments.labels)
+    )
+    own = {"examples": examples, "allow_unread": arguments.allow_unread}
+    settings = read_options(None, request_options(arguments) | own)
     model, options = engine_arguments(arguments, default_model_of(checkpoint_of(arguments.out)))
     job = Extraction(input_of(arguments), arguments.out, arguments.limit)
-    with contextlib.closing(job), LLM(model, **options) as llm:
+    with contextlib.closing(job), LLM(model, **options) as llm, contextlib.ExitStack() as stack:
+        larger = None
+        if arguments.escalate_to:
+            shared = {name: options[name] for name in SHARED_OPTIONS if name in options}
+            if quantization := arguments.escalate_quantization:
+                shared["quantization"] = quantization
+            larger = engine_of(stack.enter_context(LLM(arguments.escalate_to, **shared)))
+        accepting = {"precision": arguments.precision, "labels": labels, "larger": larger}
         retry, html = arguments.retry_failed, arguments.html
-        return job.run(engine_of(llm), settings, schema, retry_failed=retry, html=html)
+        return job.run(engine_of(llm), settings, schema, retry_failed=retry, html=html, **accepting)

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from typedraft._files.inputs import Input
 
 
-def add_input_flags(parser: argparse.ArgumentParser) -> None:
+def add_input_flags(parser: argparse.ArgumentParser, *, is_needed: bool = True) -> None:
     parser.add_argument(
         "file",
         type=Path,
-        nargs="+",
+        nargs="+" if is_needed else "*",
         help="a table (CSV, JSON, JSON Lines, .xlsx, Parquet), - for standard input, "
         "or documents, as a folder or a glob",
     )
@@ -33,6 +33,12 @@ def add_review_flags(parser: argparse.ArgumentParser) -> None:
         "--examples", type=Path, metavar="FILE", help="labelled rows to show the model"
     )
     parser.add_argument("--html", type=_page, metavar="FILE", help="writes a page for review")
+    parser.add_argument(
+        "--precision",
+        type=_share,
+        metavar="P",
+        help="accepts only rows so sure that at least this share of their values is right",
+    )
 
 
 def input_of(arguments: argparse.Namespace) -> "Input":
@@ -42,14 +48,16 @@ def input_of(arguments: argparse.Namespace) -> "Input":
     return Input(arguments.file, columns, key, arguments.sheet, arguments.encoding, notify)
 
 
-def examples_of(arguments: argparse.Namespace, schema: Any) -> list[tuple[str, Any]]:
+def labels_in(
+    path: Path | None, arguments: argparse.Namespace, schema: Any
+) -> list[tuple[str, Any]]:
     """Checked here, so that a bad one is found before a model loads."""
     from typedraft._files.encodings import is_unicode
     from typedraft._files.inputs import Input
     from typedraft._learning.labels import read_labels
     from typedraft._learning.rows import checked_rows, json_answer
 
-    if (path := arguments.examples) is None:
+    if path is None:
         return []
     # The examples may be an output of ours, which is UTF-8 whatever the input is.
     encoding = None if path.is_file() and is_unicode(path) else arguments.encoding
@@ -57,6 +65,12 @@ def examples_of(arguments: argparse.Namespace, schema: Any) -> list[tuple[str, A
     rows = read_labels(source, answer, arguments.locale, arguments.column)
     checked_rows(rows.items(), answer)
     return [*rows.values()]
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1, as 0.95 is")
+    return float(text)
 
 
 def _page(name: str) -> Path:

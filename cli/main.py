@@ -9,7 +9,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from typedraft import __version__
-from typedraft.cli import bench, check, evaluate, extract, generate, learn, serve, tune
+from typedraft.cli import (
+    bench,
+    check,
+    evaluate,
+    extract,
+    generate,
+    learn,
+    learn_draft,
+    review,
+    serve,
+    tune,
+)
 from typedraft.cli.flags import Report
 from typedraft.cli.terminal import notify, printable
 from typedraft.decoding.errors import TypedraftError
@@ -56,7 +67,18 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    for module in (generate, extract, evaluate, learn, check, serve, bench, tune):
+    for module in (
+        generate,
+        extract,
+        review,
+        evaluate,
+        learn,
+        learn_draft,
+        check,
+        serve,
+        bench,
+        tune,
+    ):
         module.add_command(commands)
     return parser
 

@@ -8,7 +8,10 @@ if TYPE_CHECKING:
     from typedraft._agents.agent import Agent
     from typedraft._agents.mcp import MCPTools
     from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn
+    from typedraft._bulk.frames import to_pandas
     from typedraft._default import generate
+    from typedraft._files.document import Document
+    from typedraft._files.documents import read
     from typedraft._learning.learn import learn
     from typedraft._llm import LLM
     from typedraft._remote.connect import connect
@@ -47,6 +50,7 @@ __all__ = [
     "Constraint",
     "Context",
     "ContextLengthError",
+    "Document",
     "EngineClosedError",
     "Grammar",
     "MCPTools",
@@ -77,6 +81,8 @@ __all__ = [
     "connect",
     "generate",
     "learn",
+    "read",
+    "to_pandas",
 ]
 __version__ = "0.1.0"
 
@@ -91,6 +97,9 @@ _HOMES = {
     "_schemas.constraint": ["Constraint"],
     "_default": ["generate"],
     "_learning.learn": ["learn"],
+    "_bulk.frames": ["to_pandas"],
+    "_files.document": ["Document"],
+    "_files.documents": ["read"],
     "_llm": ["LLM"],
     "_requests.result": ["Partial", "Result", "Source"],
     "_schemas.annotations": ["Seen", "Verbatim"],

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from typedraft import _signatures as signatures
+from typedraft._bulk.job import Job
 from typedraft._bulk.rows import plan_rows, run_bulk
 from typedraft._engine_options import EngineOptions, default_model, engine_config, read_config
 from typedraft._extraction.extractor import Extractor
+from typedraft._files.document import Document
 from typedraft._prompts.messages import Prompt, as_batch
 from typedraft._requests.collect import collect, collect_async, values_of
-from typedraft._requests.dispatch import Dispatcher
+from typedraft._requests.dispatch import Dispatcher, run_all, run_all_async
 from typedraft._requests.options import read_options
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Partial, Result
@@ -70,11 +72,43 @@ class LLM:
     ) -> Any:
         """The `Result` of `schema` that a text of any length holds. A list of them for a batch.
 
-        Unlike `complete`, it words the prompt, picks among any number of `examples`, and corrects
-        the output.
+        A text may also be a `Path` or a `Document`. Unlike `complete`, it words the prompt, learns
+        from any number of `examples`, and corrects the output.
         """
         extractor = Extractor(self._engine, read_options(sampling_params, options), schema)
+        if isinstance(text, os.PathLike | Document):
+            return run_all(extractor.plan, [extractor.extract(text)])[0]
         return collect(extractor.plan, text, extractor.samples)
+
+    @TypedAs[signatures.ExtractEach]()
+    def extract_each(
+        self,
+        pairs: Any,
+        sampling_params: Params = None,
+        *,
+        schema: Any,
+        checkpoint: str | os.PathLike[str] | None = None,
+        precision: float | None = None,
+        labels: Any = None,
+        escalate_to: "LLM | None" = None,
+        **options: Any,
+    ) -> Generator[tuple[Any, Result[Any]], None, None]:
+        """`extract` as a job: it yields (key, result) for each (key, text or path), as `map` does.
+
+        With a `precision`, each result is `accepted` or not, by a threshold that is chosen on
+        `labels` or on the rows that an adapter kept back. Unsure rows go to `escalate_to`.
+        """
+        if not isinstance(escalate_to, LLM | None):
+            raise ConfigError(f"escalate_to is an LLM, not {escalate_to!r:.100}.")
+        settings, larger = (
+            read_options(sampling_params, options),
+            engine_of(escalate_to) if escalate_to else None,
+        )
+        with self._for_job(checkpoint) as llm:
+            job = Job(
+                engine_of(llm), settings, schema, precision=precision, labels=labels, larger=larger
+            )
+            yield from job.run_with(pairs, checkpoint)
 
     @TypedAs[signatures.Stream]()
     def stream(
@@ -142,6 +176,8 @@ class LLM:
         """`extract`, without blocking the event loop."""
         settings = read_options(sampling_params, options)
         extractor = await in_thread(Extractor, self._engine, settings, schema)
+        if isinstance(text, os.PathLike | Document):
+            return (await run_all_async(extractor.plan, [extractor.extract(text)]))[0]
         return await collect_async(extractor.plan, text, extractor.samples)
 
     @TypedAs[signatures.AsyncStream]()

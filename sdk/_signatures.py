@@ -8,11 +8,12 @@ tools/signatures.py writes this file. Change that, and run `make docs`.
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
 
 from pydantic import TypeAdapter
 from typing_extensions import TypeForm, TypeVar
 
+from typedraft._files.document import Document
 from typedraft._prompts.messages import Prompt
 from typedraft._requests.options import Options
 from typedraft._requests.result import Partial, Result
@@ -21,6 +22,9 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, Grammar, Regex
 
+if TYPE_CHECKING:
+    from typedraft._llm import LLM
+
 K = TypeVar("K", bound=str | int)
 T = TypeVar("T", default=str)
 Signature = TypeVar("Signature")
@@ -28,6 +32,8 @@ Schema: TypeAlias = type[T] | TypeAdapter[T] | Constraint[T] | Regex | Choice | 
 """With any `TypeForm`, the schemas whose value has a known type. Any other gives `Any`."""
 Params: TypeAlias = SamplingParams | None
 Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
+Text: TypeAlias = str | os.PathLike[str] | Document
+Texts: TypeAlias = Iterable[tuple[K, Text]] | Mapping[K, Text]
 
 
 class TypedAs(Generic[Signature]):
@@ -269,7 +275,7 @@ class Extract(Protocol):
     @overload
     def __call__(
         self,
-        text: str,
+        text: Text,
         sampling_params: Params = None,
         *,
         schema: TypeForm[T],
@@ -278,7 +284,7 @@ class Extract(Protocol):
     @overload
     def __call__(
         self,
-        text: str,
+        text: Text,
         sampling_params: Params = None,
         *,
         schema: Schema[T],
@@ -287,7 +293,7 @@ class Extract(Protocol):
     @overload
     def __call__(
         self,
-        text: str,
+        text: Text,
         sampling_params: Params = None,
         *,
         schema: object,
@@ -296,7 +302,7 @@ class Extract(Protocol):
     @overload
     def __call__(
         self,
-        text: Iterable[str],
+        text: Iterable[Text],
         sampling_params: Params = None,
         *,
         schema: TypeForm[T],
@@ -305,7 +311,7 @@ class Extract(Protocol):
     @overload
     def __call__(
         self,
-        text: Iterable[str],
+        text: Iterable[Text],
         sampling_params: Params = None,
         *,
         schema: Schema[T],
@@ -314,7 +320,7 @@ class Extract(Protocol):
     @overload
     def __call__(
         self,
-        text: Iterable[str],
+        text: Iterable[Text],
         sampling_params: Params = None,
         *,
         schema: object,
@@ -326,7 +332,7 @@ class AsyncExtract(Protocol):
     @overload
     async def __call__(
         self,
-        text: str,
+        text: Text,
         sampling_params: Params = None,
         *,
         schema: TypeForm[T],
@@ -335,7 +341,7 @@ class AsyncExtract(Protocol):
     @overload
     async def __call__(
         self,
-        text: str,
+        text: Text,
         sampling_params: Params = None,
         *,
         schema: Schema[T],
@@ -344,7 +350,7 @@ class AsyncExtract(Protocol):
     @overload
     async def __call__(
         self,
-        text: str,
+        text: Text,
         sampling_params: Params = None,
         *,
         schema: object,
@@ -353,7 +359,7 @@ class AsyncExtract(Protocol):
     @overload
     async def __call__(
         self,
-        text: Iterable[str],
+        text: Iterable[Text],
         sampling_params: Params = None,
         *,
         schema: TypeForm[T],
@@ -362,7 +368,7 @@ class AsyncExtract(Protocol):
     @overload
     async def __call__(
         self,
-        text: Iterable[str],
+        text: Iterable[Text],
         sampling_params: Params = None,
         *,
         schema: Schema[T],
@@ -371,7 +377,7 @@ class AsyncExtract(Protocol):
     @overload
     async def __call__(
         self,
-        text: Iterable[str],
+        text: Iterable[Text],
         sampling_params: Params = None,
         *,
         schema: object,
@@ -468,6 +474,48 @@ class Map(Protocol):
         *,
         schema: object,
         checkpoint: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[tuple[K, Result[Any]], None, None]: ...
+
+
+class ExtractEach(Protocol):
+    @overload
+    def __call__(
+        self,
+        pairs: Texts[K],
+        sampling_params: Params = None,
+        *,
+        schema: TypeForm[T],
+        checkpoint: str | os.PathLike[str] | None = None,
+        precision: float | None = None,
+        labels: Iterable[tuple[str, Any]] | None = None,
+        escalate_to: "LLM | None" = None,
+        **options: Unpack[Options],
+    ) -> Generator[tuple[K, Result[T]], None, None]: ...
+    @overload
+    def __call__(
+        self,
+        pairs: Texts[K],
+        sampling_params: Params = None,
+        *,
+        schema: Schema[T],
+        checkpoint: str | os.PathLike[str] | None = None,
+        precision: float | None = None,
+        labels: Iterable[tuple[str, Any]] | None = None,
+        escalate_to: "LLM | None" = None,
+        **options: Unpack[Options],
+    ) -> Generator[tuple[K, Result[T]], None, None]: ...
+    @overload
+    def __call__(
+        self,
+        pairs: Texts[K],
+        sampling_params: Params = None,
+        *,
+        schema: object,
+        checkpoint: str | os.PathLike[str] | None = None,
+        precision: float | None = None,
+        labels: Iterable[tuple[str, Any]] | None = None,
+        escalate_to: "LLM | None" = None,
         **options: Unpack[Options],
     ) -> Generator[tuple[K, Result[Any]], None, None]: ...
 

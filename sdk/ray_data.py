@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Unpack
 
-from typedraft._bulk.rows import as_row, plan_rows, run_rows
+from typedraft._bulk.job import Job
+from typedraft._bulk.rows import as_row, completed, plan_rows
 from typedraft._engine_options import engine_config
 from typedraft._llm import LLM, engine_of
 from typedraft._requests.options import Options, read_options
@@ -21,6 +23,7 @@ def extract(
     column: str,
     *,
     schema: object = None,
+    paths: bool = False,
     model: str | None = None,
     engine_options: Mapping[str, Any] | None = None,
     replicas: int = 1,
@@ -29,7 +32,11 @@ def extract(
     batch_size: int = 256,
     **options: Unpack[Options],
 ) -> Any:
-    """The `ray.data.Dataset` with `value` and `confidence` added as JSON text, or else `error`.
+    """The `ray.data.Dataset` with `value`, `confidence` and `sources` added as JSON text, or else
+    `error`.
+
+    The column holds texts, or with `paths`, the names of documents. With no `schema`, they are
+    prompts.
 
     Each of the `replicas` actors loads the model once, and gets `cpus` and `gpus`.
     """
@@ -37,14 +44,21 @@ def extract(
 
     check_int("replicas", replicas, 1)
     config = engine_config(model, engine_options or {}).with_absolute_paths()
-    model, paths = (
+    model, absolute = (
         str(config.model),
         {"adapter": config.adapter, "speculative_config": config.speculative_config},
     )
     read_options(None, options)
     return dataset.map_batches(
         _Stage,
-        fn_constructor_args=(column, schema, model, {**(engine_options or {}), **paths}, options),
+        fn_constructor_args=(
+            column,
+            paths,
+            schema,
+            model,
+            {**(engine_options or {}), **absolute},
+            options,
+        ),
         compute=ActorPoolStrategy(size=replicas),
         batch_size=batch_size,
         batch_format="pyarrow",
@@ -55,24 +69,30 @@ def extract(
 
 class _Stage:
     def __init__(
-        self, column: str, schema: Any, model: str, engine_options: Any, options: Any
+        self, column: str, paths: bool, schema: Any, model: str, engine_options: Any, options: Any
     ) -> None:
-        self._column, self._llm = column, LLM(model, **engine_options)
-        self._plan = plan_rows(engine_of(self._llm), read_options(None, options), schema)
+        self._column, self._paths, self._llm = column, paths, LLM(model, **engine_options)
+        engine, settings = engine_of(self._llm), read_options(None, options)
+        self._job = None if schema is None else Job(engine, settings, schema)
+        self._plan = self._job.plan if self._job else plan_rows(engine, settings, None)
 
     def __call__(self, table: Any) -> Any:
         import pyarrow
 
-        added = (
-            (*ADDED, "sources") if self._plan.answer and self._plan.answer.has_verbatim else ADDED
-        )
+        added = (*ADDED, "sources") if self._job else ADDED
         if self._column not in table.column_names or set(added) & set(table.column_names):
             raise ConfigError(
                 f"The dataset needs the column {self._column!r}, and none of {added}. "
                 f"It has {table.column_names}."
             )
-        results = dict(run_rows(self._plan, enumerate(table[self._column].to_pylist()), None))
-        rows = [as_row(self._plan, index, results[index]) for index in range(len(table))]
+        texts = enumerate(
+            Path(x) if self._paths and x else x for x in table[self._column].to_pylist()
+        )
+        results = dict(
+            self._job.run(texts, None) if self._job else completed(self._plan, texts, None)
+        )
+        is_json = bool(self._plan.answer and self._plan.answer.is_json)
+        rows = [as_row(index, results[index], is_json=is_json) for index in range(len(table))]
         for name in added:
             encode = str if name == "error" else json.dumps
             cells = [encode(row[name]) if name in row else None for row in rows]

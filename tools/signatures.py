@@ -13,11 +13,12 @@ tools/signatures.py writes this file. Change that, and run `make docs`.
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
 
 from pydantic import TypeAdapter
 from typing_extensions import TypeForm, TypeVar
 
+from typedraft._files.document import Document
 from typedraft._prompts.messages import Prompt
 from typedraft._requests.options import Options
 from typedraft._requests.result import Partial, Result
@@ -26,6 +27,9 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, Grammar, Regex
 
+if TYPE_CHECKING:
+    from typedraft._llm import LLM
+
 K = TypeVar("K", bound=str | int)
 T = TypeVar("T", default=str)
 Signature = TypeVar("Signature")
@@ -33,6 +37,8 @@ Schema: TypeAlias = type[T] | TypeAdapter[T] | Constraint[T] | Regex | Choice | 
 """With any `TypeForm`, the schemas whose value has a known type. Any other gives `Any`."""
 Params: TypeAlias = SamplingParams | None
 Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
+Text: TypeAlias = str | os.PathLike[str] | Document
+Texts: TypeAlias = Iterable[tuple[K, Text]] | Mapping[K, Text]
 
 
 class TypedAs(Generic[Signature]):
@@ -44,7 +50,7 @@ class TypedAs(Generic[Signature]):
 # mypy would read a TypeForm inside a union as a value, so it has an overload of its own.
 SCHEMAS = [("TypeForm[T]", "T"), ("Schema[T]{default}", "T"), ("object", "Any")]
 PROMPTS = [("prompt: Prompt", "{}"), ("prompt: Iterable[Prompt]", "list[{}]")]
-TEXTS = [("text: str", "{}"), ("text: Iterable[str]", "list[{}]")]
+TEXTS = [("text: Text", "{}"), ("text: Iterable[Text]", "list[{}]")]
 VERBS = {
     "Generate": (PROMPTS, "{}"),
     "AsyncGenerate": (PROMPTS, "{}"),
@@ -55,6 +61,7 @@ VERBS = {
     "Stream": (PROMPTS[:1], "Generator[Partial[{}], None, None]"),
     "AsyncStream": (PROMPTS[:1], "AsyncGenerator[Partial[{}], None]"),
     "Map": ([("pairs: Pairs[K]", "{}")], "Generator[tuple[K, Result[{}]], None, None]"),
+    "ExtractEach": ([("pairs: Texts[K]", "{}")], "Generator[tuple[K, Result[{}]], None, None]"),
 }
 """Each with its first parameters, and what it returns for one of them."""
 
@@ -67,8 +74,11 @@ def overload(parameters: list[str], returns: str, *, is_async: bool = False) -> 
 
 def overloads_of(verb: str) -> Iterator[str]:
     firsts, result = VERBS[verb]
-    default = "" if verb.endswith("Extract") else " = None"
-    own = ["checkpoint: str | os.PathLike[str] | None = None"] if verb == "Map" else []
+    default = "" if "Extract" in verb else " = None"
+    own = ["checkpoint: str | os.PathLike[str] | None = None"] * (verb in ("Map", "ExtractEach"))
+    if verb == "ExtractEach":
+        own += ["precision: float | None = None", "labels: Iterable[tuple[str, Any]] | None = None"]
+        own += ['escalate_to: "LLM | None" = None']
     for (first, wrapper), (schema, value) in product(firsts, SCHEMAS):
         given = f"schema: {schema.format(default=default)}"
         yield overload(

@@ -27,6 +27,11 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:16]
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
 class Checkpoint:
     """Holds the file's lock while it is open. A line counts once its newline is written, so a
     crash or a full disk loses at most the line that was being written."""
@@ -152,8 +157,9 @@ class Checkpoint:
         if header.get("version") not in range(1, LATEST_VERSION + 1):
             raise ConfigError(f"{self._path} is of a later version. Upgrade typedraft.")
         if header["version"] != self._header["version"]:
-            raise ConfigError(f"{self._path} is from `typedraft extract`, which alone resumes it.")
-        changed = [name for name, own in self._header.items() if header.get(name) != own]
+            maker = "`map`" if header["version"] == 1 else "`typedraft extract` or `extract_each`"
+            raise ConfigError(f"{self._path} is from {maker}, which alone resumes it.")
+        changed = [x for x in self._header | header if header.get(x) != self._header.get(x)]
         self._is_header_stale = bool(changed)
         if refused := [name for name in changed if name not in self._may_differ]:
             way = "run those rows as a new job" if header["version"] == 1 else "add --retry-failed"

@@ -1,8 +1,10 @@
 """`typedraft extract`: one value for each record of an input, in a job that can be resumed."""
 
 import contextlib
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,23 +12,28 @@ from typing import Any
 from tqdm import tqdm
 
 from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
+from typedraft._bulk.job import Job
 from typedraft._bulk.outputs import Csv, JsonLines, Output
-from typedraft._bulk.rows import as_row, open_checkpoint, plan_rows, run_rows
+from typedraft._bulk.rows import as_row, completed, open_checkpoint, plan_rows, review_of_row
 from typedraft._bulk.sheet import Sheet, lowest_confidence
+from typedraft._bulk.texts import Texts
 from typedraft._bulk.workbook_output import MAX_ROWS, Workbook
-from typedraft._extraction.extractor import Extractor
+from typedraft._files.document import Document
+from typedraft._files.documents import unread_error
 from typedraft._files.header import matching
 from typedraft._files.inputs import Input, Record
 from typedraft._files.limits import library
 from typedraft._files.spool import Spool
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan
-from typedraft._requests.result import Source
-from typedraft._review.page import SURE, Review, write_page
+from typedraft._review.page import write_page
+from typedraft._review.section import SURE, Review
 from typedraft._stored import is_read_anew, stored_header
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine
+from typedraft.grammars.specs import JsonSchema
 
+NAMED_PARTS = 20
 EMPTY, UNREADABLE = "The text is empty.", "UnreadableFile"
 ADVICE = {
     "TruncatedError": "Give the cut rows more room: --retry-failed with a higher --max-tokens.",
@@ -45,20 +52,22 @@ class Extraction:
 
     def __init__(self, source: Input, out: Path, limit: int | None) -> None:
         """Reads the whole input, so that a fault in it is found before a model loads."""
-        self._source, self._out = source, out
+        self._texts = Texts(out)
+        self._source, self._out = replace(source, remember=self._texts.reading), out
         self._checkpoint = checkpoint_of(out)
         self._check_out()
         self._is_released = stored_header(self._checkpoint).get("version") == 1
         """Such a job goes on as it began: with `complete`, and with its columns."""
-        self._limit = limit
+        self._limit, self._allows_unread = limit, False
         # The output shows the input of rows that an earlier run did beyond the limit too.
-        records = islice(source.records(), None if self._checkpoint.exists() else limit)
+        records = islice(self._source.records(), None if self._checkpoint.exists() else limit)
         self._records = Spool(tqdm(records, desc="Reading", unit="row", delay=3))
         if out.suffix.lower() == ".xlsx" and self._records.count > MAX_ROWS:
             raise ConfigError(f"A workbook holds {MAX_ROWS:,} rows. Write to .csv or .jsonl.")
 
     def close(self) -> None:
         self._records.close()
+        self._texts.close()
 
     def run(
         self,
@@ -68,14 +77,22 @@ class Extraction:
         *,
         retry_failed: bool,
         html: Path | None,
+        **accepting: Any,
     ) -> dict[str, Any]:
-        extractor = None if self._is_released else Extractor(engine, settings, schema)
-        plan = extractor.plan if extractor else plan_rows(engine, settings, schema)
-        output, version = self._output(plan), 1 if self._is_released else 2
+        """`accepting` has the options of a `Job`."""
+        if self._is_released and any(accepting.values()):
+            raise ConfigError(f"{self._checkpoint} is of a job with no precision and one model.")
+        job = None if self._is_released else Job(engine, settings, schema, **accepting)
+        plan = job.plan if job else plan_rows(engine, settings, schema)
+        output, version = self._output(plan, job), 1 if self._is_released else 2
+        self._allows_unread = settings.allow_unread
         if self._out.exists() and not self._checkpoint.exists():  # it holds the same values
             self._checkpoint.touch(self._out.stat().st_mode & 0o666 | 0o600)
-        with open_checkpoint(plan, self._checkpoint, version, retrying=retry_failed) as checkpoint:
+        options: dict[str, Any] = {"retrying": retry_failed, "more": job and job.header}
+        with open_checkpoint(plan, self._checkpoint, version, **options) as checkpoint:
             outdated = self._check_rows(checkpoint, output)
+            if plan.answer and isinstance(plan.answer.spec, JsonSchema):
+                self._texts.keep(self._records, plan.answer.spec.text, settings.locale)
             output.rewrite(checkpoint)
             if checkpoint.forget(
                 lambda x: x["key"] in outdated or self._runs_again(x, retry_failed)
@@ -83,15 +100,16 @@ class Extraction:
                 output.rewrite(checkpoint, keep_edits=False)
             before = sum(1 for _ in checkpoint.rows())
             try:
-                self._run_rows(plan, extractor, checkpoint, output, before)
+                self._run_rows(plan, job, checkpoint, output, before)
             except BaseException:
                 with contextlib.suppress(OSError):  # the first fault is the one to report
                     output.rewrite(checkpoint)
                 raise
             output.rewrite(checkpoint)
             if html:
-                write_page(html, self._out.name, map(self._review, checkpoint.rows()))
-            return self._summary(checkpoint.rows(), before, html)
+                hint = f"To correct a value, run: typedraft review {shlex.quote(str(self._out))}"
+                write_page(html, self._out.name, map(self._review, checkpoint.rows()), hint)
+            return self._summary(checkpoint.rows(), before, job)
 
     def _check_out(self) -> None:
         out = self._out
@@ -123,7 +141,7 @@ class Extraction:
             output.keep_a_copy("earlier", "shows texts that the input no longer has")
         return outdated
 
-    def _output(self, plan: Plan) -> Output:
+    def _output(self, plan: Plan, job: Job | None) -> Output:
         assert plan.answer
         source, suffix = self._source, self._out.suffix.lower()
         if suffix not in (".csv", ".xlsx"):
@@ -131,12 +149,13 @@ class Extraction:
         columns, text = [*self._records.columns], None
         if len(source.columns) == 1:
             text = next((columns[at] for at in matching(columns, source.columns[0])), None)
-        sheet = Sheet(plan.answer, columns, text, is_first=self._is_released)
+        about = [*(job.columns if job else ()), *["unread"] * (not source.is_table)]
+        sheet = Sheet(plan.answer, columns, text, about, is_first=self._is_released)
         kind = Csv if suffix == ".csv" else Workbook
         return kind(
             self._out,
             source.notify,
-            sheet.header,
+            sheet,
             lambda row: sheet.entries(row, self._records.get(row["key"])),
         )
 
@@ -150,14 +169,18 @@ class Extraction:
     def _runs_again(self, row: Row, retry_failed: bool) -> bool:
         """A row that failed also does if its text has been mended."""
         record = self._records.get(row["key"]) if "error" in row else None
-        return record is not None and (
-            retry_failed or digest(self._text_of(record)) != row["prompt"]
-        )
+        if record is None:
+            return False
+        is_let_through = "unread" in row and not self._is_unread(record)
+        return retry_failed or is_let_through or digest(self._text_of(record)) != row["prompt"]
+
+    def _is_unread(self, record: Record) -> bool:
+        return bool(record.document and record.document.unread) and not self._allows_unread
 
     def _run_rows(
         self,
         plan: Plan,
-        extractor: Extractor | None,
+        job: Job | None,
         checkpoint: Checkpoint,
         output: Output,
         before: int,
@@ -172,51 +195,69 @@ class Extraction:
                 append(row)
                 bar.update()
 
-            texts = self._texts(checkpoint, show)
-            for key, result in run_rows(
-                plan, texts, checkpoint, extractor.samples if extractor else None
+            texts = self._readable(checkpoint, show)
+            is_json = bool(plan.answer and plan.answer.is_json)
+            for key, result in (
+                job.run(texts, checkpoint) if job else completed(plan, texts, checkpoint)
             ):
-                show(as_row(plan, key, result))
+                show(as_row(key, result, is_json=is_json))
 
-    def _texts(
+    def _readable(
         self, checkpoint: Checkpoint, show: Callable[[Row], None]
-    ) -> Iterator[tuple[Key, str]]:
+    ) -> Iterator[tuple[Key, str | Document]]:
+        """For the others, a model would make a value up."""
         for record in islice(self._records, self._limit):
-            if (text := self._text_of(record)).strip():
-                yield record.key, text
-            elif checkpoint.is_new(record.key, digest(text)):  # a model would make a value up
-                error = f"{UNREADABLE}: {record.error}" if record.error else EMPTY
-                checkpoint.record({"key": record.key, "error": error, "prompt": digest(text)})
-                show({"key": record.key, "error": error})
+            text, document = self._text_of(record), record.document
+            if text.strip() and not self._is_unread(record):
+                yield record.key, text if self._is_released else document or Document(text)
+            elif checkpoint.is_new(record.key, digest(text)):
+                row: Row = {"key": record.key, "error": EMPTY}
+                if record.error:
+                    row["error"] = f"{UNREADABLE}: {record.error}"
+                elif document and document.unread:
+                    row |= {
+                        "error": f"{UNREADABLE}: {unread_error(document)}",
+                        "unread": document.unread,
+                    }
+                checkpoint.record(row | {"prompt": digest(text)})
+                show(row)
 
     def _review(self, row: Row) -> Review:
         record = self._records.get(row["key"])
-        sources = {pointer: Source(**place) for pointer, place in row.get("sources", {}).items()}
-        text, confidence = self._text_of(record) if record else "", row.get("confidence", {})
-        return Review(
-            str(row["key"]), text, row.get("value"), confidence, sources, row.get("error")
-        )
+        return review_of_row(row, self._text_of(record) if record else "")
 
-    def _summary(self, rows: Iterable[Row], before: int, html: Path | None) -> dict[str, Any]:
-        done, unsure, causes = 0, 0, Counter[str]()
+    def _summary(self, rows: Iterable[Row], before: int, job: Job | None) -> dict[str, Any]:
+        done, unsure, accepted, unread = 0, 0, 0, list[str]()
+        causes, models = Counter[str](), Counter[str]()
         for row in rows:
+            accepted += row.get("accepted", False)
+            unread += [f"{row['key']}: {part}" for part in row.get("unread", ())]
             if "error" in row:
                 causes[row["error"].partition(":")[0]] += 1
             else:
                 done += 1
                 unsure += (lowest_confidence(row) or 0) < SURE
+                models.update([row["model"]] if "model" in row else [])
+        about: dict[str, Any] = {"answered_by": dict(models)} if models else {}
+        if job and job.threshold is not None:
+            about |= {"threshold": job.threshold, "accepted": accepted, "held": done - accepted}
+        if unread:
+            more = [f"And {len(unread) - NAMED_PARTS:,} more."] * (len(unread) > NAMED_PARTS)
+            about["unread"] = [*unread[:NAMED_PARTS], *more]
         retry = "Read the errors in the output. --retry-failed runs those rows again."
         advice = (ADVICE | RELEASED_ADVICE) if self._is_released else ADVICE
         steps = [*dict.fromkeys(advice.get(cause, retry) for cause in causes)]
-        if unsure:
-            where = f"in {html}" if html else "with --html FILE"
-            steps.append(f"Check the rows with a confidence under {SURE}, {where}.")
+        if unread and not self._allows_unread:
+            steps.append("If the unread parts do not matter, add --allow-unread.")
+        if about.get("held", unsure):
+            steps.append(f"Check the unsure rows: typedraft review {shlex.quote(str(self._out))}")
         return {
             "rows": done + causes.total(),
             "done": done,
             "failed": causes.total(),
             "failed_by_cause": dict(causes.most_common()),
             "unsure": unsure,
+            **about,
             "done_before": before,
             "out": str(self._out),
             "next": steps,

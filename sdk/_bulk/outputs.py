@@ -9,7 +9,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from typedraft._bulk.checkpoint import Checkpoint, Key, Row
-from typedraft._bulk.sheet import FINGERPRINT, Entry
+from typedraft._bulk.sheet import Entry, Sheet
 from typedraft._files.cells import Cell
 from typedraft._files.formula_guard import guarded
 from typedraft._replacing import replacing
@@ -97,11 +97,11 @@ class Csv(Lines):
         self,
         path: Path,
         notify: Callable[[str], object],
-        header: list[str],
+        sheet: Sheet,
         entries: Callable[[Row], list[Entry]],
     ) -> None:
         super().__init__(path, notify)
-        self._header, self._entries = header, entries
+        self._header, self._newer, self._entries = sheet.header, sheet.newer, entries
 
     def _line(self, row: Row | None) -> str:
         texts = (_as_text(cell, inside=True) for cell in self._cells(row))
@@ -109,7 +109,7 @@ class Csv(Lines):
 
     def _stored_line(self, row: Row | None) -> str:
         named = zip(self._header, self._cells(row), strict=True)
-        texts = (_as_text(cell, inside=False) for name, cell in named if name != FINGERPRINT)
+        texts = (_as_text(cell, inside=False) for name, cell in named if name not in self._newer)
         return _joined(texts, is_header=row is None, quoted=',"\r\n')
 
     def _cells(self, row: Row | None) -> list[Cell]:

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from dataclasses import asdict, fields
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import fields
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from typedraft._engine_options import DEFAULT_MODEL
 from typedraft._requests.dispatch import Dispatcher, SamplesOf
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
-from typedraft._requests.result import Result, content_of
+from typedraft._requests.result import Result, Source, content_of
+from typedraft._review.section import Review
 from typedraft._stored import DEFAULT_MODEL_KEY, digested_spec, stored_header
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
@@ -36,13 +37,23 @@ def run_bulk(
     plan: Plan, pairs: Any, path: str | os.PathLike[str] | None
 ) -> Generator[tuple[Any, Result[Any]], None, None]:
     with contextlib.nullcontext() if path is None else open_checkpoint(plan, path) as checkpoint:
-        yield from run_rows(
-            plan, pairs.items() if isinstance(pairs, Mapping) else pairs, checkpoint
-        )
+        yield from completed(plan, pairs, checkpoint)
+
+
+def completed(
+    plan: Plan, pairs: Any, checkpoint: Checkpoint | None
+) -> Generator[tuple[Any, Result[Any]], None, None]:
+    with contextlib.closing(run_rows(plan, pairs, checkpoint)) as rows:
+        yield from (record_result(plan, checkpoint, *row) for row in rows)
 
 
 def open_checkpoint(
-    plan: Plan, path: str | os.PathLike[str], version: int = 1, *, retrying: bool = False
+    plan: Plan,
+    path: str | os.PathLike[str],
+    version: int = 1,
+    *,
+    retrying: bool = False,
+    more: Mapping[str, Any] | None = None,
 ) -> Checkpoint:
     """The digests cover only what the user chose, so that they outlive changes to typedraft.
 
@@ -76,7 +87,7 @@ def open_checkpoint(
     stored = stored_header(Path(path))
     if DEFAULT_MODEL_KEY in stored or "model" not in stored:
         job[DEFAULT_MODEL_KEY] = stored.get(DEFAULT_MODEL_KEY, DEFAULT_MODEL)
-    return Checkpoint(path, job | limit, may_differ=limit if retrying else ())
+    return Checkpoint(path, job | limit | dict(more or {}), may_differ=limit if retrying else ())
 
 
 def run_rows(
@@ -84,7 +95,10 @@ def run_rows(
     pairs: Iterable[Any],
     checkpoint: Checkpoint | None,
     samples_of: SamplesOf | None = None,
-) -> Generator[tuple[Any, Result[Any]], None, None]:
+    mark_of: Callable[[Any], str] = digest,
+) -> Generator[tuple[Any, str, Result[Any]], None, None]:
+    """Those that the checkpoint lacks, each with its key and its prompt's mark."""
+    pairs = pairs.items() if isinstance(pairs, Mapping) else pairs
     running: dict[int, tuple[Any, str]] = {}
     fault: Exception | None = None
 
@@ -93,7 +107,7 @@ def run_rows(
         count = 0
         try:
             for key, prompt in map(_pair, pairs):
-                mark = digest(prompt) if checkpoint else ""
+                mark = mark_of(prompt) if checkpoint else ""
                 if checkpoint is None or checkpoint.is_new(_plain_key(key), mark):
                     running[count], count = (key, mark), count + 1
                     yield prompt
@@ -105,32 +119,51 @@ def run_rows(
             assert isinstance(result, Result)
             if isinstance(result.error, EngineClosedError):  # no fault of the row's
                 raise result.error
-            key, mark = running.pop(sample)
-            if checkpoint:
-                checkpoint.record({**as_row(plan, _plain_key(key), result), "prompt": mark})
-            yield key, result
+            yield *running.pop(sample), result
     if fault:
         raise fault
 
 
-def as_row(plan: Plan, key: Key, result: Result[Any]) -> Row:
+def record_result(
+    plan: Plan, checkpoint: Checkpoint | None, key: Any, mark: str, result: Result[Any]
+) -> tuple[Any, Result[Any]]:
+    if checkpoint:
+        is_json = bool(plan.answer and plan.answer.is_json)
+        checkpoint.record(as_row(_plain_key(key), result, is_json=is_json) | {"prompt": mark})
+    return key, result
+
+
+def as_row(key: Key, result: Result[Any], *, is_json: bool) -> Row:
     """The value is the JSON that the model wrote, which the schema's type can read back."""
+    row: Row = {"key": key}
     if result.error:
-        return {"key": key, "error": f"{type(result.error).__name__}: {result.error}"}
-    content = content_of(result)
-    row = {
-        "key": key,
-        "value": json.loads(content) if plan.answer and plan.answer.is_json else content,
-        "confidence": {field: round(chance, 4) for field, chance in result.confidence.items()},
-    }
-    if plan.answer and plan.answer.has_verbatim:
-        row["sources"] = {pointer: asdict(source) for pointer, source in result.sources.items()}
-    return row
+        row["error"] = f"{type(result.error).__name__}: {result.error}"
+    else:
+        row["value"] = json.loads(content_of(result)) if is_json else content_of(result)
+        row["confidence"] = {field: round(x, 4) for field, x in result.confidence.items()}
+        if result.sources or result.document:
+            row["sources"] = {pointer: _as_json(x) for pointer, x in result.sources.items()}
+    unread = (result.document and result.document.unread) or None
+    about = {"accepted": result.accepted, "model": result.model, "unread": unread}
+    return row | {name: value for name, value in about.items() if value is not None}
+
+
+def review_of_row(row: Row, text: str) -> Review:
+    sources = {pointer: Source(**place) for pointer, place in row.get("sources", {}).items()}
+    about = row.get("confidence", {}), sources, row.get("error")
+    return Review(str(row["key"]), text, row.get("value"), *about)
+
+
+def _as_json(source: Source) -> dict[str, Any]:
+    on_page = {"page": source.page, "boxes": [*map(list, source.boxes)]} if source.page else {}
+    return {"start": source.start, "end": source.end, **on_page}
 
 
 def _pair(pair: object) -> tuple[Any, Any]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise ConfigError(f"map takes (key, prompt) pairs, as enumerate gives, not {pair!r:.100}.")
+        raise ConfigError(
+            f"A job takes (key, prompt) pairs, as enumerate gives, not {pair!r:.100}."
+        )
     return pair[0], pair[1]
 
 

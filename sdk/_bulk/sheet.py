@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -13,16 +13,18 @@ from typedraft._bulk.readable import readable
 from typedraft._extraction.findings import read_findings
 from typedraft._files.cells import Cell
 from typedraft._files.inputs import Record
-from typedraft._review.page import SURE
+from typedraft._review.section import SURE
 from typedraft._schemas.compiled import CompiledSchema
-from typedraft._schemas.parts import fields_of
+from typedraft._schemas.parts import fields_of, inside
 from typedraft._schemas.python_types import DECIMAL
 from typedraft.grammars.json_text import pointer_step
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.specs import JsonSchema
 
 FIRST_COLUMNS = ("key", "value", "error", "confidence")
 FINGERPRINT, FINGERPRINT_VERSION = "fingerprint", 1
+ITEMS_KEY = "row key"
+"""On a list's own sheet, the column that says which row an item belongs to."""
 TEXT_FORMAT = "@"
 """In a cell of this format, a spreadsheet leaves what is typed as it is."""
 
@@ -53,7 +55,13 @@ class Entry(NamedTuple):
 
 class Sheet:
     def __init__(
-        self, answer: CompiledSchema, inputs: Sequence[str], text: str | None, *, is_first: bool
+        self,
+        answer: CompiledSchema,
+        inputs: Sequence[str],
+        text: str | None,
+        about: Sequence[str],
+        *,
+        is_first: bool,
     ) -> None:
         """`text` is the one of the `inputs` that holds the text. With none, that gets a column.
         A job whose checkpoint `is_first`, of version 1, has only the first columns."""
@@ -67,13 +75,17 @@ class Sheet:
         nested = members.items() if members else [("", schema)]
         self._readable = [name for name, rule in nested if _may_nest(rule, schema)]
         self._inputs, self._has_text, self._is_first = inputs, has_text, is_first
-        self._has_sources = answer.has_verbatim
+        self._about = [*about]
+        self.newer = {FINGERPRINT, *about, *["sources"] * (not answer.has_verbatim)}
+        """The columns that earlier releases did not write."""
+        self.lists = {} if is_first else record_lists(self._document)
         self.header = [*FIRST_COLUMNS, *(f"value.{field}" for field in self._fields)]
         if not is_first:
             self.header += [f"readable.{name}".rstrip(".") for name in self._readable]
             self.header += [
                 "lowest_confidence",
-                *["sources"] * self._has_sources,
+                *about,
+                "sources",
                 *["text"] * has_text,
             ]
             taken = {*self.header, FINGERPRINT}
@@ -103,7 +115,8 @@ class Sheet:
             )
         lowest = lowest_confidence(row)
         entries.append(Entry(_plain(lowest), lowest is not None and lowest < SURE))
-        cells = [_plain(row.get("sources"))] * self._has_sources
+        told = row | {"unread": " ".join(row.get("unread", ())) or None}
+        cells = [_plain(told.get(name)) for name in (*self._about, "sources")]
         cells += [_plain(record and record.text)] * self._has_text
         cells += [
             record.cells.get(name, _plain(None)) if record else _plain(None)
@@ -113,6 +126,45 @@ class Sheet:
         marks = {name: mark_of(each) for name, each in shown.items()}
         cells.append(_plain(Fingerprint(self._text_column, marks).dumps()))
         return [*entries, *map(Entry, cells)]
+
+    def item_entries(self, row: Row, name: str) -> Iterator[list[Entry]]:
+        """The rows of one list's own sheet: the key, and each member of an item."""
+        if not isinstance(row.get("value"), dict | list):
+            return
+        root, confidence = (
+            read_findings(self._document, row["value"], {}),
+            row.get("confidence", {}),
+        )
+        listed = root.children.get(name) if name else root
+        for index, item in listed.children.items() if listed else ():
+            entries = [Entry(_plain(row["key"]))]
+            for key, part in self.lists[name].items():
+                member = item.children.get(key)
+                cell = _typed(member.value, member.rules) if member else _plain(None)
+                if isinstance(cell.value, str | None) and self._document.admits(part, "15.40"):
+                    cell = cell._replace(number_format=TEXT_FORMAT)
+                pointer = "".join(map(pointer_step, [*filter(None, [name]), index, key]))
+                entries.append(Entry(cell, confidence.get(pointer, 1) < SURE))
+            yield entries
+
+
+def record_lists(document: Document) -> dict[str, dict[str, Part]]:
+    """The members of each field that is a list of records, or under "", of a value that is one."""
+    fields = fields_of(document, document.root) or {"": document.root}
+    items = {name: inside(document, part, "items") for name, part in fields.items()}
+    return {
+        name: own for name, item in items.items() if item and (own := fields_of(document, item))
+    }
+
+
+def sheet_titles(lists: Collection[str]) -> dict[str, str]:
+    """Within a workbook's rules. One that is taken gets a number."""
+    titles, taken = {}, {"results", "history"}
+    for number, name in enumerate(lists, 2):
+        title = re.sub(r"[^\w -]", "_", name or "items")[:26]
+        titles[name] = f"{title} ({number})" if title.casefold() in taken else title
+        taken.add(title.casefold())
+    return titles
 
 
 def lowest_confidence(row: Row) -> float | None:

@@ -16,9 +16,10 @@ from typing import Any
 
 from typedraft._bulk.checkpoint import Checkpoint, Row
 from typedraft._bulk.outputs import Output
-from typedraft._bulk.sheet import TEXT_FORMAT, Entry
+from typedraft._bulk.sheet import ITEMS_KEY, TEXT_FORMAT, Entry, Sheet, sheet_titles
 from typedraft._files.cells import Cell
 from typedraft._files.limits import library
+from typedraft.decoding.errors import ConfigError
 
 MAX_ROWS, MAX_CHARS, MAX_DIGITS = 1_048_575, 32_767, 15
 CUT = " [cut: a cell holds no more]"
@@ -36,21 +37,22 @@ class Workbook(Output):
         self,
         path: Path,
         notify: Callable[[str], object],
-        header: list[str],
+        layout: Sheet,
         entries: Callable[[Row], list[Entry]],
     ) -> None:
         super().__init__(path, notify)
-        self._header, self._entries, self._openpyxl = header, entries, library("openpyxl")
+        self._layout, self._entries, self._openpyxl = layout, entries, library("openpyxl")
         self._unsure = self._openpyxl.styles.PatternFill("solid", fgColor=UNSURE_COLOUR)
 
     def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
         book = self._openpyxl.Workbook(write_only=True)
-        sheet, packed = book.create_sheet("Results"), io.BytesIO()
+        titles = ["Results", *sheet_titles(self._layout.lists).values()]
+        sheets, packed = [*map(book.create_sheet, titles)], io.BytesIO()
         try:
-            self._fill(sheet, rows)
+            self._fill(sheets, rows)
             book.save(packed)  # on a full disk, its half-written archive would fail once more
         except BaseException as error:
-            for _ in range(2):  # or its two open generators would, when they are collected
+            for sheet in 2 * sheets:  # or their two open generators would, when they are collected
                 with contextlib.suppress(Exception):
                     sheet.close()
             if str(error).startswith("IO_"):  # lxml's own error for a failed write
@@ -61,21 +63,35 @@ class Workbook(Output):
             archive.comment = MARK
         fresh.write_bytes(packed.getbuffer())
 
-    def _fill(self, sheet: Any, rows: Iterable[Row]) -> None:
+    def _fill(self, sheets: list[Any], rows: Iterable[Row]) -> None:
+        """The first sheet has the rows, and each of the others the items of one list."""
+        layout, counts = self._layout, [1] * len(sheets)
+        headers = [layout.header, *([ITEMS_KEY, *members] for members in layout.lists.values())]
+        for sheet, header in zip(sheets, headers, strict=True):
+            self._begin(sheet, header)
+        for row in rows:
+            items = (layout.item_entries(row, name) for name in layout.lists)
+            for at, lines in enumerate([[self._entries(row)], *items]):
+                for entries in lines:
+                    sheets[at].append([self._cell(sheets[at], entry) for entry in entries])
+                    counts[at] += 1
+        if max(counts) > MAX_ROWS + 1:
+            raise ConfigError(f"A list has more than {MAX_ROWS:,} items. Write to .csv or .jsonl.")
+        for sheet, header, count in zip(sheets, headers, counts, strict=True):
+            sheet.auto_filter.ref = (
+                f"A1:{self._openpyxl.utils.get_column_letter(len(header))}{count}"
+            )
+
+    def _begin(self, sheet: Any, header: list[str]) -> None:
         letter = self._openpyxl.utils.get_column_letter
         sheet.freeze_panes = "B2"
         sheet.sheet_format.defaultRowHeight, sheet.sheet_format.customHeight = 15, True
-        for number, name in enumerate(self._header, 1):
+        for number, name in enumerate(header, 1):
             sheet.column_dimensions[letter(number)].width = WIDTHS.get(name, max(len(name) + 4, 20))
-        titles = [self._cell(sheet, Entry(Cell.of(name))) for name in self._header]
+        titles = [self._cell(sheet, Entry(Cell.of(name))) for name in header]
         for title in titles:
             title.font = self._openpyxl.styles.Font("Calibri", 11, bold=True)
         sheet.append(titles)
-        count = 1
-        for row in rows:
-            sheet.append([self._cell(sheet, entry) for entry in self._entries(row)])
-            count += 1
-        sheet.auto_filter.ref = f"A1:{letter(len(titles))}{count}"
 
     def _is_edited(self, checkpoint: Checkpoint) -> bool:
         with self.path.open("rb") as file:

@@ -1,75 +1,51 @@
-"""The text of one document."""
+"""`read`: from a file to a `Document`."""
 
-from collections.abc import Callable, Iterator
+import logging
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from typedraft._files import pictures, reading_process
+from typedraft._files.document import Document
 from typedraft._files.encodings import guess_encoding
-from typedraft._files.html import html_text
-from typedraft._files.limits import DOCUMENT_BYTES, OLD_OFFICE, check_size, library, opening_bytes
-from typedraft._files.mail import read_mail
-from typedraft._files.pdf import read_pdf
+from typedraft._files.limits import DOCUMENT_BYTES, check_size
 from typedraft.decoding.errors import ConfigError
 
 PLAIN = (".txt", ".md", ".markdown")
-WORD_UNREAD = ("/oleObject", "/package", "/aFChunk")
-"""The kinds of link to another file inside a document."""
-WORD_MARKS = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-WORD_UNSEEN = {"pPr", "del", "moveFrom", "Fallback"}
-"""Tab stops, what a tracked change removed, and the second copy of a text box."""
+SUFFIXES = (*PLAIN, ".html", ".htm", ".eml", ".docx", ".pdf", *pictures.SUFFIXES)
 
 
-def read_document(path: Path, encoding: str | None, notify: Callable[[str], object]) -> str:
+def read(path: str | os.PathLike[str], *, encoding: str | None = None) -> Document:
+    """Reads a PDF, a scan or a photo, a mail with its attachments, Word, HTML or plain text.
+
+    `encoding` is for plain text, and by default is guessed. A file that cannot be read at all is a
+    `ConfigError` that names it.
+    """
+    return read_document(Path(path).expanduser(), encoding, logging.getLogger(__name__).warning)
+
+
+def read_document(path: Path, encoding: str | None, notify: Callable[[str], object]) -> Document:
+    suffix = path.suffix.lower()
     try:
+        if not path.is_file():
+            raise ConfigError(f"{path} is no file.")
         check_size(path, DOCUMENT_BYTES)
-        if (suffix := path.suffix.lower()) in PLAIN:
-            return path.read_bytes().decode(encoding or guess_encoding(path, notify))
-        text, unread = READERS[suffix](path)
-    except ConfigError:
-        raise
-    except Exception as error:  # whatever a library makes of a damaged file
+        if suffix in PLAIN:
+            text = path.read_bytes().decode(encoding or guess_encoding(path, notify))
+            return Document(text, name=str(path))
+    except (OSError, UnicodeError, LookupError) as error:
         raise ConfigError(f"{path} is damaged, or cannot be read: {error}") from error
-    if unread:  # a model would make up what stands there
-        raise ConfigError(f"{path} has parts that are not read: {'; '.join(unread)[:500]}.")
-    return text.strip()
+    if suffix not in SUFFIXES:
+        raise ConfigError(
+            f"{path} is of a kind that is not read. These are: {', '.join(SUFFIXES)}."
+        )
+    document: Document = reading_process.ask(path)
+    if document.pages and not document.text:
+        raise ConfigError(" ".join([f"{path} has no text.", *document.unread]))
+    return document
 
 
-def _word(path: Path) -> tuple[str, list[str]]:
-    if opening_bytes(path) == OLD_OFFICE:
-        raise ConfigError(f"{path} is locked with a password, or is an old .doc file.")
-    document = library("docx").Document(str(path))
-    links = document.part.rels.values()
-    headers, footers = (
-        [link.target_part.element for link in links if link.reltype.endswith(kind)]
-        for kind in ("/header", "/footer")
-    )
-    parts = ("".join(_word_text(part)).strip() for part in (*headers, document.element, *footers))
-    embedded = (link.target_ref for link in links if link.reltype.endswith(WORD_UNREAD))
-    unread = [f"the embedded file {Path(name).name}" for name in embedded]
-    return "\n\n".join(dict.fromkeys(filter(None, parts))), unread
-
-
-def _word_text(element: Any) -> Iterator[str]:
-    """The library's own `text` leaves out tracked insertions, form fields and text boxes."""
-    for child in element:
-        name = str(child.tag).rpartition("}")[2]
-        if name == "t":
-            yield child.text or ""
-        elif name == "tc":
-            yield "".join(_word_text(child)).strip() + "\t"
-        elif name == "tr":
-            yield "".join(_word_text(child)).rstrip("\t") + "\n"
-        elif name not in WORD_UNSEEN:
-            yield from _word_text(child)
-            yield "\n" if name == "p" else WORD_MARKS.get(name, "")
-
-
-READERS: dict[str, Callable[[Path], tuple[str, list[str]]]] = {
-    ".html": lambda path: (html_text(path.read_bytes()), []),
-    ".htm": lambda path: (html_text(path.read_bytes()), []),
-    ".eml": read_mail,
-    ".docx": _word,
-    ".pdf": read_pdf,
-}
-"""Each gives the text, and names the parts that it could not read."""
-SUFFIXES = (*PLAIN, *READERS)
+def unread_error(document: Document) -> ConfigError:
+    """A model would make up what stands there."""
+    causes = " ".join(document.unread)[:600]
+    return ConfigError(f"{document.name or 'The document'} has parts that are not read. {causes}")

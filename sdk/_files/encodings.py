@@ -15,8 +15,12 @@ ENCODINGS = [
 """Those that are guessed. The longer the list, the worse the guesses on short files."""
 
 
-def guess_encoding(path: Path, notify: Callable[[str], object]) -> str:
-    data = path.read_bytes()
+def decoded(data: bytes) -> str:
+    """For a part of a document, which has no `--encoding` of its own."""
+    return data.decode(_guess(data) or "cp1252", "replace")
+
+
+def _guess(data: bytes) -> str | None:
     found = chardet.detect(
         data,
         max_bytes=len(data) + 1,
@@ -24,7 +28,11 @@ def guess_encoding(path: Path, notify: Callable[[str], object]) -> str:
         compat_names=False,
         prefer_superset=False,
     )
-    if (encoding := found["encoding"]) is None:
+    return found["encoding"]
+
+
+def guess_encoding(path: Path, notify: Callable[[str], object]) -> str:
+    if (encoding := _guess(path.read_bytes())) is None:
         raise ConfigError(f"{path} does not look like text. If it is, name its --encoding.")
     if not encoding.startswith(("ascii", "utf")):
         notify(

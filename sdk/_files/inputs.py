@@ -8,10 +8,12 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from typedraft._files.cells import Cell, TableRow
+from typedraft._files.document import Document
 from typedraft._files.documents import SUFFIXES, read_document
 from typedraft._files.folders import files_of, folder_of, is_glob
 from typedraft._files.header import find_column
@@ -32,6 +34,7 @@ class Record(NamedTuple):
     """For messages: the file, and where in it."""
     error: str | None = None
     """Why a document has no text."""
+    document: Document | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Input:
     sheet: str | None = None
     encoding: str | None = None
     notify: Callable[[str], object] = field(default=lambda notice: None)
+    remember: Callable[[Path, Callable[[Path], Document]], Document] = lambda path, read: read(path)
+    """May give an earlier reading of a file."""
 
     @property
     def is_table(self) -> bool:
@@ -65,7 +70,9 @@ class Input:
     def _rows(self) -> Iterator[Record]:
         with _as_a_file(self.paths[0]) as path:
             if not self.columns and self.paths[0] == STANDARD_INPUT:
-                yield Record(1, read_document(path, self.encoding, self.notify), {}, "The input")
+                yield Record(
+                    1, read_document(path, self.encoding, self.notify).text, {}, "The input"
+                )
                 return
             if not self.columns:
                 path.stat()
@@ -94,9 +101,11 @@ class Input:
         return Record(key, text if len(texts) > 1 else "".join(texts.values()), by_name, place)
 
     def _documents(self) -> Iterator[Record]:
+        read = partial(read_document, encoding=self.encoding, notify=self.notify)
         for key, path in self.documents().items():
             try:
-                yield Record(key, read_document(path, self.encoding, self.notify), {}, str(path))
+                document = self.remember(path, read)
+                yield Record(key, document.text, {}, str(path), document=document)
             except MissingExtraError:
                 raise
             except ConfigError as error:

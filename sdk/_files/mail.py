@@ -1,53 +1,67 @@
-"""The text of a mail, and the parts of it that are not read."""
+"""A mail, as its texts and its attachments in their order."""
 
 import email
 import email.policy
+import mimetypes
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from typedraft._files.encodings import decoded
 from typedraft._files.html import html_text
+from typedraft._files.limits import library
+from typedraft._files.pictures import is_decoration
 
 HEADERS = ("From", "To", "Cc", "Date", "Subject")
 WITHOUT_CONTENT = (
     *("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature"),
     *("text/vcard", "text/x-vcard"),
 )
+ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 
 
-def read_mail(path: Path) -> tuple[str, list[str]]:
-    message = email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
-    unread: list[str] = []
-    return "\n".join(_message(message, unread)).replace("\r\n", "\n"), unread
+class Attachment(NamedTuple):
+    name: str
+    data: bytes | None
+    """None if it is encrypted."""
 
 
-def _message(message: Any, unread: list[str]) -> Iterator[str]:
-    yield from (f"{name}: {message[name]}" for name in HEADERS if name in message)
-    yield ""
-    yield from _texts(message, unread)
+def mail_parts(data: bytes) -> Iterator[str | Attachment]:
+    message = email.message_from_bytes(data, policy=email.policy.default)
+    yield "\n".join(f"{name}: {message[name]}" for name in HEADERS if name in message)
+    yield from _parts(message)
 
 
-def _texts(part: Any, unread: list[str]) -> Iterator[str]:
-    kind = part.get_content_type()
+def _parts(part: Any) -> Iterator[str | Attachment]:
+    kind, name = part.get_content_type(), part.get_filename()
     if kind == "message/rfc822":
-        yield from _message(part.get_content(), unread)
-    elif kind in ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"):
-        unread.append("its encrypted or enveloped content")
+        yield Attachment(
+            f"{(name or 'message').removesuffix('.eml')}.eml", part.get_content().as_bytes()
+        )
+    elif kind in ENCRYPTED:
+        yield Attachment("content", None)
     elif kind == "multipart/alternative":
-        # All are looked through, since some programs put the attachments inside the HTML one.
-        versions = ["\n".join(_texts(each, unread)) for each in part.iter_parts()]
-        yield next(filter(str.strip, versions), "")
-    elif kind == "multipart/related":  # the rest is what the first shows, such as a logo
-        first, *shown = part.iter_parts()
-        texts = [*_texts(first, unread)]
-        for each in shown:
-            if each.get_content_maintype() != "image" or not "".join(texts).strip():
-                texts += _texts(each, unread)
-        yield from texts
-    elif part.get_content_maintype() == "multipart":
-        for each in part.iter_parts():
-            yield from _texts(each, unread)
+        # Some programs put the attachments inside the HTML version, and a stub in the plain one.
+        versions = [[*_parts(each)] for each in part.iter_parts()]
+        texts = ["\n".join(x for x in version if isinstance(x, str)) for version in versions]
+        fullest = max((len(text.split()) for text in texts), default=0)
+        yield next((text for text in texts if 2 * len(text.split()) >= fullest), "")
+        yield from (x for version in versions for x in version if isinstance(x, Attachment))
+    elif part.is_multipart():
+        for each in part.get_payload():
+            yield from _parts(each)
     elif kind in ("text/plain", "text/html") and not part.is_attachment():
-        yield html_text(part.get_content()) if kind == "text/html" else part.get_content()
+        yield html_text(_text(part)) if kind == "text/html" else _text(part)
     elif kind not in WITHOUT_CONTENT:
-        unread.append(f"the attachment {part.get_filename() or f'of the type {kind}'}")
+        data, suffix = part.get_payload(decode=True) or b"", mimetypes.guess_extension(kind) or ""
+        if kind.startswith("text/"):
+            data = _text(part).encode("utf-8-sig", "replace")
+        if part.is_attachment() or not kind.startswith("image/") or not is_decoration(data):
+            yield Attachment(name if name and "." in name else (name or "unnamed") + suffix, data)
+
+
+def _text(part: Any) -> str:
+    """Labels mean what they do on the web. One that says only ASCII says nothing."""
+    label, data = part.get_content_charset("ascii"), part.get_payload(decode=True) or b""
+    known = None if label in ("ascii", "us-ascii") else library("webencodings").lookup(label)
+    text = known.codec_info.decode(data, "replace")[0] if known else decoded(data)
+    return str(text).replace("\r\n", "\n")

@@ -1,8 +1,10 @@
 """Reads one sheet of an .xlsx file, in memory that does not grow with its text."""
 
+import contextlib
 import os
 import tempfile
 import warnings
+import zipfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -49,6 +51,15 @@ def workbook_rows(
             raise ConfigError(
                 f"{path} is a damaged workbook, or another archive: {error}"
             ) from error
+
+
+def sheet_names(path: Path) -> list[str]:
+    """None of a file that is no workbook, which reading its rows will say."""
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
+        check_size(path, WORKBOOK_BYTES)
+        elements = (element for _, element in iterparse(archive.open("xl/workbook.xml")))
+        return [each.attrib["name"] for each in elements if each.tag.endswith("}sheet")]
+    return []
 
 
 class _SpooledStrings:

@@ -156,7 +156,9 @@ def _request(
         None if deadline is None else deadline - time.monotonic(),
         plan.stream,
         starts_text=not plan.settings.prompting.raw,
-        weighs_masks=plan.with_confidence and bool(plan.answer and plan.answer.grammar.slots),
+        weighs_masks=plan.with_confidence
+        and plan.weighs_masks
+        and bool(plan.answer and plan.answer.grammar.slots),
         is_follow_up=plan.is_follow_up,
     )
 

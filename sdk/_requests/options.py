@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     adapter: str | None
     context: Any
     on_prompt: Callable[[str], object] | None
+    allow_unread: bool
     progress: bool
     tools: Sequence[ToolLike] | None
     tool_choice: str | Mapping[str, Any]
@@ -75,6 +76,9 @@ class Settings:
     context: Any = option(None, "For pydantic's validators, and an agent's tools and hooks.")
     on_prompt: Callable[[str], object] | None = option(
         None, "Is called with each attempt's prompt, just as the model reads it."
+    )
+    allow_unread: bool = option(
+        False, "Lets `extract` go on with a document that has parts which could not be read."
     )
     progress: bool = option(True, "Shows a progress bar for a batch.")
 

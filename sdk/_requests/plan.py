@@ -34,6 +34,8 @@ class Plan:
     with_confidence: bool
     is_follow_up: bool = False
     """Whether its requests are our own questions, and none of the caller's."""
+    weighs_masks: bool = True
+    """Whether confidence counts what the masks have removed."""
 
     @property
     def choices(self) -> tuple[str, ...]:

@@ -1,15 +1,20 @@
 """What a request returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from typedraft._review.page import SURE, fragment, review_of
+from typedraft._review.page import fragment, review_of
+from typedraft._review.section import SURE
 from typedraft._tools.call import ToolCall, as_message_part
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage
 
+if TYPE_CHECKING:
+    from typedraft._files.document import Document
+
 T = TypeVar("T")
+Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True, order=True)
@@ -18,6 +23,11 @@ class Source:
 
     start: int
     end: int
+    page: int | None = field(default=None, compare=False)
+    """From 1, in a document that has pages."""
+    boxes: tuple[Box, ...] = field(default=(), compare=False)
+    """One for each of its lines on that page: left, top, right and bottom, as shares of the
+    page."""
 
 
 @dataclass(kw_only=True)
@@ -47,6 +57,12 @@ class Result(Generic[T]):
     probabilities: dict[Any, float] | None = None
     """For a choice, the probability of each option."""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    document: "Document | None" = field(default=None, repr=False, compare=False)
+    """What `extract` has read."""
+    accepted: bool | None = None
+    """In a job with a `precision`, whether the row is sure enough to go unchecked."""
+    model: str | None = None
+    """In a job that escalates, the one that answered."""
     _value: T | None = field(default=None, repr=False)
     _content: str = field(default="", repr=False)
     _passage: str = field(default="", repr=False, compare=False)

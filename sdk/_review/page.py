@@ -1,58 +1,29 @@
-"""The review page: each text with its values marked where they stand, the unsure ones first."""
+"""The static review page: each text with its values marked, the mistaken and the unsure first."""
 
+import base64
 import contextlib
+import hashlib
 import heapq
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from html import escape
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from typedraft._replacing import replacing
-from typedraft.grammars.json_text import leaves
+from typedraft._review.section import SURE, Review, Section
 
 if TYPE_CHECKING:
-    from typedraft._requests.result import Result, Source
+    from typedraft._requests.result import Result
 
-SURE = 0.9
-"""A value with less confidence is shown as unsure."""
 MAX_REVIEWS = 1000
 OPENING = '<!doctype html><meta charset="utf-8"><meta name="generator" content="typedraft">'
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-STYLE = """
-.typedraft { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
-  border: 1px solid #d8d8d8; border-radius: 6px; margin: 14px 0; padding: 12px 16px;
-  display: grid; grid-template-columns: minmax(0, 3fr) minmax(0, 2fr); gap: 4px 24px; }
-.typedraft h2, .typedraft .fault { grid-column: 1 / -1; margin: 0; font-size: 15px;
-  overflow-wrap: anywhere; }
-.typedraft .fault { color: #a11; }
-.typedraft .text, .typedraft .values { max-height: 32em; overflow: auto; overflow-wrap: anywhere; }
-.typedraft .text { white-space: pre-wrap; }
-.typedraft table { border-collapse: collapse; width: 100%; }
-.typedraft td { padding: 2px 8px; text-align: left; vertical-align: top; white-space: pre-wrap; }
-.typedraft td:first-child { color: #555; }
-.typedraft td:last-child { text-align: right; white-space: nowrap; }
-.typedraft a { color: inherit; }
-.typedraft mark { background: #d3ecd6; border-radius: 3px; color: inherit; }
-.typedraft .unsure { background: #ffe8a3; }
-.typedraft mark.unsure { text-decoration: underline dotted; }
-.typedraft mark:target { outline: 2px solid #1c1c1c; }
-@media (max-width: 700px) { .typedraft { grid-template-columns: minmax(0, 1fr); } }
-"""
 _fragments = count()
 
 
-class Review(NamedTuple):
-    title: str
-    text: str
-    value: Any
-    """As JSON."""
-    confidence: Mapping[str, float]
-    sources: Mapping[str, "Source"]
-    error: str | None = None
-    mistakes: Sequence[str] = ()
+def asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def review_of(title: str, text: str, result: "Result[Any]") -> Review:
@@ -65,7 +36,7 @@ def review_of(title: str, text: str, result: "Result[Any]") -> Review:
 
 
 def fragment(review: Review) -> str:
-    return f"<style>{STYLE}</style>{_section(review, f'n{next(_fragments)}')}"
+    return f"<style>{asset('page.css')}</style>{Section(review, f'n{next(_fragments)}').html()}"
 
 
 def is_a_page(path: Path) -> bool:
@@ -74,20 +45,25 @@ def is_a_page(path: Path) -> bool:
 
 
 def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str = "") -> None:
-    counter = count()
+    counter, script = count(), asset("page.js")
     shown = heapq.nsmallest(
         MAX_REVIEWS, (r for r, _ in zip(reviews, counter, strict=False)), key=_urgency
     )
     order = f"{len(shown):,} of {next(counter):,} texts, the least sure first."
     key = f"Yellow has a confidence under {SURE}. A value links to its place."
+    if any(review.mistakes for review in shown):
+        key += " Red is wrong, and blue is what the label has."
+    signature = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{signature}'"
     page = [
         OPENING,
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{escape(title)}</title><style>{STYLE}",
+        f"<title>{escape(title)}</title><style>{asset('page.css')}",
         "body { font: 15px system-ui, sans-serif; max-width: 80em; margin: auto; padding: 1em; }",
-        f"</style><h1>{escape(title)}</h1><p>{escape(summary)} {order} {key}</p>",
-        *(_section(review, f"r{number}") for number, review in enumerate(shown)),
+        f"</style><h1>{escape(title)}</h1><p>{order} {key}</p><p>{escape(summary)}</p>",
+        *(Section(review, f"r{number}").html() for number, review in enumerate(shown)),
+        f"<script>{script}</script>",
     ]
     with replacing(path) as fresh:
         fresh.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
@@ -95,52 +71,3 @@ def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str =
 
 def _urgency(review: Review) -> tuple[bool, float]:
     return not (review.error or review.mistakes), min(review.confidence.values(), default=0.0)
-
-
-def _section(review: Review, name: str) -> str:
-    title = f"<h2>{escape(review.title)}</h2>" if review.title else ""
-    faults = filter(None, [review.error, *review.mistakes])
-    return (
-        f'<section class="typedraft">{title}'
-        + "".join(f'<p class="fault">{escape(fault)}</p>' for fault in faults)
-        + f'<div class="text" dir="auto">{"".join(_marked(review, name))}</div>'
-        + f'<div class="values"><table>{"".join(_rows(review, name))}</table></div></section>'
-    )
-
-
-def _marked(review: Review, name: str) -> Iterator[str]:
-    """Values may overlap, so the text is cut at every edge of one."""
-    starting: defaultdict[int, list[str]] = defaultdict(list)
-    for pointer, source in review.sources.items():
-        starting[source.start].append(pointer)
-    edges = {0, len(review.text), *starting, *(source.end for source in review.sources.values())}
-    inside: list[str] = []
-    for start, end in pairwise(sorted(edges)):
-        inside = [p for p in inside + starting[start] if review.sources[p].end > start]
-        text = escape(review.text[start:end])
-        if inside:
-            label, look = escape(", ".join(inside)), _look(review, inside)
-            text = f'<mark id="{name}-{start}" title="{label}"{look}>{text}</mark>'
-        yield text
-
-
-def _rows(review: Review, name: str) -> Iterator[str]:
-    values = {} if review.error else dict(leaves(review.value))
-    parents = {pointer[:at] for pointer in values for at, char in enumerate(pointer) if char == "/"}
-    values |= {
-        pointer: []
-        for pointer in review.confidence
-        if pointer not in values and pointer not in parents
-    }
-    for pointer in sorted(values, key=lambda each: min(review.confidence.get(each, 1), SURE)):
-        value = values[pointer]
-        text = escape(value if isinstance(value, str) else json.dumps(value))
-        if source := review.sources.get(pointer):
-            text = f'<a href="#{name}-{source.start}">{text}</a>'
-        cells = escape(pointer[1:] or "value"), text, f"{review.confidence.get(pointer, 1):.2f}"
-        yield f"<tr{_look(review, [pointer])}>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-
-
-def _look(review: Review, pointers: Sequence[str]) -> str:
-    is_unsure = any(review.confidence.get(pointer, 1) < SURE for pointer in pointers)
-    return ' class="unsure"' if is_unsure else ""

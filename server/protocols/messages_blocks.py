@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from typedraft._files.documents import read_document
+from typedraft._files.documents import read, unread_error
 from typedraft.decoding.errors import ConfigError
 from typedraft.server.protocols.body import Json, function_tool, is_hosted, text_of, unsupported
 
@@ -45,7 +45,9 @@ def _document(source: Json) -> str:
             with tempfile.TemporaryDirectory() as folder:
                 try:
                     (path := Path(folder, "document.pdf")).write_bytes(base64.b64decode(data))
-                    return read_document(path, None, lambda notice: None)
+                    if (document := read(path)).unread:
+                        raise unread_error(document)
+                    return document.text
                 except ValueError as error:
                     raise ConfigError(str(error).replace(f"{folder}/", "")) from None
     raise unsupported("A document's source", source)

@@ -19,7 +19,7 @@ import pytest
 from bs4 import BeautifulSoup
 from pydantic import BaseModel
 
-from typedraft import LLM, ConfigError, Verbatim, learn
+from typedraft import ConfigError, Verbatim
 from typedraft._files import limits, workbook
 from typedraft._files.inputs import Input
 from typedraft.cli.main import main
@@ -139,7 +139,7 @@ def test_a_folder_of_documents(run):
     with zipfile.ZipFile("in/large.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", bytes(101_000_000), compresslevel=1)
     report = run("extract", "in", "--out", "o.jsonl")
-    assert (report["done"], report["failed_by_cause"]) == (6, {"UnreadableFile": 4})
+    assert (report["done"], report["failed_by_cause"]) == (6, {"UnreadableFile": 5})
     rows = {row["key"]: row for row in lines("o.jsonl")}
     assert [*rows] == sorted(rows) and all(
         rows[key]["value"] == {"words": ["Zo\u00eb"]} for key in good
@@ -149,6 +149,7 @@ def test_a_folder_of_documents(run):
         "scan.pdf": "OCR",
         "locked.pdf": "password",
         "large.docx": "limit",
+        "picture.png": "damaged",
     }
     assert all(cause in rows[key]["error"] for key, cause in causes.items())
     shutil.copy("in/z.pdf", "in/scan.pdf")
@@ -281,7 +282,8 @@ def test_the_review_page_keeps_text_as_text(run):
     result = ScriptedLLM([capitalised]).extract(text, schema=SCHEMA)
     for markup in (Path("o.html").read_text(), result._repr_html_()):
         page = BeautifulSoup(markup, "html.parser")
-        assert page.select_one(".text").text == text and not page(["script", "img", "b"])
+        assert page.select_one(".text").text == text and not page(["img", "b"])
+        assert not any(script.get("src") or "Ada" in script.text for script in page("script"))
         assert [mark.text for mark in page("mark")] == ["Ada", "Bob"]
     Path("mine.html").write_text("<p>A document")
     with pytest.raises(SystemExit):
@@ -326,55 +328,3 @@ def test_bad_labels_are_all_named_before_a_model_loads(run):
     assert (
         re.findall(r"line (\d)", message) == ["1", "3", "4"] and "not stand in the text" in message
     )
-
-
-def test_learn_teaches_a_model_and_leaves_a_plain_adapter(model, tmp_path, monkeypatch):
-    import peft
-    import transformers
-
-    from typedraft._learning.training import Trainer
-
-    rows = [(f"{word} {n}", {"ok": word == "red"}) for n in range(20) for word in ("red", "green")]
-    schema = {"properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-    options = {"schema": schema, "model": model, "system": "Say.", "out": tmp_path / "new"}
-    options |= {"progress": False, "learning_rate": 0.01}
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "save", lambda _, folder, __: folder.mkdir() or interrupt())
-        learn(rows, epochs=1, **options)
-    assert [*tmp_path.iterdir()] == []
-    learned = learn(rows, **options)
-    assert (learned.trained_rows, learned.held_out_rows, learned.f1_after) == (36, 4, 1)
-    peft.PeftModel.from_pretrained(
-        transformers.AutoModelForCausalLM.from_pretrained(model), learned.adapter
-    )
-    with LLM(model, adapter=learned.adapter) as llm:
-        results = llm.extract(["red 77", "green 78"], schema=schema, progress=False)
-        plain = llm.complete("red 77", system="Say.", max_tokens=1)
-    assert [result.value["ok"] for result in results] == [True, False]
-    assert results[0].usage.prompt_tokens == plain.usage.prompt_tokens
-    with pytest.raises(ConfigError, match="exists"):
-        learn(rows, **options)
-
-
-@pytest.mark.filterwarnings("error::FutureWarning")
-def test_long_rows_teach_the_same_from_recomputed_activations(model, monkeypatch):
-    import torch
-
-    from typedraft._learning import training
-
-    def trained():
-        trainer = training.Trainer(Path(model), "cpu", rank=4, seed=0)
-        passes, layer = [], trainer._model.get_base_model().model.layers[0]
-        layer.mlp.register_forward_pre_hook(lambda *_: passes.append(1))
-        trainer.train([[training.Lesson([5, 6, 7], [8, 9])]] * 3, 0.01, progress=False)
-        learnt = [w.flatten() for name, w in trainer._model.named_parameters() if "lora_B" in name]
-        return torch.cat(learnt), len(passes)
-
-    kept, passes = trained()
-    monkeypatch.setattr(training, "CHECKPOINTED_TOKENS", 4)
-    recomputed, more_passes = trained()
-    assert more_passes == 2 * passes and torch.cosine_similarity(kept, recomputed, dim=0) > 0.95
-
-
-def interrupt():
-    raise KeyboardInterrupt

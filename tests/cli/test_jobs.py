@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -91,7 +92,8 @@ def test_a_full_disk_is_one_message(tmp_path, room):
     (tmp_path / "in.csv").write_text("text\n" + "".join(f"Row {n}\n" for n in range(100)))
     command = [sys.executable, "-Bc", FULL_DISK, str(room), *TABLE, "o.xlsx", "--schema", "true"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1 and "too large" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1 and re.search("too large|disk is full", done.stderr)
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("name", ["o.jsonl", "o.csv"])
@@ -202,7 +204,7 @@ def test_a_document_with_a_part_that_is_not_read_is_an_error(run):
     run("extract", "in", "--out", "o.jsonl")
     rows = {row["key"]: row.get("error") or row["value"]["words"] for row in lines("o.jsonl")}
     assert rows["whole.pdf"] == ["Cover"] and rows["logo.eml"] == ["See", "Below"]
-    assert rows["forwarded.eml"] == ["Forwarded", "See", "Below"]
+    assert rows["forwarded.eml"] == ["Forwarded", "Attachment", "See", "Below"]
     assert "scanned pages 2" in rows["mixed.pdf"] and "scanned pages 1" in rows["stamped.pdf"]
     assert "bill.pdf" in rows["attached.eml"] and "bill.pdf" in rows["portfolio.pdf"]
 

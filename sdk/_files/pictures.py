@@ -1,0 +1,55 @@
+"""Scans and photos: PNG, JPEG and TIFF."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from typedraft._files import ocr
+from typedraft._files.limits import MOST_PIXELS, check_pages, library
+from typedraft.decoding.errors import ConfigError
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
+FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
+LOGO_PIXELS = 250_000
+"""A picture inside a mail or a Word file that is no larger than this is taken for decoration."""
+
+
+def is_decoration(data: bytes) -> bool:
+    try:
+        width, height = _opened(data).size
+    except OSError:  # a drawing, in a format of Office's
+        return True
+    return bool(width * height <= LOGO_PIXELS)
+
+
+def frames(data: bytes) -> Iterator[Any]:
+    """Its pages, one at a time. Only a TIFF has several."""
+    picture = _opened(data)
+    check_pages(count := picture.n_frames if picture.format == "TIFF" else 1)
+    return (frame(picture, number) for number in range(count))
+
+
+def frame(picture: Any, number: int) -> Any:
+    """As a viewer shows it: turned as the camera says, and on white. `picture` may be its bytes."""
+    picture = _opened(picture) if isinstance(picture, bytes) else picture
+    picture.seek(number)
+    if (pixels := picture.width * picture.height) > MOST_PIXELS:
+        raise ConfigError(f"has a picture of {pixels:,} pixels. The limit is {MOST_PIXELS:,}")
+    picture.draft(None, (ocr.LONGEST_SIDE, ocr.LONGEST_SIDE))
+    shown = library("PIL.ImageOps").exif_transpose(picture)
+    if shown.mode.startswith("I"):  # 16 bits, which converting would clip
+        shown = shown.convert("I").point(lambda value: value / 256).convert("L")
+    across, down = picture.info.get("dpi", (1, 1))
+    if across and down and abs(across / down - 1) > 0.2:  # a fax has oblong pixels
+        shown = shown.convert("L").resize((shown.width, round(shown.height * across / down)))
+    shown = shown.convert("L") if shown.mode == "1" else shown
+    shown.thumbnail((ocr.LONGEST_SIDE, ocr.LONGEST_SIDE))
+    paper = library("PIL.Image").new("RGBA", shown.size, "white")
+    paper.alpha_composite(shown.convert("RGBA"))
+    return paper.convert("RGB")
+
+
+def _opened(data: bytes) -> Any:
+    images = library("PIL.Image")
+    images.MAX_IMAGE_PIXELS = None  # this is the reader's own process, and `frame` has the limit
+    return images.open(io.BytesIO(data), formats=FORMATS)

@@ -1,0 +1,220 @@
+"""`read`, and `extract` on documents: layout, scans, attachments, limits, and places on the
+page."""
+
+import email.message
+import io
+import os
+import signal
+import threading
+import zipfile
+from pathlib import Path
+
+import pypdf
+import pytest
+from pydantic import BaseModel
+from pypdf.generic import ArrayObject, FloatObject, NameObject, TextStringObject
+
+from typedraft import ConfigError, Document, Verbatim, read
+from typedraft._files import composing, limits, ocr, reading_process
+from typedraft._files.document import Word
+from typedraft.testing import ScriptedLLM
+
+from pages import RECEIPT, as_bytes, dictionary, pdf_of, scan_of
+
+
+class Bill(BaseModel):
+    total: Verbatim
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, data):
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    return save
+
+
+def mail_with(**attachments):
+    mail = email.message.EmailMessage()
+    mail["Subject"] = "Invoice"
+    mail.set_content("See attached.")
+    for name, data in attachments.items():
+        mail.add_attachment(data, "application", "octet-stream", filename=name.replace("_", "."))
+    return mail
+
+
+def test_labels_stay_beside_values_whatever_the_order_of_drawing(saved):
+    labels = [(50, 100, "Invoice no:"), (50, 115, "Due date:"), (300, 100, "Customer:")]
+    values = [(400, 100, "Ada Ltd"), (150, 115, "3 May"), (150, 100, "9935")]
+    text = read(saved("a.pdf", as_bytes(pdf_of(values + labels)))).text
+    assert text == "Invoice no:\t9935\tCustomer:\tAda Ltd\nDue date:\t3 May"
+
+
+@pytest.mark.parametrize("drop", [0, 6])
+def test_columns_of_running_text_are_read_one_after_the_other(saved, drop):
+    lines = [
+        f"the {side} column has this as its {n} line" for side in ("left", "right") for n in "abcd"
+    ]
+    texts = [
+        (50 + 270 * (n // 4), 100 + 12 * (n % 4) + drop * (n // 4), x) for n, x in enumerate(lines)
+    ]
+    text = read(saved("a.pdf", as_bytes(pdf_of(sorted(texts, key=lambda x: x[1]))))).text
+    assert [line for line in text.splitlines() if line] == lines
+
+
+def test_a_forms_answers_stand_beside_their_labels(saved):
+    writer, fields = pdf_of([(50, 100, "Name"), (50, 140, "Smoker"), (50, 180, "Driver")]), []
+    for y, kind, value in ((100, "/Tx", "Ada"), (140, "/Btn", "/Yes"), (180, "/Btn", "/Off")):
+        own = TextStringObject(value) if kind == "/Tx" else NameObject(value)
+        edges = ArrayObject(map(FloatObject, (120, 796 - y, 200, 812 - y)))
+        widget = dictionary(
+            Subtype=NameObject("/Widget"),
+            FT=NameObject(kind),
+            V=own,
+            Rect=edges,
+            T=TextStringObject(f"f{y}"),
+        )
+        fields.append(writer.add_annotation(0, widget).indirect_reference)
+    writer.root_object[NameObject("/AcroForm")] = dictionary(Fields=ArrayObject(fields))
+    assert read(saved("a.pdf", as_bytes(writer))).text.split() == [
+        "Name",
+        "Ada",
+        "Smoker",
+        "☒",
+        "Driver",
+        "☐",
+    ]
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+def test_a_value_has_its_page_and_its_box_in_an_attachment_too(saved, rotation):
+    pdf = pdf_of([(50, 50, "Cover")], [(50, 400, "Total"), (300, 400, "823.20")])
+    pdf.pages[1].rotate(rotation)
+    path = saved("a.eml", bytes(mail_with(bill_pdf=as_bytes(pdf))))
+    result = ScriptedLLM([{"total": "823.20"}]).extract(path, schema=Bill)
+    source = result.sources["/total"]
+    assert source.page == 2 and result.document.text[source.start : source.end] == "823.20"
+    upright, turned = (0.5, 0.49, 0.55, 0.503), (0.497, 0.5, 0.51, 0.55)
+    assert source.boxes == (pytest.approx(turned if rotation else upright, abs=0.005),)
+
+
+@pytest.mark.parametrize(("kind", "angle"), [("PNG", 0), ("JPEG", 90), ("TIFF", 180), ("PDF", 270)])
+def test_a_scan_is_read_upright(saved, kind, angle):
+    document = read(saved(f"a.{kind}", as_bytes(scan_of().rotate(angle, expand=True), kind)))
+    assert [line for line in document.text.splitlines() if line] == RECEIPT
+    source = ScriptedLLM([{"total": "823.20"}]).extract(document, schema=Bill).sources["/total"]
+    [(left, top, right, bottom)] = source.boxes
+    assert left < 0.37 < right < 0.5 and left > 0.24 and 0.42 < top < 0.5 < bottom < 0.58
+
+
+def test_without_the_extra_a_scan_is_named(monkeypatch):
+    monkeypatch.setattr(ocr, "is_installed", lambda: False)
+    writer = pdf_of([(50, 50, "Cover")])
+    writer.append(pypdf.PdfReader(io.BytesIO(as_bytes(scan_of(), "PDF"))))
+    mail = mail_with(bill_pdf=as_bytes(writer), photo_png=as_bytes(scan_of(), "PNG"))
+    scan, photo = composing.Composer(lambda: None).document("a.eml", bytes(mail)).unread
+    assert "page 2 of bill.pdf" in scan and "photo.png" in photo and "`ocr` extra" in photo
+
+
+def test_an_unsure_word_lowers_its_values_confidence():
+    def confidence(sure):
+        document = Document("Total 823.20", words=[Word(6, 12, 1, (0, 0, 1, 1), sure)])
+        return (
+            ScriptedLLM([{"total": "823.20"}]).extract(document, schema=Bill).confidence["/total"]
+        )
+
+    assert confidence(0.8) < 0.6 < 0.9 < confidence(1.0)
+
+
+def test_what_is_not_read_is_named_and_fails_unless_it_is_allowed(saved):
+    path = saved(
+        "a.eml", bytes(mail_with(plans_dwg=b"x", broken_pdf=b"%PDF-1.4 x", note_txt=b"Sum 5"))
+    )
+    assert [part.split()[2] for part in read(path).unread] == ["plans.dwg", "broken.pdf"]
+    llm = ScriptedLLM([{"total": "5"}])
+    assert "plans.dwg" in str(llm.extract(path, schema=Bill).error)
+    assert llm.extract(path, schema=Bill, allow_unread=True).value.total == "5"
+
+
+def test_a_string_is_a_text_and_warns_if_it_names_a_file(saved):
+    name = str(saved("5.txt", b"Sum 7"))
+    with pytest.warns(UserWarning, match=r"Path\("):
+        assert ScriptedLLM([{"total": "5"}]).extract(name, schema=Bill).value.total == "5"
+
+
+def test_word_files_have_their_numbers_notes_and_ticks(saved):
+    def part(root, body):
+        return f'<w:{root} xmlns:w="http://purl.oclc.org/ooxml/wordprocessingml/main">{body}</w:{root}>'
+
+    def clause(level, runs):
+        numbering = f'<w:numPr><w:ilvl w:val="{level}"/><w:numId w:val="1"/></w:numPr>'
+        return f"<w:p><w:pPr>{numbering}</w:pPr>{runs}</w:p>"
+
+    def run(text, more=""):
+        return f"<w:r>{more}<w:t>{text}</w:t></w:r>"
+
+    levels = "".join(
+        f'<w:lvl w:ilvl="{n}"><w:numFmt w:val="{style}"/><w:lvlText w:val="{text}"/></w:lvl>'
+        for n, (style, text) in enumerate([("decimal", "%1."), ("lowerRoman", "%1(%2)")])
+    )
+    kinds = f'<w:abstractNum w:abstractNumId="7">{levels}</w:abstractNum>'
+    kinds += '<w:num w:numId="1"><w:abstractNumId w:val="7"/></w:num>'
+    raised = run("6", '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr>')
+    box = "<w:checkBox><w:checked/></w:checkBox>"
+    tick = f"<w:r><w:fldChar><w:ffData>{box}</w:ffData></w:fldChar></w:r>"
+    body = clause(0, run("Fees")) + clause(1, run("10") + raised) + clause(1, tick + run("Smoker"))
+    body += clause(0, run("Term") + '<w:r><w:footnoteReference w:id="4"/></w:r>') + clause(
+        1, run("A")
+    )
+    note = f'<w:footnote w:id="4"><w:p>{run("Net.")}</w:p></w:footnote>'
+    with zipfile.ZipFile(path := saved("a.docx", b""), "w") as archive:
+        for name, content in (("document", body), ("numbering", kinds), ("footnotes", note)):
+            archive.writestr(f"word/{name}.xml", part(name, content))
+    assert (
+        read(path).text
+        == "1. Fees\n1(i) 10⁶\n1(ii) ☒Smoker\n2. Term[note 1]\n2(i) A\n\n[note 1] Net."
+    )
+
+
+def test_html_keeps_empty_cells_raised_digits_and_answers(saved):
+    rows = "<tr><th>Debit<th>Credit<tr><td><td>10<sup>6</sup><tr><td colspan=1><input value=4><td>"
+    page = f"<table>{rows}<input type=checkbox checked></table><p hidden>no</p>"
+    assert read(saved("a.html", page.encode())).text == "Debit\tCredit\n\t10⁶\n4\t☒"
+
+
+def test_past_a_limit_comes_a_refusal(saved):
+    mail = mail_with()
+    for _ in range(limits.DEEPEST + 1):
+        mail = mail_with(inner_eml=bytes(mail))
+    huge = bytearray(as_bytes(scan_of(), "BMP"))
+    huge[18:26] = (60_000).to_bytes(4, "little") * 2
+    for name, data, cause in (("a.eml", bytes(mail), "deep"), ("a.png", huge, "pixels")):
+        with pytest.raises(ConfigError, match=f"{name} .*{cause}.*limit"):
+            read(saved(name, data))
+
+
+@pytest.mark.parametrize(("sent", "cause"), [(signal.SIGKILL, "crashed"), (0, "seconds")])
+def test_a_reader_that_crashes_or_hangs_fails_only_its_file(saved, monkeypatch, sent, cause):
+    path = saved("a.html", b"<p>Sum 5</p>")
+    read(path)
+    (process := reading_process._processes[os.getpid()]).suspend()
+    with monkeypatch.context() as patch, pytest.raises(ConfigError, match=cause):
+        patch.setattr(limits, "PAGE_SECONDS", 0.5)
+        threading.Timer(0.05, os.kill, [process.pid, sent]).start()
+        read(path)
+    assert read(path).text == "Sum 5"
+
+
+def test_a_resumed_job_reads_no_finished_document_again(saved, tmp_path, monkeypatch):
+    paths = {name: saved(f"{name}.html", b"<p>Sum 5</p>" + name.encode()) for name in "ab"}
+    llm, options = (
+        ScriptedLLM([{"total": "5"}] * 2),
+        {"schema": Bill, "checkpoint": tmp_path / "job"},
+    )
+    assert [*dict(llm.extract_each({"a": paths["a"]}, **options))] == ["a"]
+    asked, ask = [], reading_process.ask
+    monkeypatch.setattr(
+        reading_process, "ask", lambda path: asked.append(Path(path).stem) or ask(path)
+    )
+    assert [*dict(llm.extract_each(paths, **options))] == asked == ["b"]

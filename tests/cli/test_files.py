@@ -146,12 +146,13 @@ def test_a_folder_of_documents(run):
     )
     causes = {
         "cut.docx": "damaged",
-        "scan.pdf": "OCR",
+        "scan.pdf": "no text",
         "locked.pdf": "password",
         "large.docx": "limit",
         "picture.png": "damaged",
     }
-    assert all(cause in rows[key]["error"] for key, cause in causes.items())
+    for key, cause in causes.items():
+        assert cause in rows[key]["error"]
     shutil.copy("in/z.pdf", "in/scan.pdf")
     assert run("extract", "in", "--out", "o.jsonl")["done"] == 7 and len(run.llm.requests) == 1
     run("extract", "in/**/*.[ed]*", "--out", "glob.jsonl")

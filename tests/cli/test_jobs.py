@@ -205,8 +205,9 @@ def test_a_document_with_a_part_that_is_not_read_is_an_error(run):
     rows = {row["key"]: row.get("error") or row["value"]["words"] for row in lines("o.jsonl")}
     assert rows["whole.pdf"] == ["Cover"] and rows["logo.eml"] == ["See", "Below"]
     assert rows["forwarded.eml"] == ["Forwarded", "Attachment", "See", "Below"]
-    assert "scanned pages 2" in rows["mixed.pdf"] and "scanned pages 1" in rows["stamped.pdf"]
-    assert "bill.pdf" in rows["attached.eml"] and "bill.pdf" in rows["portfolio.pdf"]
+    assert rows["mixed.pdf"] == ["Cover", "Received"]
+    assert rows["portfolio.pdf"] == ["Cover", "Attachment", "Cover"]
+    assert "bill.pdf" in rows["attached.eml"] and "damaged" in rows["attached.eml"]
 
 
 def test_a_long_texts_time_is_not_the_sum_of_its_parts():

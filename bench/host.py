@@ -44,7 +44,7 @@ class Replay:
 
     def execute(self, spans: list[Span], meanwhile: Callable[[], None]) -> list[Verdict]:
         started = time.perf_counter()
-        verdicts = [verify(span, [*self._rows(span)]) for span in spans]
+        verdicts = [verify(span, [*self._all_rows(span)]) for span in spans]
         replayed = time.perf_counter()
         meanwhile()
         overlapped = time.perf_counter() - replayed
@@ -56,6 +56,10 @@ class Replay:
     def close(self) -> None:
         pass
 
+    def _all_rows(self, span: Span) -> Iterator[Drawn]:
+        for path in (span, *map(span.through, span.leaves)):
+            yield from self._rows(path)
+
     def _rows(self, span: Span) -> Iterator[Drawn]:
         """After a wrong guess it has no opinion, where a model's would help the next draft."""
         rest, position, is_right = self.answers[span.request], span.sampler.prompt_length, True
@@ -64,7 +68,7 @@ class Replay:
             is_right = is_right and rest.startswith(written)
             rest, position = rest[len(written) :], row.position
             token = self._token(rest, row) if is_right else -1
-            if token < 0 and row is span.rows[0]:  # the grammar has left the expected output
+            if token < 0 and row.position == span.committed:  # it has left the expected output
                 token = bitmask.to_ids(row.allowed)[0]
             yield Drawn(TokenLogprob(token, 0.0), token)
             is_right = is_right and row.position < span.end and token == span.tokens[row.position]
@@ -94,7 +98,11 @@ def measure_host(
         pool = BlockPool(blocks, size, caching=config.enable_prefix_caching, idle_limit=None)
         scheduler = Scheduler[Any](pool, config.sequence_budget, config.token_budget)
         speculator = Speculator(
-            config.speculative_config, vocabulary, source.spec.attention_parity, on_card=True
+            config.speculative_config,
+            vocabulary,
+            source.spec.attention_parity,
+            on_card=True,
+            leaves=source.spec.only_attends,
         )
         return EngineCore(scheduler, speculator, card, vocabulary, context)
 

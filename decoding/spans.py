@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,18 @@ class Row:
         return self.weighing.allowed if self.weighing else self.mask
 
 
+class Leaf(NamedTuple):
+    """Another guess for a position of the draft, with the row that follows it. It is computed after
+    the span's tokens, sees only those before its position, and is seen by none."""
+
+    token: int
+    row: Row
+
+    @property
+    def position(self) -> int:
+        return self.row.position - 1
+
+
 @dataclass(slots=True)
 class Span:
     """One sequence's part of a step: compute `tokens[start:end]`, then sample `rows`.
@@ -72,6 +84,21 @@ class Span:
     copy_from: int | None = None
     """A block to copy to the one with `start` in it, before anything is computed."""
     adapter: str | None = None
+    leaves: Sequence[Leaf] = ()
+
+    @property
+    def size(self) -> int:
+        """How many tokens are computed."""
+        return self.end - self.start + len(self.leaves)
+
+    @property
+    def all_rows(self) -> Sequence[Row]:
+        return [*self.rows, *(leaf.row for leaf in self.leaves)] if self.leaves else self.rows
+
+    def through(self, leaf: Leaf) -> "Span":
+        """As if the draft had ended with that guess."""
+        tokens = [*self.tokens[: leaf.position], leaf.token]
+        return replace(self, tokens=tokens, end=len(tokens), rows=[leaf.row], leaves=())
 
 
 @dataclass(slots=True)
@@ -85,6 +112,8 @@ class Verdict:
     """By position, for the rows with a weighing: the log of the share that was left."""
     scores: dict[int, list[TokenScore]] = field(default_factory=dict)
     """By position, for the rows with given tokens."""
+    after_leaf: TokenLogprob | None = None
+    """One more sample, if the last one differs from the draft but is a leaf's token."""
 
 
 class Drawn(NamedTuple):
@@ -95,8 +124,10 @@ class Drawn(NamedTuple):
 
 
 def verify(span: Span, rows: Sequence[Logits | Drawn]) -> Verdict:
-    """Samples row after row for as long as the samples equal the draft."""
+    """Samples row after row for as long as the samples equal the draft. `rows` go with
+    `span.all_rows`."""
     verdict = Verdict()
+    rows, of_leaves = rows[: len(span.rows)], rows[len(span.rows) :]
     for index, (row, content) in enumerate(zip(span.rows, rows, strict=True)):
         try:
             if row.given and not isinstance(content, Drawn):
@@ -113,6 +144,10 @@ def verify(span: Span, rows: Sequence[Logits | Drawn]) -> Verdict:
                 later.likeliest if isinstance(later, Drawn) else int(later.argmax())
                 for later in rows[index + 1 :]
             ]
+            for leaf, own in zip(span.leaves, of_leaves, strict=True):
+                if (leaf.position, leaf.token) == (row.position, sample.token_id):
+                    # If that fails, so will the next step, which has the same logits.
+                    verdict.after_leaf = next(iter(verify(span.through(leaf), [own]).samples), None)
             break
     return verdict
 

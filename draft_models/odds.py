@@ -32,6 +32,16 @@ class Odds:
         guesses.insert(0, guesses.pop(best))
         return by_token[guesses[0].token] / (1 + sum(each))
 
+    def runners_up(self, guesses: Sequence[Guess]) -> list[tuple[float, Guess]]:
+        """A guess for each token but that of the first, with the chance that it is right."""
+        each = [self._odds(guess) for guess in guesses]
+        total, chances = 1 + sum(each), dict[int, tuple[float, Guess]]()
+        for guess, odds in zip(guesses, each, strict=True):
+            if guess.token != guesses[0].token:
+                chance, first = chances.get(guess.token, (0, guess))
+                chances[guess.token] = chance + odds / total, first
+        return [*chances.values()]
+
     def learn(self, guesses: Sequence[Guess], sampled: int) -> None:
         each = [self._odds(guess) for guess in guesses]
         right = sum(odds for g, odds in zip(guesses, each, strict=True) if g.token == sampled)

@@ -7,6 +7,7 @@ than the time that it adds. When the machine is compute-bound `worth` is small, 
 The host's own time for a guess is part of what it adds, and beside a fast card, most of it.
 """
 
+import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -64,7 +65,9 @@ class Speculator:
         reads: Callable[[float], float] | None = None,
         *,
         on_card: bool = False,
+        leaves: bool = False,
     ) -> None:
+        self._leaves = leaves and config.adaptive
         self._lookups: list[Lookup] = []  # the quickest first
         if config.method in ("suffix", "auto"):
             self._lookups.append(SuffixLookup())
@@ -121,13 +124,18 @@ class Speculator:
             live.sort(key=lambda walk: -walk.reach * chances[walk])
             live = [walk for walk in live if self._extend(walk, chances[walk])]
             live = [walk for walk in live if len(walk.rows) <= self._max_guesses]
+        if self._leaves:
+            self._add_leaves(walks)
         self._host.charge(time.thread_time() - started)
 
     def observe(self, walk: Walk, verdict: Verdict) -> None:
         if not walk.is_watched:
             return
-        for position, guesses in enumerate(walk.guesses[:-1]):
-            source, is_right = guesses[0].source, position < len(verdict.samples) - 1
+        last = len(verdict.samples) - 1
+        drafted = [(own[0], index, index < last) for index, own in enumerate(walk.guesses[:-1])]
+        for (index, token), (_, guess) in walk.leaves.items():
+            drafted.append((guess, index, (index, token) == (last, verdict.samples[-1].token_id)))
+        for (_, source, *_), position, is_right in drafted:
             self.drafted[source, position] += 1
             self.accepted[source, position] += is_right
             self.saved[source] += self._worth * is_right
@@ -230,10 +238,10 @@ class Speculator:
             account.credit_seconds -= seconds
         if any(backlogs):
             account.cost.observe(sum(backlogs), seconds)
-        for walk, guess in zip(walks, guesses, strict=True):
+        for walk, own in zip(walks, guesses, strict=True):
             chance = 0.0
-            if guess and walk.allows(guess.token):
-                walk.guesses[-1].append(guess)
+            if legal := [guess for guess in own if walk.allows(guess.token)]:
+                walk.guesses[-1] += legal
                 chance = chances[walk] = self._odds.rank(walk.guesses[-1])
             if self._adaptive:
                 rate = PROBE_ACCURACY_RATE if probing else ACCURACY_RATE
@@ -265,3 +273,29 @@ class Speculator:
         except SchemaError:  # a dead end that the model itself may never enter
             return False
         return True
+
+    def _add_leaves(self, walks: Sequence[Walk]) -> None:
+        """Fills the step with other guesses at the drafts' positions, the likeliest first."""
+        least = self._host.row_seconds / self._worth if self._worth else 1
+        candidates = [
+            (fork.reach * chance, walk, index, guess)
+            for walk in walks
+            for index, fork in enumerate(walk.forks)
+            if fork.reach > least and len(walk.guesses[index]) > 1
+            for chance, guess in self._odds.runners_up(walk.guesses[index])
+        ]
+        for chance, walk, index, guess in sorted(candidates, key=lambda each: -each[0]):
+            load = self.load_of(len(walk.tokens), len(walk.tokens) + 1)
+            if not self._room or not self._leaf_pays(chance, load):
+                return
+            if len(walk.forks) + len(walk.leaves) >= self._max_guesses or walk.cursor.time.is_slow:
+                continue
+            with contextlib.suppress(SchemaError):  # a dead end, as in `_extend`
+                if walk.add_leaf(index, guess):
+                    self._host.count_row(chance * self._worth)
+                    self._load, self._room = self._load + load, self._room - 1
+
+    def _leaf_pays(self, chance: float, load: float) -> bool:
+        """A leaf's keys are not kept, so even a right one's computing is overhead."""
+        added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
+        return chance * self._worth > added + self._host.row_seconds

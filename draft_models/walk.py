@@ -7,7 +7,7 @@ from typing import NamedTuple
 from typedraft.decoding import bitmask
 from typedraft.decoding.prompt import Namespace
 from typedraft.decoding.sampler import Sampler
-from typedraft.decoding.spans import Row, Verdict
+from typedraft.decoding.spans import Leaf, Row, Verdict
 from typedraft.grammars.cursor import Cursor
 
 
@@ -26,6 +26,13 @@ class Advance(NamedTuple):
     token: int
     forced: list[int]
     cursor: Cursor
+
+
+class Fork(NamedTuple):
+    """A row that the draft has passed, where it could have gone another way."""
+
+    cursor: Cursor
+    reach: float
 
 
 @dataclass(eq=False)
@@ -54,6 +61,10 @@ class Walk:
     """For each row, all legal guesses, the one that was drafted first."""
     advances: list[Advance] = field(default_factory=list)
     """From each row, as far as the grammar was followed."""
+    forks: list[Fork] = field(default_factory=list)
+    """For each row but the last."""
+    leaves: dict[tuple[int, int], tuple[Leaf, Guess]] = field(default_factory=dict)
+    """By the row's index and the token."""
     is_watched: bool = False
     """Whether the lookups were asked for it."""
     reach: float = 1.0
@@ -71,10 +82,23 @@ class Walk:
         return bitmask.allows(self.rows[-1].allowed, token)
 
     def extend(self, tokens: list[int], cursor: Cursor, chance: float) -> None:
+        self.forks.append(Fork(self.cursor, self.reach))
         self.tokens += tokens
         self.cursor = cursor
         self.reach *= chance
         self._open_row()
+
+    def add_leaf(self, index: int, guess: Guess) -> bool:
+        """A leaf is one token, so a guess that forces more cannot be one."""
+        size, cursor = len(self.tokens) + len(self.leaves) + 1, self.forks[index].cursor.fork()
+        if size >= self.max_length or cursor.is_end(guess.token) or cursor.advance(guess.token):
+            return False
+        if cursor.is_done() or (self.weighs_masks and cursor.weighing()):
+            return False
+        leaf = Leaf(guess.token, Row(self.rows[index].position + 1, cursor.mask()))
+        if has_room := self.reserve(size):
+            self.leaves[index, guess.token] = leaf, guess
+        return has_room
 
     def _open_row(self) -> None:
         weighing = self.cursor.weighing() if self.weighs_masks else None
@@ -109,7 +133,8 @@ class Drafter(Learner):
     name: str
     """The source of its guesses."""
 
-    def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
+    def guess(self, walks: Sequence[Walk]) -> list[list[Guess]]:
+        """For each walk, what may come next, the likeliest first."""
         raise NotImplementedError
 
     def backlog(self, walk: Walk) -> int | None:

@@ -14,7 +14,7 @@ class CustomDrafter(Drafter):
         self.name = type(proposer).__name__
         self._runs: dict[int, tuple[int, list[int]]] = {}
 
-    def guess(self, walks: Sequence[Walk]) -> list[Guess | None]:
+    def guess(self, walks: Sequence[Walk]) -> list[list[Guess]]:
         return [self._guess(walk) for walk in walks]
 
     def backlog(self, walk: Walk) -> int:
@@ -23,11 +23,11 @@ class CustomDrafter(Drafter):
     def forget(self, request: int) -> None:
         self._runs.pop(request, None)
 
-    def _guess(self, walk: Walk) -> Guess | None:
+    def _guess(self, walk: Walk) -> list[Guess]:
         if self._next_in_run(walk) is None:
             self._runs[walk.request] = (len(walk.tokens), self._ask(walk))
         token = self._next_in_run(walk)
-        return None if token is None else Guess(token, self.name, walk.constrained, 0.6)
+        return [] if token is None else [Guess(token, self.name, walk.constrained, 0.6)]
 
     def _next_in_run(self, walk: Walk) -> int | None:
         start, run = self._runs.get(walk.request, (0, []))

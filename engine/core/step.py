@@ -59,6 +59,7 @@ class _Work:
             len(sequence.tokens),
             sequence.table.copy_from,
             sequence.request.prompt.namespace.adapter,
+            [leaf for leaf, _ in walk.leaves.values()] if walk else (),
         )
 
 
@@ -125,9 +126,9 @@ class EngineCore:
             self._report(owner)
         self._totals["steps"] += 1
         self.speculator.observe_step(
-            load=sum(load_of(span.start, span.end) for span in spans),
+            load=sum(load_of(span.start, span.start + span.size) for span in spans),
             kept=sum(load_of(span.start, end) for span, end in zip(spans, ends, strict=True)),
-            samples=sum(len(verdict.samples) for verdict in verdicts),
+            samples=sum(len(each.samples) + bool(each.after_leaf) for each in verdicts),
             forward_seconds=executed - drafted,
             total_seconds=executed - started,
         )
@@ -222,7 +223,7 @@ class EngineCore:
         if walk and verdict.samples:
             usage = sequence.usage
             usage.first_token_seconds = usage.first_token_seconds or sequence.age_seconds
-            usage.drafted_tokens += len(walk.rows) - 1
+            usage.drafted_tokens += len(walk.rows) - 1 + len(walk.leaves)
             self.speculator.observe(walk, verdict)
             with _failing_alone(sequence):
                 advances = iter(walk.advances)
@@ -240,10 +241,18 @@ class EngineCore:
                         self._slow.park(sequence, sample)
                         break
                     sequence.commit(sample, next(advances, None))
+                else:
+                    self._commit_after_leaf(sequence, verdict)
         if verdict.error and not sequence.finished and sequence not in self._slow:
             sequence.finish("error", error=verdict.error.with_traceback(None))
         self.scheduler.advance(sequence, computed)
         return computed
+
+    def _commit_after_leaf(self, sequence: Sequence, verdict: Verdict) -> None:
+        """The leaf's own token is computed again in the next step, in its right place."""
+        if verdict.after_leaf and not sequence.finished and not sequence.cursor.time.is_slow:
+            sequence.usage.accepted_tokens += 1
+            sequence.commit(verdict.after_leaf)
 
     def _commit_scores(self, branch: Branch, computed: int, verdict: Verdict) -> None:
         owner = branch.owner

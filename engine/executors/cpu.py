@@ -29,7 +29,7 @@ class CpuExecutor(LocalExecutor):
     ) -> list[Verdict]:
         meanwhile()
         rows = iter(self.logits(spans))
-        return [verify(span, list(islice(rows, len(span.rows)))) for span in spans]
+        return [verify(span, list(islice(rows, len(span.all_rows)))) for span in spans]
 
     def logits(self, spans: Sequence[Span]) -> list[Logits]:
         batch, order = self._batch(spans)
@@ -45,7 +45,7 @@ class CpuExecutor(LocalExecutor):
 
     def _batch(self, spans: Sequence[Span]) -> tuple[Batch, NDArray[np.intp]]:
         batch = self.prepare(spans)
-        masks = np.array([row.mask for span in spans for row in span.rows], np.uint32)
+        masks = np.array([row.mask for span in spans for row in span.all_rows], np.uint32)
         masks = masks.reshape(len(batch.logit_rows), bitmask.word_count(self.vocab_size))
         # With wide masks side by side, the output head multiplies them in one pass over each panel.
         order = np.argsort(-np.count_nonzero(masks, axis=1), kind="stable")

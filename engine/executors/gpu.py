@@ -54,7 +54,7 @@ class GpuExecutor(LocalExecutor):
         self, spans: Sequence[Span], meanwhile: Callable[[], None] = nothing
     ) -> list[Verdict]:
         """A row that needs more than a plain sample goes whole to the CPU's sampler."""
-        rows = [(span.sampler, row) for span in spans for row in span.rows]
+        rows = [(span.sampler, row) for span in spans for row in span.all_rows]
         with self._on_device():
             logits = self._masked_logits(spans)
             wanted = [
@@ -75,7 +75,7 @@ class GpuExecutor(LocalExecutor):
         for index, row_logits in zip(wanted, whole.numpy(), strict=True):
             contents[index] = row_logits
         each = iter(contents)
-        return [verify(span, list(islice(each, len(span.rows)))) for span in spans]
+        return [verify(span, list(islice(each, len(span.all_rows)))) for span in spans]
 
     def logits(self, spans: Sequence[Span]) -> list[Logits]:
         with self._on_device():
@@ -121,7 +121,7 @@ class GpuExecutor(LocalExecutor):
     def _masked_logits(self, spans: Sequence[Span]) -> Tensor:
         logits = self._launch(spans)
         # The device is at work by now, so gathering the masks costs no time.
-        masks = (row.mask.view(np.int32) for span in spans for row in span.rows)
+        masks = (row.mask.view(np.int32) for span in spans for row in span.all_rows)
         for words, mask in zip(self._masks.host, masks, strict=False):
             words[:] = mask
         return gpu.apply_bitmask(logits, self._masks.send(len(logits)))

@@ -82,9 +82,8 @@ class HeadRunner:
                 to, start = span.blocks[span.start // size] * size, span.copy_from * size
                 self._features[to : to + size] = self._features[start : start + size]
                 self._followers[to : to + size] = 0
-            slots += [
-                span.blocks[at // size] * size + at % size for at in range(span.start, span.end)
-            ]
+            places = range(span.start, span.start + span.size)
+            slots += [span.blocks[at // size] * size + at % size for at in places]
         self._features[slots], self._followers[slots] = states[0], 0
 
     def backlog(self, walk: Walk) -> int | None:

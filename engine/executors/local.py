@@ -80,6 +80,7 @@ def flatten(spans: Sequence[Span], block_size: int, adapters: Sequence[str] = ()
     """The batch, without its masks and scans."""
     token_ids: list[int] = []
     positions: list[int] = []
+    places: list[int] = []
     logit_rows: list[int] = []
     starts = [0]
     tables = np.zeros((len(spans), max(len(span.blocks) for span in spans)), np.int32)
@@ -87,9 +88,14 @@ def flatten(spans: Sequence[Span], block_size: int, adapters: Sequence[str] = ()
         logit_rows += [starts[-1] + row.position - 1 - span.start for row in span.rows]
         token_ids += span.tokens[span.start : span.end]
         positions += range(span.start, span.end)
+        places += range(span.start, span.start + span.size)
+        for leaf in span.leaves:
+            logit_rows.append(len(token_ids))
+            token_ids.append(leaf.token)
+            positions.append(leaf.position)
         starts.append(len(token_ids))
         table[: len(span.blocks)] = span.blocks
-    indices, offsets = np.divmod(positions, block_size)
+    indices, offsets = np.divmod(places, block_size)
     owners = np.repeat(np.arange(len(spans)), np.diff(starts))
     blocks = tables[owners, indices]
     asked = [-1 if span.adapter is None else adapters.index(span.adapter) for span in spans]

@@ -39,6 +39,8 @@ class Batch:
 
     token_ids: Ints
     positions: Ints
+    """A span's tokens take places in its blocks that count on from its first position. Each sees
+    the places before its position, and its own. Only for a leaf are the two not the same."""
     slots: Ints
     """Where each token's key and value go: block * block_size + offset."""
     query_starts: Ints

@@ -201,9 +201,10 @@ class TorchOps:
         for table, (start, end) in zip(
             inputs.block_tables, pairwise(inputs.spans.tolist()), strict=True
         ):
-            seen = torch.arange(int(inputs.positions[end - 1]) + 1, device=self.device)
+            seen = torch.arange(int(inputs.positions[start]) + end - start, device=self.device)
             distance = inputs.positions[start:end, None] - seen
-            visible = (distance >= 0) & (distance < (spec.window or len(seen)))
+            visible = (distance > 0) & (distance < (spec.window or len(seen)))
+            visible |= seen[start - end :, None] == seen
             where = table[seen // size], seen % size
             grouped = torch.unflatten(queries[start:end], 1, (spec.kv_heads, -1))
             scores = torch.einsum("qhgd,khd->hgqk", grouped, key_cache[where].float())

@@ -177,6 +177,11 @@ class ModelSpec:
         return [layer.mixer for layer in self.layers if isinstance(layer.mixer, AttentionSpec)]
 
     @property
+    def only_attends(self) -> bool:
+        """Whether no layer reads the tokens before one in any other way, as a state does."""
+        return len(self.attentions) == len(self.layers)
+
+    @property
     def has_experts(self) -> bool:
         return any(layer.mlp.experts for layer in self.layers)
 

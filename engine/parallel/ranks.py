@@ -92,10 +92,10 @@ class RankExecutor:
 
     def _parts(self, spans: list[Span]) -> Iterator[list[Span]]:
         """Microbatches, so that the stages of a pipeline work at the same time."""
-        left = sum(span.end - span.start for span in spans)
+        left = sum(span.size for span in spans)
         target, start, tokens = max(left / self._stages, MICROBATCH_TOKENS), 0, 0
         for index, span in enumerate(spans, 1):
-            tokens += span.end - span.start
+            tokens += span.size
             if tokens >= target and left - tokens >= MICROBATCH_TOKENS / 2:
                 yield spans[start:index]
                 left, start, tokens = left - tokens, index, 0

@@ -87,8 +87,9 @@ def build_engine(
         on_failure.pop_all()
     reads = _relative_reads(target.spec) if target.spec.has_experts else None
     parity, on_card = target.spec.attention_parity, cache.is_asynchronous
+    leaves = target.spec.only_attends
     speculator = Speculator(
-        speculation, tokenizer.vocabulary, parity, runner, reads, on_card=on_card
+        speculation, tokenizer.vocabulary, parity, runner, reads, on_card=on_card, leaves=leaves
     )
     core = EngineCore(
         Scheduler(pool(), config.sequence_budget, budget),

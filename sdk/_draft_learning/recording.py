@@ -35,7 +35,7 @@ class Recorder:
             length = span.sampler.prompt_length
             known = self._open.get(span.request, ([], 0, {}))[2]
             first = length - KEPT_PROMPT_TOKENS
-            own = zip(range(span.start, span.end), rows, strict=False)
+            own = zip(range(span.start, span.start + span.size), rows, strict=False)
             # A guess that was wrong is overwritten by a later step.
             known |= {at: row.copy() for at, row in own if first <= at < max(first, 0) + LONGEST}
             if span.request is not None:

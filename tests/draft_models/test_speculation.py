@@ -13,8 +13,12 @@ from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.spans import Verdict
 from typedraft.draft_models import speculator
 from typedraft.draft_models.cost import StepCost
+from typedraft.draft_models.host_time import HostTime
+from typedraft.draft_models.odds import Odds
+from typedraft.draft_models.proposers import model as model_drafter
 from typedraft.draft_models.proposers.suffix import SuffixLookup
 from typedraft.draft_models.walk import Walk
+from typedraft.engine.core.step import EngineCore
 from typedraft.grammars.cursor import Cursor
 
 import tiny
@@ -160,6 +164,42 @@ def test_the_suffix_store_is_bounded(vocabulary):
         lookup.observe(walk_of(vocabulary, tokens[:-1]), Verdict([TokenLogprob(tokens[-1], 0)]))
         assert len(lookup) <= 1020
     assert next(lookup.guess(walk_of(vocabulary, tokens[:-9]))).token == tokens[-9]
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_several_guesses_at_a_position_change_no_token(open_llm, model, monkeypatch, temperature):
+    def counted(core, sequence, verdict):
+        right_leaves.append(bool(verdict.after_leaf))
+        commit(core, sequence, verdict)
+
+    def second_first(source, walk, logits):
+        guesses = sample(source, walk, logits)
+        if len(walk.tokens) % 3 == 0:
+            guesses.reverse()
+        return [guess._replace(kind=n, prior=0.9 / 9**n) for n, guess in enumerate(guesses)]
+
+    async def tokens(llm):
+        options = {"temperature": temperature, "seed": 3, "max_tokens": 50, "logprobs": 2}
+        schemas = [None, Regex("([a-z]{3,9} in London, ){9}"), list[int], None]
+        calls = (llm.acomplete("hi " * n, schema=x, **options) for n, x in enumerate(schemas, 1))
+        return [(result.token_ids, result.logprobs) for result in await asyncio.gather(*calls)]
+
+    wanted = asyncio.run(tokens(open_llm(speculative_config=NONE)))
+    right_leaves, commit, sample = [], EngineCore._commit_after_leaf, model_drafter._sample
+    monkeypatch.setattr(EngineCore, "_commit_after_leaf", counted)
+    monkeypatch.setattr(model_drafter, "_sample", second_first)
+    monkeypatch.setattr(Odds, "learn", lambda *_: None)
+    monkeypatch.setattr(HostTime, "end_step", lambda *_: 0)
+    monkeypatch.setattr(
+        speculator.Speculator,
+        "_gain",
+        lambda _, walk, chance, tokens=1: chance * (len(walk.rows) < 5),
+    )
+    monkeypatch.setattr(speculator.Speculator, "_leaf_pays", lambda *_: True)
+    config = {"method": "draft_model", "model": model}
+    llm = open_llm(speculative_config=config)
+    assert asyncio.run(tokens(llm)) == wanted and sum(right_leaves) > 8
+    assert_idle(llm)
 
 
 class Machine:

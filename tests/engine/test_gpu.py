@@ -21,7 +21,7 @@ from typedraft.bench.gpu import measure_gpu
 from typedraft.decoding import bitmask, noise
 from typedraft.decoding.params import SamplingParams
 from typedraft.decoding.sampler import Sampler, logprob_of
-from typedraft.decoding.spans import Row, Span
+from typedraft.decoding.spans import Leaf, Row, Span
 from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors import gpu as gpu_executor
 from typedraft.engine.executors.gpu import GpuExecutor
@@ -82,6 +82,8 @@ def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_
     blocks = np.random.default_rng(0).permutation(120).tolist()
     tokens, tables = list(range(200)), [blocks[:40], blocks[40:80], blocks[80:]]
     steps = [[(0, 0, 133), (1, 0, 3)], [(0, 133, 134), (1, 3, 9), (2, 0, 21)]]
+    # The second span's leaves reach into a tile of their own.
+    leaves = {end: [Leaf(99 + at, Row(at + 1, None)) for at in range(4, end)] for end in (9, 21)}
 
     def outputs(kernels, load):
         cache = torch.full((120, 2, kv_heads * 2 * block_size * dim), torch.nan)
@@ -98,7 +100,10 @@ def test_attention_over_a_mixed_batch(monkeypatch, dtype, heads, options, block_
             return kernels.attention(kernels.embed(packed), kernels.rotary(waves), cache, spec)
 
         batches = (
-            flatten([Span(tokens, a, b, tables[i], None) for i, a, b in s], block_size)
+            flatten(
+                [Span(tokens, a, b, tables[i], None, leaves=leaves.get(b, ())) for i, a, b in s],
+                block_size,
+            )
             for s in steps
         )
         return torch.cat([load(model, batch) for batch in batches])

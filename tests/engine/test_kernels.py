@@ -11,7 +11,7 @@ from tiny_gguf import KEPT_TYPES, random_blocks
 
 from typedraft import ModelError
 from typedraft.decoding import bitmask
-from typedraft.decoding.spans import Row, Span
+from typedraft.decoding.spans import Leaf, Row, Span
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.native import NativeKernels
@@ -235,7 +235,26 @@ def attention(kernels, spec, block_size):
         lambda: kernels.attention(kernels.embed(table), kernels.rotary(frequencies), cache, spec),
         300,
     )
-    return lambda *spans: forward(flatten([Span(*s, None) for s in spans], block_size)).copy()
+
+    def step(*spans, leaves=()):
+        return forward(flatten([Span(*s, None, leaves=leaves) for s in spans], block_size)).copy()
+
+    return step
+
+
+@pytest.mark.parametrize("isa", [*ISAS, "torch"])
+@pytest.mark.parametrize("spec", [Attention(6, 2, 64), Attention(7, 1, 80, window=5, softcap=2)])
+def test_a_leaf_is_computed_as_if_it_stood_in_the_draft(isa, spec):
+    step = attention(TorchKernels() if isa == "torch" else NativeKernels(isa, 2), spec, 4)
+    tokens, blocks = list(range(50)), list(range(20))
+    leaves = [Leaf(200 + n, Row(at + 1, None)) for n, at in enumerate([31, 49, 31, 40, 32, 35])]
+    step((tokens, 0, 30, blocks))
+    found = step((tokens, 30, 50, blocks), leaves=leaves)
+    wanted = [*step((tokens, 30, 50, blocks))]
+    for leaf in leaves:
+        path = [*tokens[: leaf.position], leaf.token]
+        wanted.append(step((path, 30, len(path), blocks))[-1])
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 * (isa == "torch"))
 
 
 @pytest.mark.parametrize("isa", ISAS)

@@ -22,7 +22,8 @@ class Script:
         class Scripted(CpuExecutor):
             def logits(self, spans):
                 time.sleep(script.delay)
-                return [script.row(span, row) for span in spans for row in span.rows]
+                paths = [x for span in spans for x in (span, *map(span.through, span.leaves))]
+                return [script.row(span, row) for span in paths for row in span.rows]
 
         return Scripted
 

@@ -44,7 +44,7 @@ class StepBuffers:
 
     def __init__(self, device: torch.device, max_tokens: int, table_width: int) -> None:
         self._part = max_tokens + -max_tokens % 4  # keeps each part aligned to 16 bytes
-        self._buffer = Staged(device, torch.int32, 8 * self._part + max_tokens * table_width)
+        self._buffer = Staged(device, torch.int32, 9 * self._part + max_tokens * table_width)
 
     def load(self, batch: Batch, padded: Shape | None = None) -> Inputs:
         """Tokens and logit rows are each `padded` to its tokens, and tiles to its tiles.
@@ -52,26 +52,32 @@ class StepBuffers:
         Padding writes no key, since its slot is -1, and is in no tile, so it reads none either.
         """
         part, host, width = self._part, self._buffer.host, batch.block_tables.shape[1]
+        places = batch.positions[batch.query_starts[:-1]].tolist()
         tiles = [
             number
             for span, (start, end) in enumerate(pairwise(batch.query_starts.tolist()))
             for first in range(start, end, TILE)
-            for number in (first, min(TILE, end - first), span * width)
+            for number in (
+                first,
+                min(TILE, end - first),
+                span * width,
+                places[span] + first - start,
+            )
         ]
         arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows, batch.adapters)
-        host[: 8 * part] = 0
+        host[: 9 * part] = 0
         host[2 * part : 3 * part] = -1
         for index, values in enumerate((*arrays, np.array(tiles, np.int32))):
             host[index * part :][: len(values)] = values
-        host[8 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
-        self._buffer.send(8 * part + batch.block_tables.size)
+        host[9 * part :][: batch.block_tables.size] = batch.block_tables.ravel()
+        self._buffer.send(9 * part + batch.block_tables.size)
         tokens, count = padded or shape_of(batch)
         inputs = self.views(tokens, tokens if padded else len(batch.logit_rows), count)
         if not len(batch.scans):
             return inputs
         starts = batch.query_starts
-        places = (starts[:-1], np.diff(starts), np.arange(len(batch.scans)) * width)
-        scans = np.column_stack([batch.scans, *places]).astype(np.int32)
+        layout = (starts[:-1], np.diff(starts), np.arange(len(batch.scans)) * width)
+        scans = np.column_stack([batch.scans, *layout]).astype(np.int32)
         return inputs._replace(scans=torch.from_numpy(scans).to(self._buffer.device.device))
 
     def views(self, tokens: int, logit_rows: int, tiles: int) -> Inputs:
@@ -83,6 +89,6 @@ class StepBuffers:
             slots[:tokens],
             rows[:logit_rows],
             adapters[:tokens],
-            device[5 * part :][: 3 * tiles].view(tiles, 3),
-            device[8 * part :],
+            device[5 * part :][: 4 * tiles].view(tiles, 4),
+            device[9 * part :],
         )

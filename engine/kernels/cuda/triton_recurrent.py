@@ -65,7 +65,7 @@ def convolve(
     BLOCK: tl.constexpr,
 ):
     """One program for a tile of a span's tokens, and BLOCK columns."""
-    tile, columns = tiles + 3 * tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    tile, columns = tiles + 4 * tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     first, table, used = tl.load(tile), block_tables + tl.load(tile + 2), columns < width
     for token in range(first, first + tl.load(tile + 1)):
         position = tl.load(positions + token)

@@ -112,7 +112,7 @@ def paged_attention(
 ):
     """One program for up to TILE tokens of a span, TILE_HEADS query heads that share their keys,
     and one share of the keys. Prefill chunks, decodes and drafts differ only in their tiles."""
-    tile = tiles + 3 * tl.program_id(0)
+    tile = tiles + 4 * tl.program_id(0)
     first, count, table = tl.load(tile), tl.load(tile + 1), block_tables + tl.load(tile + 2)
     if count > 0:
         parts: tl.constexpr = (GROUP + TILE_HEADS - 1) // TILE_HEADS
@@ -124,9 +124,10 @@ def paged_attention(
         in_row = real[:, None] & (lanes < DIM)[None, :]
         query = tl.load(queries + row[:, None] * DIM + lanes[None, :], in_row, other=0)
 
-        start = tl.load(positions + first)
-        position = start + rows // TILE_HEADS
-        earliest = tl.maximum(start - window + 1, 0)
+        start = tl.load(tile + 3)
+        own = start + rows // TILE_HEADS
+        position = tl.load(positions + first + rows // TILE_HEADS, real, other=start)
+        earliest = tl.maximum(tl.min(position, 0) - window + 1, 0)
         share = tl.cdiv(tl.cdiv(start + count - earliest, splits), KEYS) * KEYS
         begin = earliest + split * share
         end = tl.minimum(begin + share, start + count)
@@ -146,8 +147,8 @@ def paged_attention(
             if CAPPED:
                 scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # tanh
             distance = position[:, None] - seen[None, :]
-            visible = (distance >= 0) & (distance < window) & (seen < end)[None, :]
-            scores = tl.where(visible, scores, float("-inf"))
+            visible = (distance > 0) & (distance < window) | (own[:, None] == seen[None, :])
+            scores = tl.where(visible & (seen < end)[None, :], scores, float("-inf"))
             higher = tl.maximum(peak, tl.max(scores, 1))
             weights, fading = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
             value = tl.load(stored + BLOCK_SIZE * DIM, in_key, other=0).to(query.dtype)

@@ -140,12 +140,17 @@ void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_head) {
   auto column = [&](int q) { return (kv_head * group + (item.first_query + q) % group) * dim; };
   auto visible_end = [&](int q) { return batch.positions[token(q)] + 1; };
   auto visible = [&](int q) { return a.window ? std::max<int>(0, visible_end(q) - a.window) : 0; };
+  auto place = [&](int q) {
+    return batch.positions[batch.query_starts[item.span]] + (item.first_query + q) / group;
+  };
   auto for_tiles = [&](auto body) {
     for (int q = 0; q < item.queries; q += TILE_QUERIES)
       with_constant<TILE_QUERIES>(item.queries - q, [&](auto height) { body(q, height); });
   };
 
-  const int first = visible(0), end = visible_end(item.queries - 1);
+  int first = visible(0);
+  for (int q = 1; q < item.queries; q++) first = std::min(first, visible(q));
+  const int end = place(item.queries - 1) + 1;
   const int stride = round_up(end, 32) + 16;  // an odd number of cache lines avoids set conflicts
   thread_local Scratch scratch;
   float* scores = scratch.get<float>(size_t(item.queries) * stride);
@@ -172,9 +177,14 @@ void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_head) {
   }
 
   float totals[ITEM_QUERIES];
-  for (int q = 0; q < item.queries; q++)
-    totals[q] = softmax(scores + q * stride, first / LANES * LANES, visible(q), visible_end(q),
+  for (int q = 0; q < item.queries; q++) {
+    // A leaf's own score is summed in its position's lane, as it will be once it is committed.
+    float* row = scores + q * stride;
+    std::swap(row[visible_end(q) - 1], row[place(q)]);
+    totals[q] = softmax(row, first / LANES * LANES, visible(q), visible_end(q),
                         round_up(end, LANES), a.softcap);
+    std::swap(row[visible_end(q) - 1], row[place(q)]);
+  }
 
   for (int start = first, block = first / size, offset = first % size; start < end;
        start += CHUNK_POSITIONS) {

@@ -19,6 +19,7 @@ from typedraft._files import composing, limits, ocr, reading_process
 from typedraft._files.document import Word
 from typedraft.testing import ScriptedLLM
 
+from documents import save_document
 from pages import RECEIPT, as_bytes, dictionary, pdf_of, scan_of
 
 
@@ -218,3 +219,20 @@ def test_a_resumed_job_reads_no_finished_document_again(saved, tmp_path, monkeyp
         reading_process, "ask", lambda path: asked.append(Path(path).stem) or ask(path)
     )
     assert [*dict(llm.extract_each(paths, **options))] == asked == ["b"]
+
+
+def test_a_word_files_menus_and_aligned_tabs_are_read(saved):
+    entries = '<w:result w:val="1"/><w:listEntry w:val="Yes"/><w:listEntry w:val="No"/>'
+    runs = "<w:t>Smoker 12</w:t><w:ptab/><w:t>34 </w:t>"
+    runs += f"<w:fldChar><w:ffData><w:ddList>{entries}</w:ddList></w:ffData></w:fldChar>"
+    with zipfile.ZipFile(path := saved("a.docx", b""), "w") as archive:
+        body = f'<w:document xmlns:w="w"><w:p><w:r>{runs}</w:r></w:p></w:document>'
+        archive.writestr("word/document.xml", body)
+    assert read(path).text == "Smoker 12\t34 No"
+
+
+def test_a_page_with_no_text_is_named(tmp_path, caplog):
+    writer = pypdf.PdfWriter(clone_from=save_document(tmp_path / "a.pdf", "Cover"))
+    writer.add_blank_page()
+    writer.write(tmp_path / "b.pdf")
+    assert read(tmp_path / "b.pdf").text == "Cover" and "no legible text on page 2." in caplog.text

@@ -42,6 +42,8 @@ def read_document(path: Path, encoding: str | None, notify: Callable[[str], obje
     document: Document = reading_process.ask(path)
     if document.pages and not document.text:
         raise ConfigError(" ".join([f"{path} has no text.", *document.unread]))
+    if blank := sorted({*range(1, len(document.pages) + 1)} - {x.page for x in document.words}):
+        notify(f"{path} has no legible text on page {', '.join(map(str, blank))}.")
     return document
 
 

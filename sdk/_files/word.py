@@ -12,7 +12,7 @@ from typedraft._files.limits import OLD_OFFICE, library
 from typedraft._files.word_numbering import Numbering, attribute, child, children, name_of
 from typedraft.decoding.errors import ConfigError
 
-MARKS = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+MARKS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 UNSEEN = {"pPr", "rPr", "del", "moveFrom", "Fallback", "instrText", "sdtPr"}
 """Settings, what a tracked change removed, and the second copy of a text box."""
 TICKS = {"F0FE": "☒", "F0FD": "☒", "F078": "☒", "F0FC": "✓", "F0A8": "☐", "F06F": "☐", "F071": "☐"}
@@ -92,6 +92,10 @@ class WordFile:
                         x for key in ("checked", "default") if (x := child(each, key)) is not None
                     ]
                     yield "☒" if states and attribute(states[0]) not in ("0", "false") else "☐"
+                case "ddList":
+                    chosen = attribute(child(each, "result")) or attribute(child(each, "default"))
+                    entries = [*children(each, "listEntry")][int(chosen or 0) :]
+                    yield attribute(entries[0]) if entries else ""
                 case "sym":
                     yield TICKS.get(attribute(each, "char").upper(), "")
                 case _ if name not in UNSEEN:

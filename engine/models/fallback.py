@@ -146,8 +146,7 @@ def _merge(adapter: Adapter, module: Any) -> None:
             raise adapter.misfit(name)
         parameters[name].data.copy_(torch.from_numpy(place.read().astype("float32")))
     for name in adapter.targets:
-        factors = adapter.change(name)
-        change = torch.from_numpy(factors.up @ factors.down)
+        change = torch.from_numpy(adapter.change(name))
         if name not in parameters or parameters[name].shape != change.shape:
             raise adapter.misfit(name)
         parameters[name].data = (parameters[name].data + change).to(parameters[name].dtype)

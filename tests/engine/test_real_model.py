@@ -83,7 +83,6 @@ def test_greedy_output_equals_transformers_in_float32(name):
 def test_a_quantized_model_stays_near_transformers(quantization, most):
     with LLM(MODEL, quantization=quantization) as llm:
         assert 0 < (found := divergence(llm, MODEL)) < most, found
-        print("DIV", found)
 
 
 def test_the_default_model_as_a_gguf_file(tmp_path):
@@ -91,7 +90,6 @@ def test_the_default_model_as_a_gguf_file(tmp_path):
     folder = Path(hf_hub_download(DEFAULT_MODEL, "config.json")).parent
     with LLM(convert_granite(folder, tmp_path / "granite.gguf", "Q8_0")) as llm:
         assert 0 < (found := divergence(llm, DEFAULT_MODEL)) < 0.02, found
-        print("DIV", found)
 
 
 def test_the_default_model_reads_dates_and_amounts_as_they_are_spelled():

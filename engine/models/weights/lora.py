@@ -92,7 +92,12 @@ class Adapter:
         options = [self._scale(name) for name in self._factors]
         return hashlib.sha256(f"{options}".encode() + self.paths[1].read_bytes()).hexdigest()[:16]
 
-    def change(self, name: str) -> LowRank:
+    def change(self, name: str) -> Array:
+        """What it adds to the base's matrix."""
+        factors = self.factors(name)
+        return factors.up @ factors.down
+
+    def factors(self, name: str) -> LowRank:
         down, up = (self._factors[name][side].read().astype(np.float32) for side in "AB")
         if not (np.isfinite(down).all() and np.isfinite(up).all()):
             raise self._refusal(f"its {name} holds nan or inf")
@@ -219,7 +224,7 @@ class Merged:
         found = table.read() if table else self.base.tensor(stored, *shape)
         if name not in self.adapter.targets:
             return found
-        change = self.base.in_own_order(name, self.adapter.change(name))
+        change = self.base.in_own_order(name, self.adapter.factors(name))
         merged: Array = dense(found).astype(np.float32) + change.up @ change.down
         return merged.astype(FLOAT_TYPES[self.dtype], copy=False)
 
@@ -238,7 +243,7 @@ class Changes:
     def tensor(self, name: str, *shape: int) -> Any:
         if name not in self.adapter.targets:
             return LowRank.zero(*shape)
-        return self.base.in_own_order(name, self.adapter.change(name))
+        return self.base.in_own_order(name, self.adapter.factors(name))
 
 
 def base_differs(own: str, base: ModelFiles) -> bool:

@@ -47,7 +47,7 @@ class SpeculativeConfig:
     )
     revision: str | None = option(None, "Of that model, on the hub.")
     quantization: Literal["int8", "int4"] | None = option(
-        None, 'Of the draft model or head. On the CPU kernels it is "int8" by default.'
+        None, 'On the CPU kernels, by default "int4" for a draft model, and "int8" for a head.'
     )
     num_speculative_tokens: int | None = option(
         None,

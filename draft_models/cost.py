@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-SHARPNESS = 2
+SHARPNESS = 3
 CPU_FREE_TOKENS, CARD_FREE_TOKENS = 12, 800
 """Until the clock says otherwise, multiplying this many tokens takes as long as the reading. For a
 card that is hopeful, since long drafts soon correct it, and none never would."""

@@ -26,8 +26,9 @@ from typedraft.engine.process.workers import Placement
 from typedraft.engine.runtime.device import Runtime, block_bytes, open_executor
 from typedraft.engine.runtime.loading import ModelLoader
 
-DRAFT_PRECISION: Any = "int8"
-"""With fewer bits, a small model loses more right guesses than it saves time."""
+MODEL_PRECISION: Any = "int4"
+HEAD_PRECISION: Any = "int8"
+"""A draft model's time goes to reading its weights. A head is one layer, with little to save."""
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class _WithHead(Drafting):
         packer = self._target.packer(target.kernels)
         if config.dtype != "float32" and not target.kernels.weight_bytes:
             packer = replace(
-                packer, precision=config.speculative_config.quantization or DRAFT_PRECISION
+                packer, precision=config.speculative_config.quantization or HEAD_PRECISION
             )
         head = self._head = self._loader.load(target, packer)
         self.block_bytes = (
@@ -115,7 +116,7 @@ class _WithModel(Drafting):
         if is_native and not runtime.on_card and not runtime.kernels.weight_bytes:
             # On the target's threads, since two pools would spin on each other's cores.
             precision = (
-                None if source.is_quantized or config.dtype == "float32" else DRAFT_PRECISION
+                None if source.is_quantized or config.dtype == "float32" else MODEL_PRECISION
             )
             source = replace(
                 source, config=replace(own, quantization=own.quantization or precision)

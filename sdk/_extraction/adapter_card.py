@@ -24,7 +24,7 @@ class AdapterCard:
     text_chars: int
     """The length of the longer ones of its texts."""
     taggers: dict[str, Tagger] = field(default_factory=dict)
-    """By the field's name. Only versions 1 and 2 have any."""
+    """By the field's name."""
     form: str = "json"
     """That it answers in. Version 2 has only the flag `marks`, and version 1 only JSON."""
     selector: Selector | None = None

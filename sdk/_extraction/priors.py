@@ -74,6 +74,7 @@ PRIOR = Selector(
 
 STUDENT = Selector(
     {
+        **PRIOR.weights,
         "value": {"model": 0.3, "sure": 0.7, "null": -4.0, "parser": -4.0, "neighbour": -4.0},
         "item": {"model": 1.2, "sure": 0.5},
         "record": {"model": 2.0, "sure": 0.5},

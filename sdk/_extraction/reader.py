@@ -152,7 +152,7 @@ class Reader:
         members = finding.children if isinstance(finding.content, dict) else {}
         sureness = {key: each.confidence for key, each in (members or {"": finding}).items()}
         decisions = decisions_of(finding)
-        if self._is_student and not self._examples:
+        if self._is_student and not (self._examples or judges.sources.taggers):
             return Reading(result, finding, decisions, sureness)
         propose_from_text(decisions, places)
         judges.sources.propose(finding, decisions, places)

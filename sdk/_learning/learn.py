@@ -17,6 +17,7 @@ from typing import Any, Literal
 from typedraft._bulk.checkpoint import digest
 from typedraft._engine_options import engine_config
 from typedraft._extraction.adapter_card import AdapterCard, text_mark
+from typedraft._extraction.fitted_sources import FittedSources
 from typedraft._extraction.forms import MarksForm
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.precision import row_confidence, trial_of
@@ -24,6 +25,7 @@ from typedraft._extraction.priors import STUDENT
 from typedraft._extraction.prompts import usual_chars
 from typedraft._extraction.reader import Reader
 from typedraft._extraction.short_form import ShortForm
+from typedraft._extraction.teaching import as_example
 from typedraft._learning.lessons import Lesson, lesson_of
 from typedraft._learning.rows import checked_rows, json_answer
 from typedraft._learning.scoring import Scores
@@ -254,7 +256,9 @@ def _card(
             else "json"
         )
     seen = frozenset(text_mark(row.text) for row in rows)
-    return AdapterCard(system, schema, usual_chars(rows), form=form, selector=STUDENT, seen=seen)
+    document = Document(answer.spec.text)
+    taggers = FittedSources.fit([as_example(document, row) for row in rows]).taggers
+    return AdapterCard(system, schema, usual_chars(rows), {**taggers}, form, STUDENT, seen=seen)
 
 
 def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:

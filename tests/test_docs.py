@@ -102,3 +102,22 @@ def test_workloads_are_made_from_the_data_sets_own_formats(tmp_path):
     (questions := tmp_path / "question.jsonl").write_text(2 * '{"turns": ["Two.", "And?"]}\n')
     assert cases("text", questions)[0].request["messages"] == asked
     assert "is not the data of extract" in tool("make_workloads.py", "extract", questions).stderr
+
+
+def test_tasks_are_made_from_the_data_sets_own_formats(tmp_path):
+    def values(task, name, content):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+        assert not (run := tool("public_tasks.py", "make", task, tmp_path, tmp_path)).stderr, run
+        lines = "".join(each.read_text() for each in (tmp_path / task).glob("*.jsonl"))
+        return [json.loads(line)["value"] for line in lines.splitlines()]
+
+    tagged = "Ida\tB-musicalartist\nBerg\tI-musicalartist\nplays\tO\njazz\tB-musicgenre\n"
+    [found] = values("entities", "ner_data/music/test.txt", tagged)
+    assert (found["artists"], found["genres"], found["bands"]) == (["Ida Berg"], ["jazz"], [])
+    (tmp_path / "data/box").mkdir(parents=True)
+    corners = "1,2,3,4,5,6,7,8"
+    (tmp_path / "data/box/0.csv").write_text(f"{corners},Oak, Ltd\n{corners},1/2/18 9.50\n")
+    label = {"company": "Oak, Ltd", "date": "1/2/18", "total": "9.50"}
+    assert values("receipts", "data/key/0.json", json.dumps(label)) == [label]
+    assert "is not the data of" in tool("public_tasks.py", "make", "orders", tmp_path, "x").stderr

@@ -137,7 +137,8 @@ def test_a_folder_of_documents(run):
     writer.encrypt("secret", algorithm="AES-256")
     writer.write("in/locked.pdf")
     with zipfile.ZipFile("in/large.docx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("word/document.xml", bytes(101_000_000), compresslevel=1)
+        archive.writestr("word/document.xml", b"")
+        archive.infolist()[0].file_size = 3 * 10**9
     report = run("extract", "in", "--out", "o.jsonl")
     assert (report["done"], report["failed_by_cause"]) == (6, {"UnreadableFile": 5})
     rows = {row["key"]: row for row in lines("o.jsonl")}

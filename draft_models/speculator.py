@@ -108,13 +108,18 @@ class Speculator:
         # Attention runs in float32 and in small tiles, at about half the linear layers' pace.
         return (end - start) * (1 + (start + end) / self._attention_parity)
 
+    def capacity(self, sequences: int) -> int:
+        """How many of a step's sequences are worth the host's time for a walk."""
+        if not (self._learners and self._max_guesses):
+            return 0
+        return (
+            self._host.affordable(sequences) if self._adaptive and not self._accounts else sequences
+        )
+
     def draft(self, walks: Sequence[Walk], load: float, room: int) -> None:
         """Extends the walks by at most `room` tokens in all, in a step that has `load` already."""
         self._load, self._room = load, room
-        live = list(walks) if self._learners and self._max_guesses else []
-        if self._adaptive and not self._accounts:
-            live = live[: self._host.affordable(len(live))]
-        started = time.thread_time()
+        live, started = list(walks), time.thread_time()
         while live := [walk for walk in live if not walk.cursor.time.is_slow]:
             chances = {walk: self._look_up(walk) for walk in live}
             consulting = time.thread_time()

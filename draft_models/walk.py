@@ -101,10 +101,13 @@ class Walk:
         return has_room
 
     def _open_row(self) -> None:
-        weighing = self.cursor.weighing() if self.weighs_masks else None
-        mask = self.cursor.vocabulary.real_mask if weighing else self.cursor.mask()
-        self.rows.append(Row(len(self.tokens), mask, weighing))
+        self.rows.append(next_row(self.cursor, len(self.tokens), self.weighs_masks))
         self.guesses.append([])
+
+
+def next_row(cursor: Cursor, position: int, weighs_masks: bool) -> Row:
+    weighing = cursor.weighing() if weighs_masks else None
+    return Row(position, cursor.vocabulary.real_mask if weighing else cursor.mask(), weighing)
 
 
 class Learner:

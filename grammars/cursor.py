@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import SchemaError
@@ -124,7 +126,7 @@ class Cursor:
         """Whether the grammar has ended, so that the model need not be asked for an end token."""
         if self.matcher is None or not self.matcher.is_accepting():
             return False
-        return not (self.mask() & self.vocabulary.text_mask).any()
+        return not np.count_nonzero(self.mask() & self.vocabulary.text_mask)
 
     def advance(self, token: int | None = None) -> list[int]:
         """Consumes `token`, then the tokens that it forces, and returns those."""
@@ -169,7 +171,7 @@ class Cursor:
         mask = self.matcher.mask() & self.vocabulary.text_mask
         if self._last.endswith((b"{", b"[", b" ")):
             mask = self._with_bare_quote(mask)
-        stuck = not mask.any()
+        stuck = not np.count_nonzero(mask)  # several times as fast as `any`
         if self.matcher.is_accepting():
             return mask | self._ends.mask if may_end or stuck else mask
         if stuck:

@@ -4,17 +4,16 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from typedraft.decoding.errors import ModelError, RequestTimeoutError, TypedraftError
-from typedraft.decoding.spans import Span, Verdict
+from typedraft.decoding.spans import Row, Span, Verdict
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
-from typedraft.draft_models.walk import Walk
+from typedraft.draft_models.walk import Walk, next_row
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.scoring import Branch, Scoring
 from typedraft.engine.core.sequence import Sequence
@@ -23,6 +22,8 @@ from typedraft.engine.request import Acceptance, Request, Stats, Update
 from typedraft.grammars.matcher import Matcher
 
 COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")
+
+Rows: TypeAlias = list[Row] | tuple[()]
 
 _log = logging.getLogger(__name__)
 
@@ -34,13 +35,15 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass
+@dataclass(slots=True)
 class _Work:
-    """A sequence's part in the current step. It has a walk once its pending tokens all fit."""
+    """A sequence's part in the current step. It has rows once its pending tokens all fit, and a
+    walk if it may get a draft."""
 
     sequence: Sequence | Branch
     start: int
     end: int
+    rows: Rows = ()
     walk: Walk | None = None
 
     def span(self) -> Span:
@@ -54,7 +57,7 @@ class _Work:
             end,
             sequence.table.blocks,
             sequence.sampler,
-            walk.rows if walk else (),
+            self.rows,
             sequence.request.id,
             len(sequence.tokens),
             sequence.table.copy_from,
@@ -111,8 +114,9 @@ class EngineCore:
             self._slow.wait()
             return
         load_of = self.speculator.load_of
+        sampling = [work for work in step if work.rows]
         self.speculator.draft(
-            [work.walk for work in step if work.walk],
+            [*map(self._walk, sampling[: self.speculator.capacity(len(sampling))])],
             load=sum(load_of(work.start, work.end) for work in step),
             room=self.scheduler.token_budget - sum(work.end - work.start for work in step),
         )
@@ -184,7 +188,7 @@ class EngineCore:
 
     def _resume(self) -> None:
         for sequence, sample, forced in self._slow.take_ready():
-            with _failing_alone(sequence):
+            with _FailingAlone(sequence):
                 sequence.extend(sample, forced.result())
             self._report(sequence)
 
@@ -198,21 +202,28 @@ class EngineCore:
             and sequence not in self._slow
         ):
             # If this fails the tokens are still computed, since others may share their blocks.
-            with _failing_alone(sequence):
-                work.walk = Walk(
-                    sequence.request.id,
-                    sequence.tokens.copy(),
-                    sequence.cursor,
-                    sequence.sampler,
-                    sequence.max_length,
-                    partial(self.scheduler.pool.grow, sequence.table),
-                    sequence.cached_tokens or 0,
-                    sequence.request.weighs_masks,
-                    sequence.request.prompt.namespace,
-                    sequence.table.blocks,
-                    work.start if sequence.table.copy_from is None else 0,
-                )
+            with _FailingAlone(sequence):
+                work.rows = [next_row(sequence.cursor, work.end, sequence.request.weighs_masks)]
         return work
+
+    def _walk(self, work: _Work) -> Walk:
+        sequence = work.sequence
+        assert isinstance(sequence, Sequence)
+        work.walk = Walk(
+            sequence.request.id,
+            sequence.tokens.copy(),
+            sequence.cursor,
+            sequence.sampler,
+            sequence.max_length,
+            partial(self.scheduler.pool.grow, sequence.table),
+            sequence.cached_tokens or 0,
+            sequence.request.weighs_masks,
+            sequence.request.prompt.namespace,
+            sequence.table.blocks,
+            work.start if sequence.table.copy_from is None else 0,
+        )
+        work.rows = work.walk.rows
+        return work.walk
 
     def _commit(self, work: _Work, verdict: Verdict) -> int:
         """Returns how many of the sequence's tokens now have their keys and values."""
@@ -220,14 +231,15 @@ class EngineCore:
         if isinstance(sequence, Branch):
             self._commit_scores(sequence, computed, verdict)
             return computed
-        if walk and verdict.samples:
+        if verdict.samples:
             usage = sequence.usage
             usage.first_token_seconds = usage.first_token_seconds or sequence.age_seconds
-            usage.drafted_tokens += len(walk.rows) - 1 + len(walk.leaves)
-            self.speculator.observe(walk, verdict)
-            with _failing_alone(sequence):
-                advances = iter(walk.advances)
-                for row, sample in zip(walk.rows, verdict.samples, strict=False):
+            if walk:
+                usage.drafted_tokens += len(walk.rows) - 1 + len(walk.leaves)
+                self.speculator.observe(walk, verdict)
+            with _FailingAlone(sequence):
+                advances = iter(walk.advances if walk else ())
+                for row, sample in zip(work.rows, verdict.samples, strict=False):
                     if sequence.finished:
                         break
                     assert row.position == len(sequence.tokens), (
@@ -297,19 +309,25 @@ def open_sequence(
     if request.continuations is not None:
         return Scoring(request, vocabulary.whole_mask)
     sequence = Sequence(request, matcher, vocabulary, max_length)
-    with _failing_alone(sequence):
+    with _FailingAlone(sequence):
         sequence.open()
     return sequence
 
 
-@contextmanager
-def _failing_alone(sequence: Sequence) -> Iterator[None]:
-    try:
-        yield
-    except TypedraftError as error:
-        sequence.finish("error", error=error.with_traceback(None))  # its frames hold the engine
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:  # a Rust panic is no Exception
-        _log.exception("Request %d failed", sequence.request.id)
-        sequence.finish("error", error=ModelError(f"The engine failed on this request: {error!r}"))
+@dataclass(slots=True)
+class _FailingAlone:
+    """Ends one request, and lets the others go on. A class takes a third of a generator's time."""
+
+    sequence: Sequence
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None or isinstance(error, KeyboardInterrupt):
+            return False
+        if not isinstance(error, TypedraftError):  # a Rust panic is not even an Exception
+            _log.error("Request %d failed", self.sequence.request.id, exc_info=error)
+            error = ModelError(f"The engine failed on this request: {error!r}")
+        self.sequence.finish("error", error=error.with_traceback(None))  # frames hold the engine
+        return True

@@ -43,7 +43,7 @@ class SpeculativeConfig:
         "auto", "Where guesses come from."
     )
     model: str | PathLike[str] | None = option(
-        None, "A smaller model with any tokenizer, or an EAGLE-3 head."
+        None, "A smaller model with any tokenizer, an EAGLE-3 head, or Gemma 4's assistant."
     )
     revision: str | None = option(None, "Of that model, on the hub.")
     quantization: Literal["int8", "int4"] | None = option(

@@ -5,6 +5,7 @@
 
 So a prefix hit or a preemption needs no bookkeeping. Where the target has not got to yet, as for
 forced tokens and for guesses, the head goes on from the features that it has predicted itself.
+A head with no keys of its own reads the target's, and needs only the last feature.
 """
 
 from collections.abc import Callable, Sequence
@@ -105,11 +106,11 @@ class HeadRunner:
             logits, [features] = self._executor.logits(batch), self._executor.hidden_states
             rows = iter(zip(logits, self._executor.row_order, strict=True))
             for walk, span in spans.items():
-                (place := self._places[walk]).row = span.end
+                place = self._places[walk]
                 if span.rows:
                     own, index = next(rows)
                     place.predicted = features[index].copy()
-                    if span.end == len(walk.tokens) - 1:
+                    if place.row == len(walk.tokens) - 1:
                         found[walk] = self._for_target(own)
             todo = [walk for walk in todo if walk not in found]
         return [found.get(walk) for walk in walks]
@@ -132,6 +133,7 @@ class HeadRunner:
         if walk not in self._places:
             read = self._followers[self._slots(walk, 0, walk.computed)]
             lacking = read != np.array(walk.tokens[1 : walk.computed + 1]) + 1
+            lacking &= bool(self._head.spec.cache_width)
             lacking[-1] = True
             self._places[walk] = _Place(int(lacking.argmax()))
         return self._places[walk]
@@ -147,8 +149,12 @@ class HeadRunner:
             self._followers[slots] = np.array(walk.tokens[start + 1 : end + 1]) + 1
         else:
             given[0] = place.predicted
-        rows = [Row(end, self._mask(walk, end))] if end >= walk.computed else []
-        return Span(walk.tokens[1:], start, end, walk.blocks, walk.sampler, rows)
+        place.row, tokens, mask = end, walk.tokens[1:], self._mask(walk, end)
+        if not self._head.spec.cache_width:  # it stays at the last of the target's keys
+            tokens[walk.computed - 1] = tokens[start]
+            start, end = walk.computed - 1, walk.computed
+        rows = [Row(end, mask)] if end >= walk.computed else []
+        return Span(tokens, start, end, walk.blocks, walk.sampler, rows)
 
     def _slots(self, walk: Walk, start: int, end: int) -> NDArray[np.intp]:
         blocks, offsets = np.divmod(np.arange(start, end), self._size)

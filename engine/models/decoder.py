@@ -148,7 +148,7 @@ class DecoderLoader:
             norm,
             self.packer.linear(widths, self.hidden, "sensitive" if is_grouped else "body"),
             attention,
-            self._rotary(spec.rope) if spec.rope else None,
+            self.rotary(spec.rope) if spec.rope else None,
             layer.index if spec.keys_from is None else spec.keys_from,
             self.input(f"{name}.gate_proj", spec.query_width) if spec.output_gate else None,
         )
@@ -225,7 +225,7 @@ class DecoderLoader:
     def _gate_and_up(self, mlp: str, width: int) -> tuple[str, Read]:
         return stack_of({f"{mlp}.gate_proj": width, f"{mlp}.up_proj": width}, self.hidden)
 
-    def _rotary(self, rope: Rope) -> Rotary:
+    def rotary(self, rope: Rope) -> Rotary:
         """Layers with one RoPE get one object, so that a pass computes its angles once."""
         if rope not in self._rotaries:
             frequencies = self.kernels.vector(np.array(rope.frequencies))

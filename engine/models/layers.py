@@ -36,12 +36,12 @@ class Pass:
     """Both by the layer's index."""
     embeddings: Rows
     hidden_states: list[Rows] = field(default_factory=list)
-    _angles: dict[Rotary, Rows] = field(default_factory=dict)
+    known_angles: dict[Rotary, Rows] = field(default_factory=dict)
 
     def angles(self, rotary: Rotary) -> Rows:
-        if rotary not in self._angles:
-            self._angles[rotary] = self.kernels.rotary(rotary.frequencies, rotary.magnitude)
-        return self._angles[rotary]
+        if rotary not in self.known_angles:
+            self.known_angles[rotary] = self.kernels.rotary(rotary.frequencies, rotary.magnitude)
+        return self.known_angles[rotary]
 
 
 Part: TypeAlias = Callable[[Pass, Rows], Rows]

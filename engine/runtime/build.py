@@ -82,8 +82,8 @@ def build_engine(
             blocks = useful(runtime.affordable_blocks(model, config, drafting.block_bytes))
             local = open_executor(model, blocks, size, budget, eager=config.enforce_eager)
             cache = Allocation.of(model, blocks, size)
-            runner = drafting.runner(config, blocks, pool)
             executor = drafting.watching(local)
+            runner = drafting.runner(config, blocks, pool)
         on_failure.pop_all()
     reads = _relative_reads(target.spec) if target.spec.has_experts else None
     parity, on_card = target.spec.attention_parity, cache.is_asynchronous

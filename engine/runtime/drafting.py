@@ -18,6 +18,7 @@ from typedraft.engine.executors.translation import SameTokens, translation
 from typedraft.engine.kernels.interface import CpuKernels
 from typedraft.engine.models.decoder import Decoder
 from typedraft.engine.models.heads import Fusing, HeadLoader
+from typedraft.engine.models.heads.assistant import AssistantLoader, is_assistant
 from typedraft.engine.models.heads.eagle3 import Eagle3Loader, is_eagle3
 from typedraft.engine.models.heads.mtp import MtpLoader
 from typedraft.engine.models.weights.checkpoint import Checkpoint
@@ -43,13 +44,13 @@ class Drafting:
     def around(self, target: Model) -> Model:
         return target
 
+    def watching(self, executor: LocalExecutor) -> Executor:
+        return executor
+
     def runner(
         self, config: EngineConfig, blocks: int, pool: Callable[[], BlockPool]
     ) -> DraftRunner | None:
         return None
-
-    def watching(self, executor: LocalExecutor) -> Executor:
-        return executor
 
 
 class Tapping(Drafting):
@@ -85,15 +86,17 @@ class _WithHead(Drafting):
         )
         return Fusing(target, head.fuse)
 
+    def watching(self, executor: LocalExecutor) -> Executor:
+        config = self._target.config
+        head = replace(self._head, target_caches=self._target.spec.split_cache(executor.cache))
+        sizes = len(executor.cache), config.block_size, config.token_budget
+        self._runner = HeadRunner(self._loader.name, head, self._tokenizer.vocabulary, *sizes)
+        return Watched(executor, self._runner.on_step)
+
     def runner(
         self, config: EngineConfig, blocks: int, pool: Callable[[], BlockPool]
     ) -> DraftRunner:
-        sizes = blocks, config.block_size, config.token_budget
-        self._runner = HeadRunner(self._loader.name, self._head, self._tokenizer.vocabulary, *sizes)
         return self._runner
-
-    def watching(self, executor: LocalExecutor) -> Executor:
-        return Watched(executor, self._runner.on_step)
 
 
 class _WithModel(Drafting):
@@ -143,22 +146,25 @@ def drafting_for(
     method, name = config.speculative_config.method, config.speculative_config.model
     obstacle = _obstacle_to_heads(target, runtime)
     head: HeadLoader | None = None
-    if method == "mtp" or (method == "auto" and not name and not obstacle):
+    name = None if method == "mtp" and str(name) == str(config.model) else name
+    if not name and (method == "mtp" or (method == "auto" and not obstacle)):
         head = built_in = MtpLoader(target.files, target.spec)
-        if name and str(name) != str(config.model):
-            raise ConfigError(
-                'method="mtp" runs the head inside the model itself. An assistant that reads its '
-                "target's KV cache, as Gemma 4's does, is not implemented."
-            )
         if not built_in.exists and method == "mtp":
             raise ConfigError(
-                f'{target.files.name!r} has no head for method="mtp". Those inside Qwen3.5 are run.'
+                f'{target.files.name!r} has no head for method="mtp", as Qwen3.5 has. '
+                "For Gemma 4, name its assistant as the `model`."
             )
         head = head if built_in.exists else None
     elif name:
         revision = config.speculative_config.revision
         files = find_model(name, revision, trust_remote_code=config.trust_remote_code)
-        if method == "eagle3" or is_eagle3(files.config):
+        if method != "eagle3" and isinstance(files, Checkpoint) and is_assistant(files.config):
+            head = AssistantLoader(files, target.files, target.spec)
+        elif method == "mtp":
+            raise ConfigError(
+                f'For method="mtp", {files.name!r} must be a checkpoint of an assistant of Gemma 4.'
+            )
+        elif method == "eagle3" or is_eagle3(files.config):
             if not isinstance(files, Checkpoint):
                 raise ConfigError("An EAGLE-3 head is a folder with safetensors, and no GGUF file.")
             head = Eagle3Loader(files, target.files, target.spec)

@@ -143,6 +143,45 @@ def test_qwens_own_head_is_found_and_has_the_logits_of_transformers_layer(with_m
     assert len(guesses) > 5
 
 
+def test_gemmas_assistant_has_the_logits_of_transformers(tmp_path, guesses, target):
+    folder = tiny.save_model(
+        tmp_path / "gemma", "gemma4_text", dtype=torch.float32, **FAMILIES["gemma4_text"]
+    )
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    own = {"hidden_size": 24, "hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
+    own |= {"num_kv_shared_layers": 0, "use_double_wide_mlp": False}
+    config = transformers.Gemma4AssistantConfig(
+        text_config=json.loads((folder / "config.json").read_text()) | own,
+        backbone_hidden_size=oracle.config.hidden_size,
+    )
+    assistant = transformers.Gemma4AssistantForCausalLM(config).eval()
+    for weight in assistant.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    assistant.save_pretrained(tmp_path / "assistant")
+    speculation = {"method": "mtp", "model": tmp_path / "assistant", **EAGER}
+    with LLM(folder, dtype="float32", speculative_config=speculation) as llm:
+        written = llm.complete(PROMPT, max_tokens=6, ignore_eos=True).token_ids
+    with LLM(folder, dtype="float32", speculative_config={"method": "none"}) as llm:
+        assert llm.complete(PROMPT, max_tokens=6, ignore_eos=True).token_ids == written
+    for tokens, computed, logits in guesses:
+        read = oracle.model(torch.tensor([tokens[:computed]]), return_shared_kv_states=True)
+        feature, shared = read.last_hidden_state[:, -1:], dict(read.shared_kv_states)
+        window = oracle.config.sliding_window
+        shared["sliding_attention"] = [x[:, :, -window:] for x in shared["sliding_attention"]]
+        for token in tokens[computed:]:
+            embedded = oracle.get_input_embeddings()(torch.tensor([[token]]))
+            output = assistant(
+                inputs_embeds=torch.cat([embedded, feature], -1),
+                position_ids=torch.tensor([[computed]]),
+                shared_kv_states=shared,
+            )
+            feature = output.last_hidden_state
+        assert_close(logits, output.logits[0, 0])
+    assert {len(tokens) - computed for tokens, computed, _ in guesses} >= {1, 2, 3}
+    with pytest.raises(ModelError, match="assistant of another model"):
+        LLM(target, speculative_config=speculation)
+
+
 @pytest.mark.parametrize("method", ["eagle3", "mtp"])
 def test_a_head_changes_no_token_in_a_batch_with_preemption(method, target, with_mtp, tmp_path):
     save_head(tmp_path / "head", target)

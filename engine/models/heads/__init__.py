@@ -1,4 +1,5 @@
-"""Draft heads: one layer that reads the target's states, and guesses the token after the next."""
+"""Draft heads: a layer or a few that read the target's states, and guess the token after the
+next."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,12 +31,15 @@ class DraftHead:
     """Of each of its logits, if it has a vocabulary of its own."""
     features: list[NDArray[np.float32]] = field(default_factory=list)
     """Holds the one array that its runner fills before each pass."""
+    target_caches: dict[int, Pages] = field(default_factory=dict)
+    """By layer, for a head that has no keys of its own."""
     fits_a_graph: bool = False
     adapters: tuple[str, ...] = ()
 
     def forward(self, cache: Pages, states: Pages) -> Outputs[Rows]:
         kernels: Any = self.kernels
-        step = Pass(kernels, self.spec.split_cache(cache), {}, kernels.embed(self.embedding))
+        caches = self.spec.split_cache(cache) if self.spec.cache_width else self.target_caches
+        step = Pass(kernels, caches, {}, kernels.embed(self.embedding))
         return self.layer(step, kernels.given(self.features[0], self.spec.hidden_size))
 
 

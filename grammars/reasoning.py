@@ -52,9 +52,10 @@ class Thinking(NamedTuple):
         opening, closing, gap = self.tags
         if text.lstrip().startswith(opening):
             text = text.lstrip().removeprefix(opening)
-        elif not final and opening.startswith(text.lstrip()):
+        elif not final and any(tag.startswith(text.lstrip()) for tag in (opening, closing)):
             return None, ""
-        elif not self.is_certain:
+        # A model that is kept from calling a tool may begin by closing a thought that it never had.
+        elif not (self.is_certain or text.lstrip().startswith(closing)):
             return None, text
         thought, closed, rest = text.partition(closing)
         if not (closed or final):

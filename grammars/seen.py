@@ -21,6 +21,7 @@ PHRASE_WORDS, MOST_PHRASES, LONGEST = 8, 3000, 300
 _AROUND = "\"'`\u2018\u2019\u201c\u201d()[]{}<>.,;:!?*"
 _PARTS = re.compile(r"[^\s=:;,/#|?&()\[\]{}<>\"'\u2019]+")
 _INTEGER = re.compile(r"(?<![\d.])(?:(?<!\w)-)?\d{1,30}(?!\.?\d)")
+_CODE = re.compile(r"[A-Za-z]+[-_]?\d+")
 _GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?![.,]?\d)")
 
 
@@ -32,11 +33,16 @@ class SeenValues:
     @classmethod
     def of(cls, texts: Iterable[str]) -> "SeenValues":
         """Only whole values count, so 510 has not been seen in 5108."""
-        pieces = [piece for text in texts for piece in _pieces(text)]
+        found = [(piece, text) for text in texts for piece in _pieces(text)]
+        pieces = [piece for piece, _ in found]
+        # A result's "C-442" is an id of another kind, and shows no 442.
+        with_numbers = [x for x, text in found if not (_CODE.fullmatch(x) and f'"{x}"' in text)]
         words = [form for piece in pieces for word in piece.split() for form in _forms(word)]
         phrases = islice((x for piece in pieces[::-1] for x in _phrases(piece)), MOST_PHRASES)
         strings = dict.fromkeys([*map(str.strip, pieces), *words, *phrases])
-        numbers = (x for piece in pieces for p in (_INTEGER, _GROUPED) for x in p.findall(piece))
+        numbers = (
+            x for piece in with_numbers for p in (_INTEGER, _GROUPED) for x in p.findall(piece)
+        )
         integers = dict.fromkeys(int(number.replace(",", "")) for number in numbers)
         return cls(tuple(x for x in strings if 0 < len(x) <= LONGEST), tuple(integers))
 

@@ -20,7 +20,7 @@ from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
 
 QUOTED_CHARS, MOST_RECORDS = 600, 16
-APPROVING = 0.8
+APPROVING = 0.85
 """A small model says yes to most things, but faintly."""
 CLEARLY = 20
 """A record is the one that is meant if the request is so many times as likely beside it."""
@@ -28,7 +28,6 @@ CLEARLY = 20
 
 class SecondLooks:
     def __init__(self, plan: Plan, messages: Sequence[Mapping[str, Any]]) -> None:
-        self._instructions = (plan.settings.prompting.system or "")[: 4 * QUOTED_CHARS]
         salt = plan.settings.params.cache_salt
         settings = replace(read_options(None, {"cache_salt": salt}), adapter=plan.settings.adapter)
         self.plan = make_plan(plan.engine, settings, None, may_think=False)
@@ -56,10 +55,9 @@ class SecondLooks:
             f"{_written(x)} gave: {str(x.result)[:QUOTED_CHARS]}\n" for x in earlier if not x.failed
         )
         question = (
-            f"{self._instructions}\n\nRequest: {self._request}\n\n{facts}\n"
-            f"The next step would be {_written(call)}: {_summary(tool)}\n"
-            "It changes something. Did the request ask for this change, with these facts? "
-            "Answer Yes or No."
+            f"{facts}\nNext step: {_written(call)}: {_summary(tool)}\n\n"
+            f"The user wrote: {self._request}\n\n"
+            "Does the next step do what the user told us to do? Answer Yes or No."
         )
         scores = yield from text_chances(self.plan, question.lstrip(), ["Yes", "No"])
         return scores is not None and shares(scores)[0] >= APPROVING

@@ -24,6 +24,7 @@ from typedraft.grammars import compiler
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.cursor import Cursor
 from typedraft.grammars.pattern import PatternError, parse_pattern
+from typedraft.grammars.reasoning import Thinking, ThoughtTags
 from typedraft.grammars.specs import JsonSchema
 
 BACKENDS = ["llguidance", "xgrammar", "outlines"]
@@ -259,3 +260,10 @@ def test_the_cache_is_bounded(vocabulary, monkeypatch):
     cache, specs = Compiler(vocabulary), [Choice([word]) for word in "abc"]
     first = [cache.compile(spec) for spec in specs]
     assert cache.compile(specs[2]) is first[2] and cache.compile(specs[0]) is not first[0]
+
+
+def test_a_stray_end_of_a_thought_is_no_part_of_the_answer():
+    thinking = Thinking(ThoughtTags(), is_certain=False)
+    assert thinking.split("</thi", final=False) == (None, "")
+    assert thinking.split("</think>\nNo.") == ("", "No.")
+    assert thinking.split("Write </think>.") == (None, "Write </think>.")

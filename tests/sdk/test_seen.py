@@ -92,3 +92,8 @@ def test_the_keyword_works_over_http(model):
         body = {"messages": [{"role": "user", "content": "It is 90417."}], "response_format": asked}
         reply = server.http.post("/v1/chat/completions", json=body | {"model": "tiny"}).json()
     assert json.loads(reply["choices"][0]["message"]["content"]) == {"id": 90417}
+
+
+def test_the_digits_of_a_returned_code_are_no_integer_that_was_seen():
+    seen = SeenValues.of(["INV-7", '{"customer": "C-442", "link": "/orders/51", "order": "6"}'])
+    assert seen.integers == (7, 51, 6) and "C-442" in seen.strings

@@ -79,6 +79,14 @@ def _enders(vocabulary: Vocabulary) -> Bitmask:
     return bitmask.from_ids([*ids, *vocabulary.end_ids], vocabulary.size)
 
 
+@functools.lru_cache(maxsize=8)
+def _currency_signs(vocabulary: Vocabulary) -> Bitmask:
+    """An amount is the same without its sign."""
+    signs = (before + sign for before in ("", " ", '"') for sign in "$£€¥₹")
+    pieces = vocabulary.ids.keys() & {sign.encode() for sign in signs}
+    return bitmask.from_ids([vocabulary.ids[piece] for piece in pieces], vocabulary.size)
+
+
 class Cursor:
     """Drafting and commit both move through `advance`, so they agree on what is forced.
 
@@ -119,8 +127,8 @@ class Cursor:
         has_digit = any(bitmask.allows(mask, ids.get(b"%d" % digit, -1)) for digit in range(10))
         if not has_digit or bitmask.allows(mask, ids.get(b"q", -1)):
             return None
-        enders = _enders(self.vocabulary)
-        return Weighing(mask, mask | enders if (mask & enders).any() else mask)
+        enders, harmless = _enders(self.vocabulary), mask | _currency_signs(self.vocabulary)
+        return Weighing(mask, harmless | enders if (mask & enders).any() else harmless)
 
     def is_done(self) -> bool:
         """Whether the grammar has ended, so that the model need not be asked for an end token."""

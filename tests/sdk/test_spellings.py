@@ -273,6 +273,16 @@ def test_a_value_that_the_masks_have_bent_is_not_sure(scripted):
     assert bent.confidence["/value"] < 0.01 and meant.confidence["/value"] > 0.99
 
 
+@pytest.mark.parametrize(("wanted", "is_sure"), [(b"$", True), (b"~", False)])
+def test_a_currency_sign_that_the_masks_refuse_bends_no_amount(scripted, wanted, is_sure):
+    def likes(text, vocabulary, prompt):
+        usual = says('{"value": 7, "last": true}', bytewise=True)(text, vocabulary, b"")
+        return usual | ({wanted: 60} if text.endswith(b'"value": ') else {})
+
+    result = scripted(likes).complete("How much?", schema=one(int))
+    assert result.value.value == 7 and (result.confidence["/value"] > 0.9) == is_sure
+
+
 def test_a_line_break_that_the_masks_refuse_bends_no_value(scripted):
     def likes(text, vocabulary, prompt):
         return (

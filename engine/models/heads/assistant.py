@@ -45,7 +45,8 @@ class AssistantLoader:
         def kind(attention: AttentionSpec) -> tuple[bool, int, int]:
             return attention.window is None, attention.kv_heads, attention.head_dim
 
-        assert isinstance(own := layer.mixer, AttentionSpec)
+        own = layer.mixer
+        assert isinstance(own, AttentionSpec)
         alike = [
             each.index
             for each in self._target.layers
@@ -60,7 +61,8 @@ class AssistantLoader:
         packer = WeightPacker(self._files, kernels, packer.precision)
         loader = gemma4.Loader(spec, packer)
         *parts, head = loader.load().parts
-        assert isinstance(head, layers.Head) and isinstance(last := target.parts[-1], layers.Head)
+        last = target.parts[-1]
+        assert isinstance(head, layers.Head) and isinstance(last, layers.Head)
         of_token, of_feature = by_inputs(packer, {"pre_projection": spec.hidden_size}, width, 2)
         back = packer.linear({"post_projection": width}, spec.hidden_size)
         ropes = {attention.rope for attention in spec.attentions if attention.rope}

@@ -28,6 +28,8 @@ FITTED_CHARS, FITTED_ROWS = 100_000, 2000
 PROPOSED, LEAST_CHANCE = 3, 0.02
 """A source proposes its best few for a value, and none that is less likely than this."""
 RIDGE = 0.3
+USUALLY, FEW_VALUES = 0.75, 40
+"""A tagger of few values knows too little to empty a list that the examples usually fill."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ class FittedSources:
                 chances.describe(decision, own)
             lists = [node for each, node in root.fields() if each == name and node.is_list]
             decisions += chances.missed_items(name, lists, own) if lists else []
+            if tagger.values < FEW_VALUES and tagger.filled >= USUALLY:
+                for node in lists:
+                    node.rules = {"minItems": 1, **node.rules}
         for name, wording in self.wordings.items():
             fits = wording.chances(places.text)
             for decision in (x for x in decisions if x.name == name and x.kind != "record"):

@@ -121,10 +121,12 @@ def _settle(node: Finding, left_out: Mapping[Finding, Sequence[Candidate]], oute
     doubt = 0.0
     if node.is_list:
         rejected = [each.finding for each in left_out.get(node, ())]
+        own = [each for each in rejected if each in node.content]
+        lacking = max(node.rules.get("minItems", 0) - len(node.content) + len(own), 0)
+        rejected = [each for each in rejected if each not in own[:lacking]]  # the likeliest stay
         kept = [item for item in node.content if item not in rejected]
-        if len(kept) >= node.rules.get("minItems", 0):
-            node.origin = "selector" if len(kept) < len(node.content) else node.origin
-            node.content, doubt = kept, 1 - math.prod(1 - each.confidence for each in rejected)
+        node.origin = "selector" if len(kept) < len(node.content) else node.origin
+        node.content, doubt = kept, 1 - math.prod(1 - each.confidence for each in rejected)
         if any(item.origin != MODEL for item in kept) and all(item.place for item in kept):
             node.content.sort(key=lambda item: item.place)
     for child in node.children.values():

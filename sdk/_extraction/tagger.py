@@ -50,6 +50,8 @@ class Tagger:
     features: Hashes
     """Sorted."""
     weights: NDArray[np.float16]
+    filled: float = 0.0
+    """The share of its texts that have a value."""
 
     @classmethod
     def fit(cls, rows: Sequence[Tagged], *, is_list: bool) -> Self | None:
@@ -79,7 +81,8 @@ class Tagger:
             weights -= RATE * velocity / np.sqrt(squares + 1)
         kept = abs(weights) > NEGLIGIBLE_WEIGHT
         stored = features[kept], weights[kept].astype(np.float16)
-        return cls(is_list, has_null, values, bias, *stored)
+        filled = round(sum(bool(row.values) for row in rows) / len(rows), 3)
+        return cls(is_list, has_null, values, bias, *stored, filled)
 
     def chances(self, text: Stretches) -> dict[Source | None, float]:
         """Of each place where a value may well stand, and under None, that there is none."""

@@ -12,8 +12,10 @@ import pytest
 from pydantic import BaseModel, Field, create_model, field_validator
 
 from typedraft import Choice, ConfigError, ModelError, OutputValidationError, Verbatim
+from typedraft._extraction import teaching
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.parts import split
+from typedraft._extraction.selector import Selector
 from typedraft._learning.swaps import Swaps
 from typedraft.grammars.schema.document import Document
 from typedraft.testing import ScriptedLLM
@@ -272,3 +274,17 @@ def test_an_endless_value_is_cut_as_a_loop(scripted, tmp_path, field):
     schema = create_model("Endless", code=(field, ...))
     result = llm.extract("A text. " * 20, schema=schema, describe_schema=False)
     assert "repeated itself" in str(result.error) and result.usage.output_tokens < 1100
+
+
+@pytest.mark.parametrize(("empty", "wanted"), [(0, ["unheard of thing"]), (30, [])])
+def test_a_list_that_examples_always_fill_is_not_emptied(empty, wanted, monkeypatch):
+    class Stock(BaseModel):
+        codes: list[Verbatim]
+
+    examples = [(f"lot {n} has code K{n}x in it", {"codes": [f"K{n}x"]}) for n in range(30)]
+    examples += [(f"lot {n} has no such thing in it", {"codes": []}) for n in range(empty)]
+    doubting = Selector({"tagged item": {"model": -2, "tagger": -9}})
+    monkeypatch.setattr(teaching, "calibrated", lambda *_: doubting)
+    llm = ScriptedLLM([{"codes": ["unheard of thing"]}])
+    result = llm.extract("it is an unheard of thing", schema=Stock, examples=examples)
+    assert result.value.codes == wanted and result.confidence["/codes"] < 0.9

@@ -1,8 +1,10 @@
 """A request in flight. Its output grows only here, one token at a time, under the stop rules."""
 
+import logging
 import time
+from dataclasses import dataclass
 
-from typedraft.decoding.errors import TypedraftError
+from typedraft.decoding.errors import ModelError, TypedraftError
 from typedraft.decoding.repetition import LoopWatch
 from typedraft.decoding.sampler import Sampler, TokenLogprob
 from typedraft.decoding.text import OutputText
@@ -13,6 +15,8 @@ from typedraft.engine.core.scheduler import Scheduled
 from typedraft.engine.request import FinishReason, Output, Request, Update, Usage
 from typedraft.grammars.cursor import Cursor
 from typedraft.grammars.matcher import Matcher
+
+_log = logging.getLogger(__name__)
 
 
 class Sequence(Scheduled):
@@ -136,3 +140,22 @@ class Sequence(Scheduled):
         delta, stopped = self._text.add(self._pieces[token], may_stop=may_stop)
         self._deltas.append(delta)
         return stopped
+
+
+@dataclass(slots=True)
+class FailingAlone:
+    """Ends one request, and lets the others go on. A class takes a third of a generator's time."""
+
+    sequence: Sequence
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None or isinstance(error, KeyboardInterrupt):
+            return False
+        if not isinstance(error, TypedraftError):  # a Rust panic is not even an Exception
+            _log.error("Request %d failed", self.sequence.request.id, exc_info=error)
+            error = ModelError(f"The engine failed on this request: {error!r}")
+        self.sequence.finish("error", error=error.with_traceback(None))  # frames hold the engine
+        return True

@@ -1,7 +1,6 @@
 """The engine's step: schedule, draft, forward, verify, commit. Not thread-safe: see loop.py."""
 
 import itertools
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -9,14 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeAlias
 
-from typedraft.decoding.errors import ModelError, RequestTimeoutError, TypedraftError
+from typedraft.decoding.errors import RequestTimeoutError, TypedraftError
 from typedraft.decoding.spans import Row, Span, Verdict
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.draft_models.speculator import Speculator
 from typedraft.draft_models.walk import Walk, next_row
 from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.core.scoring import Branch, Scoring
-from typedraft.engine.core.sequence import Sequence
+from typedraft.engine.core.sequence import FailingAlone, Sequence
 from typedraft.engine.core.slow_masks import SlowMasks
 from typedraft.engine.request import Acceptance, Request, Stats, Update
 from typedraft.grammars.matcher import Matcher
@@ -24,8 +23,6 @@ from typedraft.grammars.matcher import Matcher
 COUNTED = ("prompt", "cached", "output", "forced", "drafted", "accepted")
 
 Rows: TypeAlias = list[Row] | tuple[()]
-
-_log = logging.getLogger(__name__)
 
 
 class Executor(Protocol):
@@ -188,7 +185,7 @@ class EngineCore:
 
     def _resume(self) -> None:
         for sequence, sample, forced in self._slow.take_ready():
-            with _FailingAlone(sequence):
+            with FailingAlone(sequence):
                 sequence.extend(sample, forced.result())
             self._report(sequence)
 
@@ -202,7 +199,7 @@ class EngineCore:
             and sequence not in self._slow
         ):
             # If this fails the tokens are still computed, since others may share their blocks.
-            with _FailingAlone(sequence):
+            with FailingAlone(sequence):
                 work.rows = [next_row(sequence.cursor, work.end, sequence.request.weighs_masks)]
         return work
 
@@ -237,7 +234,7 @@ class EngineCore:
             if walk:
                 usage.drafted_tokens += len(walk.rows) - 1 + len(walk.leaves)
                 self.speculator.observe(walk, verdict)
-            with _FailingAlone(sequence):
+            with FailingAlone(sequence):
                 advances = iter(walk.advances if walk else ())
                 for row, sample in zip(work.rows, verdict.samples, strict=False):
                     if sequence.finished:
@@ -309,25 +306,6 @@ def open_sequence(
     if request.continuations is not None:
         return Scoring(request, vocabulary.whole_mask)
     sequence = Sequence(request, matcher, vocabulary, max_length)
-    with _FailingAlone(sequence):
+    with FailingAlone(sequence):
         sequence.open()
     return sequence
-
-
-@dataclass(slots=True)
-class _FailingAlone:
-    """Ends one request, and lets the others go on. A class takes a third of a generator's time."""
-
-    sequence: Sequence
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if error is None or isinstance(error, KeyboardInterrupt):
-            return False
-        if not isinstance(error, TypedraftError):  # a Rust panic is not even an Exception
-            _log.error("Request %d failed", self.sequence.request.id, exc_info=error)
-            error = ModelError(f"The engine failed on this request: {error!r}")
-        self.sequence.finish("error", error=error.with_traceback(None))  # frames hold the engine
-        return True

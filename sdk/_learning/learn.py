@@ -152,7 +152,13 @@ def learn(
             else plain
             for _ in range(most - 1)
         ]
-        before = _f1(held_out, extract(llm, held_out))
+        # A model that has not learnt may ramble for minutes.
+        enough = (
+            2 * max(reader.prompts.count_tokens(row.answer) for row in held_out.values())
+            if held_out
+            else 1
+        )
+        before = _f1(held_out, extract(llm, held_out, max_tokens=enough, on_limit="close"))
     del llm, reader
     longest = max(len(lesson.tokens) for lesson in plain)
     student = Student(
@@ -257,7 +263,10 @@ def _card(
         )
     seen = frozenset(text_mark(row.text) for row in rows)
     document = Document(answer.spec.text)
-    taggers = FittedSources.fit([as_example(document, row) for row in rows]).taggers
+    examples = [as_example(document, row) for row in rows]
+    # On lists of records, taggers cost a student a fifth of its speed, and add nothing.
+    is_flat = not any("*" in name for each in examples for name, _ in each.label.fields())
+    taggers = FittedSources.fit(examples).taggers if is_flat else {}
     return AdapterCard(system, schema, usual_chars(rows), {**taggers}, form, STUDENT, seen=seen)
 
 
@@ -274,10 +283,10 @@ def _lessons(reader: Reader, rows: Named) -> list[Lesson]:
 
 
 def _extract(
-    llm: LLM, rows: Named, *, answer: CompiledSchema, system: str | None, progress: bool
+    llm: LLM, rows: Named, *, answer: CompiledSchema, **options: Any
 ) -> dict[str, Result[Any]]:
     texts = [row.text for row in rows.values()]
-    results = llm.extract(texts, schema=Constraint(answer), system=system, progress=progress)
+    results = llm.extract(texts, schema=Constraint(answer), **options)
     return dict(zip(rows, results, strict=True))
 
 

@@ -54,7 +54,8 @@ class Student:
         if longest > CHECKPOINTED_TOKENS:
             self._model.activation_checkpointing_enable({"use_reentrant": False})
             self._model.train()
-        elif self._device.type == "cpu":  # where the fused kernel's backward pass is the slower
+        elif self._device.type == "cpu" and longest <= PASS_TOKENS:
+            # The fused kernel's backward pass is the slower here, but long rows need its thrift.
             self._model.set_attn_implementation("eager")
 
     def losses(self, lessons: Sequence[Lesson]) -> Iterator[torch.Tensor]:

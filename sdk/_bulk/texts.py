@@ -100,7 +100,8 @@ class Texts:
                 yield self._opened
         except sqlite3.Error as error:
             raise ConfigError(
-                f"{self.path} cannot be used: {error}. Unless the disk is full, delete it."
+                f"{self.path} cannot be used: {error}. Unless the disk is full, delete that file. "
+                "The job can be resumed."
             ) from None
 
     def _open(self) -> sqlite3.Connection:

@@ -136,16 +136,15 @@ class _Chances:
     """What one tagger makes of one text."""
 
     def __init__(self, tagger: Tagger, stretches: Stretches, places: Places) -> None:
-        self._tagger, self._places = tagger, places
+        self._tagger, self._stretches, self._places = tagger, stretches, places
         found = tagger.chances(stretches)
         self._null = found.pop(None, None)
         self._at = {x: p for x, p in sorted(found.items(), key=lambda each: -each[1]) if x}
-        self._seen = set(map(Source, stretches.starts.tolist(), stretches.ends.tolist()))
 
     def describe(self, decision: Decision, field: Sequence[Decision]) -> None:
         """`field` has all the decisions about the same field."""
         own, text = decision.candidates[0].finding, self._places.text
-        if own.place and self._places.widened(own.place) not in self._seen:
+        if own.place and not self._sees(self._places.widened(own.place)):
             return  # it is longer than any that the tagger can see, which so knows nothing of it
         if decision.kind == "value":
             others = [x.node.place for x in field if x is not decision and x.node.place]
@@ -181,6 +180,10 @@ class _Chances:
                 features = {"tagger": 1.0} | self._features(item, name)
                 missed.append(Decision(name, home, [Candidate(item, features)]))
         return missed
+
+    def _sees(self, place: Source) -> bool:
+        stretches = self._stretches
+        return bool(((stretches.starts == place.start) & (stretches.ends == place.end)).any())
 
     def _likely(self) -> list[Source]:
         return [place for place, chance in self._at.items() if chance >= LEAST_CHANCE]

@@ -79,6 +79,7 @@ STUDENT = Selector(
         "item": {"model": 1.2, "sure": 0.5},
         "record": {"model": 2.0, "sure": 0.5},
         "tagged item": {"model": 2.0, "sure": 0.5, "tag": 0.2, "tagger": -1.5},
+        "tagged record": {"model": 2.0, "sure": 0.5, "tag": 0.1},
     }
 )
 """For a model that has learnt the task. It is trusted, but is surer than it should be."""

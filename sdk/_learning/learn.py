@@ -263,10 +263,7 @@ def _card(
         )
     seen = frozenset(text_mark(row.text) for row in rows)
     document = Document(answer.spec.text)
-    examples = [as_example(document, row) for row in rows]
-    # On lists of records, taggers cost a student a fifth of its speed, and add nothing.
-    is_flat = not any("*" in name for each in examples for name, _ in each.label.fields())
-    taggers = FittedSources.fit(examples).taggers if is_flat else {}
+    taggers = FittedSources.fit([as_example(document, row) for row in rows]).taggers
     return AdapterCard(system, schema, usual_chars(rows), {**taggers}, form, STUDENT, seen=seen)
 
 

@@ -183,5 +183,5 @@ def test_on_ray(model, wanted, llm):
         ).take_all()
     by_text = {row["text"]: row for row in rows}
     assert by_text[None]["value"] is None and "ConfigError" in by_text[None]["error"]
-    expected = llm.generate("a", schema=list[bool], max_tokens=9, on_limit="close")
+    expected = llm.extract("a", schema=list[bool], max_tokens=9, on_limit="close").value
     assert json.loads(by_text["a"]["value"]) == expected and not ray.is_initialized()

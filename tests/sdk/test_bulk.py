@@ -116,8 +116,9 @@ def test_kills_and_a_full_disk_leave_every_row_exactly_once(tmp_path):
         command = [sys.executable, "-c", SCRIPTED_JOB, str(room), *flags]
         return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
-    with start(room=20_011) as job:
-        assert "can be resumed" in job.stderr.read() and job.wait() == 1
+    for room in (20_011, 200_011):  # too little for the texts, and then for the rows
+        with start(room) as job:
+            assert "can be resumed" in job.stderr.read() and job.wait() == 1
     chance = random.Random(0)
     for _ in range(4):
         size = record.stat().st_size

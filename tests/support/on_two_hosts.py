@@ -59,6 +59,8 @@ def outputs():
     dataset = ray.data.from_items([{"n": n, "text": ROWS[n]} for n in range(6)])
     options = {"schema": SCHEMA, "model": "model", "engine_options": EXACT, "batch_size": 2}
     rows = ray_data.extract(dataset, "text", replicas=2, cpus=0.6, **options).take_all()
+    with LLM("model", **EXACT) as llm:
+        wanted = [llm.extract(ROWS[n], schema=SCHEMA).value for n in range(6)]
     assert [json.loads(row["value"]) for row in sorted(rows, key=lambda row: row["n"])] == wanted
     with pytest.raises(ModelError, match=f"On the Ray node {ADDRESSES[1]}"):
         LLM(shutil.copytree("model", "/tmp/model"), data_parallel_size=2, **ON_RAY)

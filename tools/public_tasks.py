@@ -67,7 +67,7 @@ def events(clone: Path) -> Rows:
         for event in (row := json.loads(line))["annotations"][0]["events"]:
             parts = [event.get("Treatment", {}).get("Drug"), event.get("Effect")]
             parts.append(event.get("Subject", {}).get("Age"))
-            mentions = [part["text"] if part else [] for part in parts]
+            mentions: list[Any] = [part["text"] if part else [] for part in parts]
             is_plain &= all(len(pieces) == 1 for own in mentions for pieces in own)
             drugs, effects, ages = ([pieces[0] for pieces in own] for own in mentions)
             if kind := EVENTS.get(event["event_type"]):

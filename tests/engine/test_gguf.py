@@ -32,7 +32,8 @@ def test_a_file_has_the_checkpoints_tokenizer_and_template_and_serves_as_a_draft
     path, text = convert(folder, folder.with_name("m.gguf")), "It's 12 <|im_end|>  é山\n\nok"
     wanted = open_llm(folder, speculative_config={"method": "none"}).complete(text, max_tokens=20)
     assert open_llm(path).complete(text, max_tokens=20).token_ids == wanted.token_ids
-    draft = {"method": "draft_model", "model": path, "adaptive": False}
+    # Random weights have no clear favourite, so at 4 bits the draft would often pick another.
+    draft = {"method": "draft_model", "model": path, "quantization": "int8", "adaptive": False}
     drafted = open_llm(folder, speculative_config=draft).complete(text, max_tokens=20)
     assert drafted.token_ids == wanted.token_ids and drafted.usage.steps < wanted.usage.steps / 3
 

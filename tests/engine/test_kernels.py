@@ -162,11 +162,13 @@ def test_a_gguf_type_keeps_its_weights_and_its_size_and_is_batch_invariant(isa, 
         assert np.array_equal(one_thread(range(7, 7 + count)), whole[7 : 7 + count])
 
 
-@pytest.mark.parametrize("outputs", [64, 40])
-def test_one_layer_may_have_several_gguf_types(outputs):
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("outputs", "tolerance"), [(64, 0.008), (40, 0.012)])
+def test_one_layer_may_have_several_gguf_types(isa, outputs, tolerance):
+    """Parts that do not fill their panels are stacked, and rounded once more to 8 bits."""
     stored, weights = zip(*(quantized(k, outputs, 256) for k in ("Q4_K", "Q6_K")), strict=True)
-    got = product(NativeKernels(ISAS[0], 2), randn(9, 256), stored, "fast")()
-    assert relative_error(got, randn(9, 256) @ np.vstack(weights).T) < 0.008
+    got = product(NativeKernels(isa, 2), randn(9, 256), stored, "fast")()
+    assert relative_error(got, randn(9, 256) @ np.vstack(weights).T) < tolerance
 
 
 @pytest.mark.parametrize("isa", ISAS)

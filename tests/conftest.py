@@ -16,6 +16,7 @@ if not os.environ.get("TYPEDRAFT_GPU_CHECK"):
 pytest.register_assert_rewrite("oracle")
 
 from typedraft import LLM
+from typedraft._files import reading_process
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.runtime import device
@@ -27,6 +28,13 @@ from scripts import Script
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["TYPEDRAFT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_idle_reader():
+    """The documents' reader waits for more, and some tests count their child processes."""
+    yield
+    reading_process._stop()
 
 
 @pytest.fixture(scope="session")

@@ -152,9 +152,16 @@ def _describe_records(decisions: list[Decision]) -> None:
         collides = any(overlap(single, place) for single in singles for place in record.places)
         if collides and record is not decision.node.content[0]:
             overrun.add(decision.node)
+        own["echoes"] = float(record.confidence < CERTAIN and _echoes(record, decision.node))
         own["overrun"] = float(decision.node in overrun and record.confidence < CERTAIN)
         members = [features[each] for each in record.children.values() if each in features]
         own["outranked"] = sum(each.get("outranked", 0) for each in members) / max(len(members), 1)
+
+
+def _echoes(record: Finding, listed: Finding) -> bool:
+    """Whether it rests on no place but those of an earlier record."""
+    earlier, own = listed.content[: listed.content.index(record)], {*record.places}
+    return bool(own) and any(own <= {*each.places} for each in earlier)
 
 
 def _place(node: Finding) -> Source:

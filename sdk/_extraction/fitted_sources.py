@@ -6,6 +6,7 @@ worded like the text says more than a small model does.
 """
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedraft._extraction.candidates import Candidate, Decision, log_odds, value_at
-from typedraft._extraction.findings import Finding, overlap, words_of
+from typedraft._extraction.findings import MODEL, Finding, overlap, words_of
+from typedraft._extraction.missed_records import missed_records
 from typedraft._extraction.places import Places
 from typedraft._extraction.similarity import TextIndex
 from typedraft._extraction.stretches import Stretches
@@ -104,10 +106,13 @@ class FittedSources:
 
     def propose(self, root: Finding, decisions: list[Decision], places: Places) -> None:
         stretches = Stretches(places.text) if self.taggers else None
+        likely: defaultdict[str, dict[str, Mapping[Source, float]]] = defaultdict(dict)
         for name, tagger in self.taggers.items():
             assert stretches
             own = [each for each in decisions if each.name == name and each.kind != "record"]
             chances = _Chances(tagger, stretches, places)
+            owner, _, member = name.rpartition("/")
+            likely[owner][member] = chances.likely
             for decision in own:
                 chances.describe(decision, own)
             lists = [node for each, node in root.fields() if each == name and node.is_list]
@@ -124,12 +129,11 @@ class FittedSources:
                 for each in decision.candidates:
                     chance = fits.get(each.finding.content, 1 - sum(fits.values()))
                     each.features["fit"] = math.log(max(chance, 0) + LEAST_CHANCE)
-        members = {each.candidates[0].finding: each.candidates for each in decisions}
-        for record in (each.candidates[0] for each in decisions if each.kind == "record"):
-            inside = (members.get(node, ()) for _, node in record.finding.walk())
-            tags = [[x.features["tag"] for x in each if "tag" in x.features] for each in inside]
-            if best := [max(each) for each in tags if each]:
-                record.features["tag"] = sum(best) / len(best)
+        _compare_items(decisions)
+        _tag_records(decisions)
+        for name, node in root.fields():
+            if node.is_list and node.content and isinstance(node.content[0].content, dict):
+                decisions += missed_records(name, node, likely[f"{name}/*"], places)
 
 
 class _Chances:
@@ -140,6 +144,7 @@ class _Chances:
         found = tagger.chances(stretches)
         self._null = found.pop(None, None)
         self._at = {x: p for x, p in sorted(found.items(), key=lambda each: -each[1]) if x}
+        self.likely = {place: p for place, p in self._at.items() if p >= LEAST_CHANCE}
 
     def describe(self, decision: Decision, field: Sequence[Decision]) -> None:
         """`field` has all the decisions about the same field."""
@@ -148,7 +153,7 @@ class _Chances:
             return  # it is longer than any that the tagger can see, which so knows nothing of it
         if decision.kind == "value":
             others = [x.node.place for x in field if x is not decision and x.node.place]
-            free = (x for x in self._likely() if not any(overlap(x, other) for other in others))
+            free = (x for x in self.likely if not any(overlap(x, other) for other in others))
             nearest = (
                 x
                 for x in free
@@ -168,7 +173,7 @@ class _Chances:
     def missed_items(self, name: str, lists: list[Finding], own: list[Decision]) -> list[Decision]:
         """Each is offered to the list whose items stand nearest."""
         listed, missed = [each.candidates[0].finding.content for each in own], []
-        for place in self._likely():
+        for place in self.likely:
             home = min(
                 lists,
                 key=lambda x: min((abs(p.start - place.start) for p in x.places), default=math.inf),
@@ -177,16 +182,14 @@ class _Chances:
             if content is not None and content not in listed:
                 listed.append(content)
                 item = Finding(content, place=place, origin="tagger")
-                features = {"tagger": 1.0} | self._features(item, name)
+                words = math.log(len(str(content).split()) or 1)
+                features = {"tagger": 1.0, "words": words} | self._features(item, name)
                 missed.append(Decision(name, home, [Candidate(item, features)]))
         return missed
 
     def _sees(self, place: Source) -> bool:
         stretches = self._stretches
         return bool(((stretches.starts == place.start) & (stretches.ends == place.end)).any())
-
-    def _likely(self) -> list[Source]:
-        return [place for place, chance in self._at.items() if chance >= LEAST_CHANCE]
 
     def _features(self, finding: Finding, name: str) -> dict[str, float]:
         """A record's member is judged where it stands, and any other value wherever it does."""
@@ -201,6 +204,30 @@ class _Chances:
         """A tagger that has learnt from few values may well meet one that is unlike them all."""
         unlike_all = 0.2 / self._tagger.values
         return log_odds(min(chance + unlike_all, 1 - unlike_all))
+
+
+def _tag_records(decisions: Sequence[Decision]) -> None:
+    """By their members' best candidates, and by the model's own for the first, which as a rule
+    names the record."""
+    members = {each.candidates[0].finding: each.candidates for each in decisions}
+    for record in (each.candidates[0] for each in decisions if each.kind == "record"):
+        inside = (members.get(node, ()) for _, node in record.finding.walk())
+        tags = [[x.features["tag"] for x in each if "tag" in x.features] for each in inside]
+        if tags := [*filter(None, tags)]:
+            record.features |= {"tag": statistics.fmean(map(max, tags)), "first tag": tags[0][0]}
+
+
+def _compare_items(decisions: Sequence[Decision]) -> None:
+    """Items whose places overlap are rivals, in one list or in two."""
+    items = [(x.name, x.candidates[0]) for x in decisions if x.kind == "item"]
+    tagged = [(name, x, x.finding.place) for name, x in items if "tag" in x.features]
+    for name, item, place in tagged:
+        rivals = [x for x in tagged if place and x[2] and overlap(place, x[2])]
+        tags = [rival.features["tag"] for _, rival, _ in rivals]
+        item.features["beaten"] = max(tags) - item.features["tag"] if tags else 0.0
+        if item.finding.origin != MODEL:
+            written = (at for own, x, at in rivals if own != name and x.finding.origin == MODEL)
+            item.features["cuts"] = float(any(at != place for at in written))
 
 
 def _lines(place: Source | None, decision: Decision, text: str) -> int:

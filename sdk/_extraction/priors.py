@@ -38,6 +38,7 @@ PRIOR = Selector(
             "second reading": 0.55,
             "would stop": -0.9,
             "overrun": -3.0,
+            "echoes": -2.0,  # all its places are those of an earlier record
             "outranked": -2.4,  # the share of its members that are
         },
         "tagged value": {
@@ -54,19 +55,26 @@ PRIOR = Selector(
             "far": -1.5,  # the log of the lines between it and its record
         },
         "tagged item": {
-            "model": 1.6,
-            "tagger": -0.9,
-            "tag": 0.55,
-            "sure": 0.18,
-            "nested": -0.8,
-            "outranked": -0.5,
+            "model": 2.0,
+            "tagger": -1.3,
+            "tag": 0.5,
+            "sure": 0.08,
+            "beaten": -0.27,  # by how much a tagger prefers an item that overlaps it
+            "would stop": -0.2,
+            "outranked": -0.7,
+            "would write": 0.25,  # the score of one that the model missed, above the least
+            "words": 0.6,  # the log of its length, for which both tag and score are too harsh
+            "cuts": -1.2,  # into what the model wrote in another list
         },
         "tagged record": {
-            "model": 1.8,
-            "tag": 0.5,
-            "would stop": -0.3,
-            "overrun": -1.2,
-            "outranked": -1.9,
+            "model": 2.6,
+            "tagger": 0.0,
+            "tag": 0.25,
+            "first tag": 0.33,
+            "would stop": -0.45,
+            "overrun": -0.8,
+            "echoes": -1.5,
+            "outranked": -0.5,
         },
         "worded": {"model": 2.5, "wording": 2.5, "fit": 1.3, "sure": 0.15, "score": 0.1},
     }
@@ -79,7 +87,7 @@ STUDENT = Selector(
         "item": {"model": 1.2, "sure": 0.5},
         "record": {"model": 2.0, "sure": 0.5},
         "tagged item": {"model": 2.0, "sure": 0.5, "tag": 0.2, "tagger": -1.5},
-        "tagged record": {"model": 2.0, "sure": 0.5, "tag": 0.1},
+        "tagged record": {"model": 2.0, "sure": 0.5, "tag": 0.1, "tagger": -3.0, "first tag": 0.1},
     }
 )
 """For a model that has learnt the task. It is trusted, but is surer than it should be."""

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.forms import Form
 from typedraft._extraction.labelled import Labelled
+from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
 from typedraft._prompts.messages import Message, message_of
 from typedraft._schemas.compiled import CompiledSchema
@@ -18,6 +20,9 @@ from typedraft.grammars.json_text import leaves
 
 FEWEST_EXAMPLES, EXAMPLE_TOKENS = 2, 1000
 """So many are shown, or as many more as have so many tokens."""
+NEAR, NEAR_TOKENS = 0.35, 200
+"""After those come the examples that are so like the text, up to so many tokens, since these are
+not cached. One from the same sender teaches more than any other."""
 CONSIDERED_EXAMPLES = 300
 TURN_TOKENS = 12
 """About what a template adds for an example."""
@@ -28,7 +33,7 @@ WHOLE_CHARS = 20_000
 
 
 class Prompts:
-    """All texts get the same instructions and examples, which so are computed only once."""
+    """All texts begin with the same instructions and examples, which so are computed only once."""
 
     def __init__(
         self,
@@ -50,13 +55,15 @@ class Prompts:
         )
         """The tokens that the examples, the text and the answer may each count on."""
         self._messages = [message_of("system", opening)] if opening else []
-        self.shown = self._chosen(examples, form)
-        for question, answer in map(form.exchange, self.shown):
-            self._messages.append(message_of("user", question))
-            self._messages.append(message_of("assistant", self.lead + answer))
+        self._form, self._examples = form, examples
+        self.shown = self._chosen(examples)
+        self._messages += self._turns(self.shown)
+        self._near_tokens = min(NEAR_TOKENS, self._share - sum(map(self._length, self.shown)))
 
-    def messages(self, text: str) -> list[Message]:
-        return [*self._messages, message_of("user", text.replace("\r\n", "\n"))]
+    def messages(self, text: str, *, is_trial: bool = False) -> list[Message]:
+        """A trial is of an example's own text, and so is not shown that example."""
+        near = self._turns(self._nearest(text, is_trial)) if self._examples else []
+        return [*self._messages, *near, message_of("user", text.replace("\r\n", "\n"))]
 
     def sizes(self, *, has_lists: bool) -> tuple[int, int, int]:
         """In characters: the longest text that is only read whole, the longest that is tried whole,
@@ -77,10 +84,37 @@ class Prompts:
     def count_tokens(self, text: str) -> int:
         return len(self._vocabulary.encode(text.encode(errors="replace")))
 
-    def _chosen(self, examples: Sequence[Labelled], form: Form) -> list[Labelled]:
+    def _turns(self, rows: Sequence[Labelled]) -> list[Message]:
+        return [
+            turn
+            for question, answer in map(self._form.exchange, rows)
+            for turn in (message_of("user", question), message_of("assistant", self.lead + answer))
+        ]
+
+    def _length(self, row: Labelled) -> int:
+        return self.count_tokens("".join(self._form.exchange(row))) + TURN_TOKENS
+
+    @cached_property
+    def _index(self) -> TextIndex:
+        return TextIndex([row.text for row in self._examples])
+
+    def _nearest(self, text: str, is_trial: bool) -> list[Labelled]:
+        """The nearest comes last."""
+        likeness, near = self._index.similarities(text), list[Labelled]()
+        room = self._near_tokens
+        for index in np.argsort(-likeness, kind="stable")[: np.count_nonzero(likeness >= NEAR)]:
+            row = self._examples[index]
+            if row in self.shown or (is_trial and self._form.shown(row.text) == text):
+                continue
+            if (room := room - self._length(row)) < 0:
+                break
+            near.insert(0, row)
+        return near
+
+    def _chosen(self, examples: Sequence[Labelled]) -> list[Labelled]:
         """In their own order. Each is the one that shows the most that has seldom been shown."""
         traits = {row: _traits(row) for row in islice(examples, CONSIDERED_EXAMPLES)}
-        lengths = {x: self.count_tokens("".join(form.exchange(x))) + TURN_TOKENS for x in traits}
+        lengths = {row: self._length(row) for row in traits}
         common = Counter(trait for own in traits.values() for trait in own)
         shown: Counter[object] = Counter()
         chosen: list[Labelled] = []

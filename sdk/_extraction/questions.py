@@ -23,6 +23,8 @@ from typedraft.engine.request import Request
 
 SETTLED = 0.95
 """If the selector gives all other candidates less than the rest of this, the model is not asked."""
+WORTH_SCORING = 0.04
+"""An item that the model did not write, and that is less likely than this, is not asked about."""
 DOUBTFUL = 5.0
 """The log odds on going on with a list, below which the model counts as having wanted to stop."""
 LEAST_ANSWER = 0.05
@@ -83,8 +85,8 @@ SHOWN_ANSWERS = [
 def score_in_place(
     plan: Plan, prompt: object, reply: str, decisions: Sequence[Decision]
 ) -> Steps[None]:
-    """What else the model might have written at a point of its reply: another value, or the end
-    of a list in place of an item. It is asked only where that is in doubt."""
+    """What else the model might have written at a point of its reply: another value, an item
+    that it has missed, or the end of a list. It is asked only where that is in doubt."""
     opening, encode = " " * plan.opens_with_space, plan.engine.tokenizer.vocabulary.encode
 
     def compared(start: int, texts: Sequence[str]) -> Steps[list[float]]:
@@ -121,14 +123,28 @@ def score_in_place(
         for item, doubt in zip(items, accumulate(doubts, max), strict=True):
             item.features["would stop"] = doubt
 
+    def of_missed(node: Finding, missed: Candidate, place: Source, end: int) -> Steps[None]:
+        """In place of the first item that does not stand before it, or else after the last."""
+        later = (x.span for x in node.content if x.span and x.place and x.place.end > place.start)
+        start, end = next(later, (end - 1, end - 1))
+        gap = " " * reply.startswith(" ", start) if start < end else ", " * (reply[end - 1] != "[")
+        texts = [reply[start:end], gap + missed.finding.as_json()]
+        for score in (yield from compared(start, [text + closers(end) for text in texts])):
+            missed.features["would write"] = MOST_LOG_ODDS + score
+
     lists: defaultdict[Finding, list[Candidate]] = defaultdict(list)
     work = []
-    for each in (x for x in decisions if x.node.span and x.candidates[0].finding.span):
-        assert each.node.span
-        if each.kind != "value":
-            lists[each.node].append(each.candidates[0])
-        elif sum(other.chance for other in each.candidates[1:]) > 1 - SETTLED:
-            work.append(of_value(each, *each.node.span))
+    for each in decisions:
+        first, span = each.candidates[0], each.node.span
+        if not span:
+            continue
+        if each.kind == "value":
+            if sum(other.chance for other in each.candidates[1:]) > 1 - SETTLED:
+                work.append(of_value(each, *span))
+        elif first.finding.span:
+            lists[each.node].append(first)
+        elif first.finding.place and first.chance > WORTH_SCORING:
+            work.append(of_missed(each.node, first, first.finding.place, span[1]))
     work += [of_list(node, items, node.span[1]) for node, items in lists.items() if node.span]
     request = _request(plan, prompt) if work else None
     yield Together(work)

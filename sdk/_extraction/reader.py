@@ -131,7 +131,7 @@ class Reader:
     ) -> Steps[Reading]:
         """All but the selecting. A trial is of a labelled text, and not of the caller's."""
         places, result = Places(text, self._settings.locale), None
-        prompt = self.prompt_for(self.form.shown(text), added)
+        prompt = self.prompt_for(self.form.shown(text), added, is_trial=is_trial)
         # A model that has rambled is asked again with all masks, which do not let it.
         for question in self._for_parts if is_part else self._for_wholes:
             plan, earlier = replace(question.plan, is_follow_up=is_trial), result
@@ -165,8 +165,10 @@ class Reader:
             yield from score_in_place(plan, prompt, content_of(result), decisions)
         return Reading(result, finding, decisions, sureness)
 
-    def prompt_for(self, shown: str, added: Sequence[Message] = ()) -> Framed:
-        return Framed([*self.prompts.messages(shown), *added], shown)
+    def prompt_for(
+        self, shown: str, added: Sequence[Message] = (), *, is_trial: bool = False
+    ) -> Framed:
+        return Framed([*self.prompts.messages(shown, is_trial=is_trial), *added], shown)
 
     def has_seen(self, text: str) -> bool:
         """As an example, or in training."""

@@ -53,9 +53,12 @@ class Selector:
         left_out: defaultdict[Finding, list[Candidate]] = defaultdict(list)
         pairs = [(each, decision) for decision in decisions for each in decision.candidates]
         for candidate, decision in sorted(pairs, key=lambda pair: -pair[0].chance):
-            node, found, place = decision.node, candidate.finding, candidate.finding.place
-            rivals = (x for owner, x in taken if found.origin != MODEL or owner.origin != MODEL)
-            is_free = not (place and any(overlap(place, other) for other in rivals))
+            node, found = decision.node, candidate.finding
+            is_missed_record = decision.kind == "record" and found.origin != MODEL
+            own = found.places if is_missed_record else [found.place] if found.place else []
+            may_share = found.origin == MODEL or is_missed_record
+            rivals = [x for owner, x in taken if not (may_share and owner.origin == MODEL)]
+            is_free = not any(overlap(place, other) for place in own for other in rivals)
             if decision.kind == "value":
                 if decision not in open_ones or not (is_free or found.origin == MODEL):
                     continue
@@ -68,7 +71,7 @@ class Selector:
                 found.confidence = candidate.chance
                 left_out[node].append(candidate)
                 continue
-            taken += [(found, place)] if place else []
+            taken += [(found, place) for place in own]
         _settle(root, left_out, 1.0)
 
     def fitted(self, lessons: Sequence[Lesson]) -> "Selector":
@@ -110,7 +113,8 @@ class Selector:
 def _features(decision: Decision, candidate: Candidate) -> dict[tuple[str, str], float]:
     """The model's word weighs otherwise beside a fitted source's, and from field to field."""
     known = {name for each in decision.candidates for name in each.features}
-    kind = "worded" if "fit" in known else "tagged " * ("tag" in known) + decision.kind
+    is_tagged = "tag" in known or "tagger" in known
+    kind = "worded" if "fit" in known else "tagged " * is_tagged + decision.kind
     features = candidate.features | {f"{candidate.finding.origin} at {decision.name}": 1.0}
     return {(kind, name): size for name, size in features.items() if size}
 
@@ -127,17 +131,30 @@ def _settle(node: Finding, left_out: Mapping[Finding, Sequence[Candidate]], oute
         kept = [item for item in node.content if item not in rejected]
         node.origin = "selector" if len(kept) < len(node.content) else node.origin
         node.content, doubt = kept, 1 - math.prod(1 - each.confidence for each in rejected)
-        if any(item.origin != MODEL for item in kept) and all(item.place for item in kept):
-            node.content.sort(key=lambda item: item.place)
+        if any(item.origin != MODEL for item in kept) and all(item.places for item in kept):
+            node.content.sort(key=lambda item: item.places[0])
     for child in node.children.values():
         is_record = node.is_list and not child.is_scalar
         _settle(child, left_out, outer * child.confidence if is_record else outer)
+    if node.is_list:
+        _drop_husks(node)
     if node.is_scalar or not node.children:
         node.confidence = outer * (1 - doubt if doubt else node.confidence)
     else:
         node.confidence = min(
             statistics.fmean(x.confidence for x in node.children.values()), 1 - doubt
         )
+
+
+def _drop_husks(node: Finding) -> None:
+    """A record that has lost all that set it apart from another is no record."""
+    for record in node.content[::-1]:
+        has_lost = any(each.origin == "selector" for _, each in record.walk())
+        others = (each for each in node.content if each is not record)
+        is_spare = has_lost and len(node.content) > node.rules.get("minItems", 0)
+        if is_spare and any({*record.places} <= {*each.places} for each in others):
+            node.content.remove(record)
+            node.origin = "selector"
 
 
 def lessons_of(root: Finding, decisions: Sequence[Decision], label: Any) -> Iterator[Lesson]:
@@ -160,7 +177,11 @@ def lessons_of(root: Finding, decisions: Sequence[Decision], label: Any) -> Iter
             return is_same(found.content, value)
         if found.origin == MODEL and decision.kind == "record":
             return found in wanted
-        return bool(paired([found.value], value if isinstance(value, list) else []))
+        others = value if isinstance(value, list) else []
+        if decision.kind == "record":
+            found_before = paired(decision.node.value, others).values()
+            others = [each for index, each in enumerate(others) if index not in found_before]
+        return bool(paired([found.value], others))
 
     match(root, label)
     for decision in (each for each in decisions if each.node in wanted):

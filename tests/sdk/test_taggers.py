@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from typedraft import ModelError, Verbatim
+from typedraft._extraction import questions
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.stretches import Stretches
@@ -127,6 +128,90 @@ def test_a_list_gains_what_was_missed_and_loses_what_overlaps_a_better_item():
     result = llm.extract(text, schema=Crew, examples=[*crews()])
     assert result.value.pilots == ["Amira", "Jonas"]
     assert result.origins == {"/pilots": "selector", "/pilots/0": "tagger"}
+
+
+@pytest.mark.parametrize(
+    ("written", "compared"),
+    [
+        (["Jonas"], '["Amira"]}'),
+        (["Amira"], '["Amira", "Jonas"]}'),
+        ([], '["Jonas"]}'),
+    ],
+)
+def test_a_missed_item_is_scored_where_it_would_stand(monkeypatch, written, compared):
+    scored = []
+
+    def log_chances(engine, request, continuations):
+        scored.append(bytes(request.prompt.tokens + continuations[1]).decode())
+        yield from ()
+        return [0.0, other]
+
+    monkeypatch.setattr(questions, "log_chances", log_chances)
+    text, sureness = "Captain Amira and Captain Jonas flew to Tunis today.", []
+    for other in (-9.0, -1.0):  # noqa: B007
+        result = ScriptedLLM([{"pilots": written}]).extract(text, schema=Crew, examples=[*crews()])
+        sureness.append(min(result.confidence[at] for at in result.origins if at != "/pilots"))
+    assert any(each.endswith(compared) for each in scored) and sureness[0] < sureness[1]
+
+
+class Shift(BaseModel):
+    name: Verbatim
+    hours: int
+    note: Verbatim | None
+
+
+class Rota(BaseModel):
+    shifts: list[Shift]
+
+
+def rota(*shifts):
+    lines = ["WEEK 12", *(f"{name} worked {hours} h" for name, hours in shifts), "SUM 99 h"]
+    return "\n".join(lines), {"shifts": [{"name": n, "hours": h, "note": None} for n, h in shifts]}
+
+
+def rotas():
+    chance = random.Random(0)
+    for _ in range(40):
+        names = ["".join(chance.sample("abcdeilmnorstu", 5)).title() for _ in range(3)]
+        yield rota(*zip(names, chance.sample(range(20, 60), 3), strict=True))
+
+
+@pytest.mark.parametrize("kept", [[0], [1], [0, 2], [0, 1, 2]])
+def test_a_list_gains_the_records_that_were_missed_in_the_texts_order(kept):
+    text, value = rota(("Amira", 31), ("Jonas", 28), ("Petra", 44))
+    llm = ScriptedLLM([{"shifts": [value["shifts"][n] for n in kept]}])
+    result = llm.extract(text, schema=Rota, examples=[*rotas()])
+    assert result.value.model_dump() == value
+    assert [n for n in range(3) if f"/shifts/{n}" not in result.origins] == kept
+    assert [text[x.start : x.end] for x in result.sources.values()][-2:] == ["Petra", "44"]
+
+
+def test_a_missed_record_takes_no_value_from_anothers_line():
+    text, value = rota(("Amira", 31), ("Jonas", "some"))
+    llm = ScriptedLLM([{"shifts": value["shifts"][:1]}])
+    assert len(llm.extract(text, schema=Rota, examples=[*rotas()]).value.shifts) == 1
+
+
+def test_a_record_that_loses_all_that_set_it_apart_goes():
+    class Flight(BaseModel):
+        city: Verbatim
+        pilots: list[Verbatim]
+
+    examples = [(t, [{"city": t.split()[-2], **value}]) for t, value in crews()]
+    right = {"city": "Tunis", "pilots": ["Amira", "Jonas"]}
+    llm = ScriptedLLM([[right, {"city": "Tunis", "pilots": ["Captain Amira"]}]])
+    text = "Captain Amira and Captain Jonas flew to Tunis today."
+    assert llm.extract(text, schema=list[Flight], examples=examples).value == [Flight(**right)]
+
+
+def test_an_example_that_is_like_the_text_is_shown_last():
+    like = ("Zoological shipment, crate 7\nNet weight 5.5 kg", {"weight": "5.5", "locker": None})
+    examples = [*parcels(400), like]
+    llm = ScriptedLLM([{"weight": "2.5", "locker": None}] * 2)
+    for text in ("Zoological shipment, crate 9\n2.5", "Quite another thing: 2.5"):
+        llm.extract(text, schema=Parcel, examples=examples)
+    near, far = llm.requests
+    assert near[-3]["content"] == like[0] and near[:-3] == far[:-1]
 
 
 def test_a_part_of_a_long_text_is_not_made_to_have_a_required_value():

@@ -32,8 +32,8 @@ MAX_ADAPTIVE_GUESSES, MAX_FIXED_GUESSES = 48, 8
 PROBE_SHARE = 0.015
 """Of all time, what may go to asking a drafter that does not seem to pay."""
 MAX_PROBE_CREDIT_SECONDS = 1.0
-HORIZON_GUESSES = 48
-"""A drafter's reading of the prompt is spread over this many guesses."""
+HORIZON_GUESSES = 32
+"""A drafter's reading of the prompt is spread over so many guesses, or fewer near a limit."""
 PRIOR_ACCURACY = 0.7
 ACCURACY_RATE, PROBE_ACCURACY_RATE = 0.04, 0.3
 """How far one guess moves a drafter's estimated accuracy. Probes are rare, so they weigh more."""
@@ -93,6 +93,7 @@ class Speculator:
         self._odds = Odds()
         self._cost = StepCost(reads, on_card=on_card)
         self._overhead = self._samples = self._worth = 0.0
+        self._consulting_seconds = self._host_seconds = 0.0
         self._load = 0.0  # of the step being drafted, in tokens at an empty context
         self._room = 0
         self.drafted: Counter[tuple[str, int]] = Counter()
@@ -118,7 +119,8 @@ class Speculator:
 
     def draft(self, walks: Sequence[Walk], load: float, room: int) -> None:
         """Extends the walks by at most `room` tokens in all, in a step that has `load` already."""
-        self._load, self._room = load, room
+        self._load, self._room, self._consulting_seconds = load, room, 0.0
+        self._worth = self._worth_among(len(walks))
         live, started = list(walks), time.thread_time()
         while live := [walk for walk in live if not walk.cursor.time.is_slow]:
             chances = {walk: self._look_up(walk) for walk in live}
@@ -177,16 +179,25 @@ class Speculator:
         if samples:
             # From the model and not the clock, since the difference of two large times is noise.
             overhead = cost.seconds(load) - cost.token_seconds * kept
-            overhead += max(total_seconds - forward_seconds - drafting_seconds, 0)
+            overhead += (beside := max(total_seconds - forward_seconds - drafting_seconds, 0))
+            host_seconds = max(beside - self._consulting_seconds, 0)
+            self._host_seconds += (host_seconds - self._host_seconds) * WORTH_RATE
             usual = max(cost.floor_seconds, self._overhead / 2)
             overhead = min(overhead, MAX_OVERHEAD_FLOORS * usual)
             self._overhead += (overhead - self._overhead) * WORTH_RATE
             self._samples += (samples - self._samples) * WORTH_RATE
-            self._worth = self._overhead / self._samples
 
     def forget(self, request: int) -> None:
         for learner in self._learners:
             learner.forget(request)
+
+    def _worth_among(self, walks: int) -> float:
+        """The averages lag behind a batch that grows, but a guess never saves more than a token's
+        overhead in a step with no drafts."""
+        if not (self._samples and walks):
+            return 0.0
+        plain = self._cost.seconds(walks) - self._cost.token_seconds * walks + self._host_seconds
+        return min(self._overhead / self._samples, plain / walks)
 
     def _look_up(self, walk: Walk) -> float:
         """Asks no further once a better guess could not repay the asking."""
@@ -201,10 +212,14 @@ class Speculator:
                 chance = self._odds.rank(guesses)
         return chance
 
-    def _gain(self, walk: Walk, chance: float, tokens: int = 1) -> float:
-        """Expected seconds saved by drafting a guess that is `tokens` long with what it forces."""
-        load = self.load_of(len(walk.tokens), len(walk.tokens) + tokens)
-        added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
+    def _gain(self, walk: Walk, chance: float, tokens: int = 1, others: float = 0) -> float:
+        """Expected seconds saved by drafting a guess that is `tokens` long with what it forces,
+        once the step has taken on `others` more load."""
+        load, before = (
+            self.load_of(len(walk.tokens), len(walk.tokens) + tokens),
+            self._load + others,
+        )
+        added = self._cost.seconds(before + load) - self._cost.seconds(before)
         kept = walk.reach * chance
         return (
             kept * (self._worth + load * self._cost.token_seconds)
@@ -213,9 +228,11 @@ class Speculator:
         )
 
     def _consult(self, account: _Account, chances: dict[Walk, float]) -> None:
-        drafter = account.drafter
+        # The walks share the step's idle rows, so each counts on half of the others going first.
+        drafter, others = account.drafter, (len(chances) - 1) / 2
         gains = {
-            walk: max(self._gain(walk, account.accuracy), 0) - max(self._gain(walk, chance), 0)
+            walk: max(self._gain(walk, account.accuracy, others=others), 0)
+            - max(self._gain(walk, chance, others=others), 0)
             for walk, chance in chances.items()
         }
         if self._adaptive:
@@ -223,8 +240,13 @@ class Speculator:
         else:
             walks = [walk for walk, chance in chances.items() if chance < account.accuracy]
         asked = {walk: backlog for walk in walks if (backlog := drafter.backlog(walk)) is not None}
-        walks, backlogs = [*asked], [*asked.values()]
-        spread = sum(min(backlog, 1) + backlog / HORIZON_GUESSES for backlog in backlogs)
+        shares = {walk: _share_of(backlog, walk) for walk, backlog in asked.items()}
+        walks = [
+            walk
+            for walk, share in shares.items()
+            if not self._adaptive or gains[walk] > (share - 1) * account.cost.token_seconds
+        ]
+        backlogs, spread = [asked[walk] for walk in walks], sum(shares[walk] for walk in walks)
         expected = account.cost.seconds(spread) if spread else 0
         probing = self._adaptive and sum(gains[walk] for walk in walks) <= expected
         if probing:
@@ -239,6 +261,7 @@ class Speculator:
         guesses = drafter.guess(walks)
         seconds = time.perf_counter() - started
         self.spent[drafter.name] += seconds
+        self._consulting_seconds += seconds
         if probing:
             account.credit_seconds -= seconds
         if any(backlogs):
@@ -304,3 +327,9 @@ class Speculator:
         """A leaf's keys are not kept, so even a right one's computing is overhead."""
         added = self._cost.seconds(self._load + load) - self._cost.seconds(self._load)
         return chance * self._worth > added + self._host.row_seconds
+
+
+def _share_of(backlog: int, walk: Walk) -> float:
+    """The tokens of a drafter's backlog that one guess has to pay for."""
+    horizon = min(HORIZON_GUESSES, (walk.max_length - len(walk.tokens)) / 2)
+    return min(backlog, 1) + backlog / max(horizon, 1)

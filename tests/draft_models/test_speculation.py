@@ -193,7 +193,7 @@ def test_several_guesses_at_a_position_change_no_token(open_llm, model, monkeypa
     monkeypatch.setattr(
         speculator.Speculator,
         "_gain",
-        lambda _, walk, chance, tokens=1: chance * (len(walk.rows) < 5),
+        lambda _, walk, chance, tokens=1, others=0: chance * (len(walk.rows) < 5),
     )
     monkeypatch.setattr(speculator.Speculator, "_leaf_pays", lambda *_: True)
     config = {"method": "draft_model", "model": model}
@@ -255,6 +255,15 @@ def test_a_wrong_or_slow_drafter_costs_under_5_percent(
     vocabulary, monkeypatch, batch, accuracy, seconds
 ):
     assert Machine(vocabulary, monkeypatch, accuracy, seconds).run(batch)[0] > 0.95
+
+
+@pytest.mark.parametrize("batch", [24, 48])
+def test_a_batch_that_follows_a_lone_request_does_not_draft_at_its_prices(
+    vocabulary, monkeypatch, batch
+):
+    machine = Machine(vocabulary, monkeypatch, accuracy=0.7)
+    machine.run(1)
+    assert machine.run(batch, 3)[0] > 0.95
 
 
 def test_a_drafter_that_improves_is_used_again(vocabulary, monkeypatch):

@@ -30,10 +30,13 @@ from typedraft.engine.request import total_usage
 T = TypeVar("T")
 WANTED, TO_BEGIN, TO_GO_ON = 0.5, 0.05, 1e-5
 """Chances of calling. Below the first, the model is pushed only if it reaches one of the others."""
-SURE = 0.97
-"""A change that the model is so sure of needs no second look."""
+SURE = 0.9
+"""A change that the model makes unpushed, and is so sure of, needs no second look."""
+ASKED_FOR = 0.25
+"""A tool with less chance of being the goal is taken not to have been asked for."""
 NOT_DONE = "\n\n[{} was not carried out. Do not say that it was.]"
-MOST_WITHDRAWN = 4
+MOST_WITHDRAWN, MOST_PUSHED = 4, 4
+"""In a turn, and in a run. Among dozens of tools, there is always another to be pushed to."""
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Decider:
         self._engine, self._transcript = engine, transcript
         self._options, self._streamed = dict(options), streamed
         self._earlier, self._asked = transcript.earlier(), list[Result[Any]]()
+        self._done = {call.name for call in self._earlier if not call.failed}
         self._looks = SecondLooks(plan := self._plan({}), transcript.run.messages)
         self._messages, transcript.run.trimmed = trimmed(plan, messages)
 
@@ -77,18 +81,21 @@ class Decider:
             offered = (yield from self._still_needed(offered)) if may_push else []
         if turn := (yield from self._called(offered, chance)):
             return turn
-        self._say_what_was_not_done()
-        if not (self._asked or plan.answer):  # it may yet call, after a few words of its own
+        yield from self._say_what_was_not_done()
+        if chance < WANTED and not plan.answer:  # it may yet call, after a few words of its own
             turn = yield from self._ask(asked := self._with_logprobs())
             if not turn.result.tool_calls or (yield from self._keeps(turn.result, asked, WANTED)):
                 return turn
         return (yield from self._ask({"tool_choice": "none"}))
 
-    def _say_what_was_not_done(self) -> None:
-        """For this turn alone, lest the answer report a change that was withdrawn."""
-        tools, done = self._transcript.tools, {x.name for x in self._earlier if not x.failed}
-        names = {call.name for call in self._transcript.run.withdrawn} - done
-        if changes := sorted(x for x in names if x in tools and not tools[x].only_reads):
+    def _say_what_was_not_done(self) -> Steps[None]:
+        """For this turn alone, lest the answer report a change that was withdrawn. Told of one that
+        nobody asked for, a model apologises in place of answering."""
+        tools = self._transcript.tools
+        names = {call.name for call in self._transcript.run.withdrawn} - self._done
+        changes = sorted(x for x in names if x in tools and not tools[x].only_reads)
+        goal = (yield from self._goal()) if changes else {}
+        if changes := [name for name in changes if goal.get(name, 1) >= ASKED_FOR]:
             *before, last = self._messages
             content = checked_message(last)["content"] + NOT_DONE.format(", ".join(changes))
             self._messages = [*before, {**last, "content": content}]
@@ -96,17 +103,16 @@ class Decider:
     def _still_needed(self, offered: list[str]) -> Steps[list[str]]:
         """The tools to push the model towards: none, unless the job seems unfinished."""
         has_failed = bool(self._earlier) and self._earlier[-1].failed
-        if any(self._transcript.was_refused(call) for call in self._earlier):
+        pushed = sum("pushed" in call.doubts for call in self._transcript.run.calls)
+        if pushed >= MOST_PUSHED or any(map(self._transcript.was_refused, self._earlier)):
             return []
-        done = {call.name for call in self._earlier if not call.failed}
-        goal = yield from self._goal()
-        if not has_failed and sum(goal[name] for name in goal.keys() - done) < WANTED:
+        if not has_failed and (yield from self._is_done()):
             return []
-        tools = self._transcript.tools
+        goal, tools = (yield from self._goal()), self._transcript.tools
         return [
             name
             for name in offered
-            if name not in done and (tools[name].only_reads or goal.get(name, 0) >= WANTED)
+            if name not in self._done and (tools[name].only_reads or goal.get(name, 0) >= WANTED)
         ] or [name for name in offered if has_failed and tools[name].only_reads]
 
     def _called(self, offered: list[str], chance: float) -> Steps[Turn | None]:
@@ -123,10 +129,25 @@ class Decider:
                 return None
             if result.error or (yield from self._keeps(result, demand, chance)):
                 return Turn(result, "")
-            # A second choice never changes anything.
-            tried, tools = self._transcript.run.withdrawn[-1].name, self._transcript.tools
-            offered = [name for name in offered if name != tried and tools[name].only_reads]
+            offered = yield from self._second_choices(offered)
         return None
+
+    def _second_choices(self, offered: list[str]) -> Steps[list[str]]:
+        """They never change anything. In place of a change that the model was sure of, they are
+        only those that can look at what it would have changed."""
+        tried, tools = self._transcript.run.withdrawn[-1], self._transcript.tools
+        reads = [name for name in offered if name != tried.name and tools[name].only_reads]
+        if tools[tried.name].only_reads:
+            return reads
+        if (yield from self._is_done()):
+            return []
+        about = {name: tools[name].schema.get("properties", {}).keys() for name in reads}
+        return [name for name in reads if tried.doubts or about[name] & tried.arguments.keys()]
+
+    def _is_done(self) -> Steps[bool]:
+        """Whether the tools that finish the job have run."""
+        goal = yield from self._goal()
+        return sum(goal[name] for name in goal.keys() - self._done) < WANTED
 
     def _keeps(self, result: Result[Any], asked: Mapping[str, Any], chance: float) -> Steps[bool]:
         """Whether any of its calls is sound. It is left with those."""
@@ -165,16 +186,27 @@ class Decider:
         is_first_choice = chance >= WANTED and len(self._asked) == 1
         if "forced" in call.doubts or (same and not is_first_choice):
             return False
-        if same and same[-1].failed and sameness(call) == sameness(self._earlier[-1]):
+        if self._goes_in_circles(call):
             return False
-        if tool.only_reads or tool.approval is True or chance * (call.confidence or 0) >= SURE:
+        is_sure = chance >= WANTED and (call.confidence or 0) >= SURE
+        if tool.only_reads or tool.approval is True or is_sure:
             return True
-        if call.doubts and (yield from self._better(call)):
-            return False
         goal = yield from self._goal()
-        if chance >= WANTED and goal.get(call.name, 0) == max(goal.values(), default=0):
+        if (call.doubts and goal.get(call.name, 1) < ASKED_FOR) or (yield from self._better(call)):
+            return False
+        if chance >= WANTED and goal.get(call.name, 0) >= min(
+            max(goal.values(), default=0), WANTED
+        ):
             return True
         return (yield from self._look(self._looks.is_wanted(tool, call, self._earlier)))
+
+    def _goes_in_circles(self, call: ToolCall) -> bool:
+        """It has just failed, or has just given the same result twice."""
+        last = [x for x in self._earlier[-2:] if sameness(x) == sameness(call)]
+        if last and last[-1] is self._earlier[-1] and last[-1].failed:
+            return True
+        is_polled = not self._transcript.tools[call.name].once
+        return len(last) == 2 and last[0].result == last[1].result and not is_polled
 
     def _better(self, call: ToolCall) -> Steps[dict[str, Any]]:
         return self._look(self._looks.better_arguments(call, self._earlier))

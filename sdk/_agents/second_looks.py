@@ -20,6 +20,8 @@ from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
 
 QUOTED_CHARS, MOST_RECORDS = 600, 16
+SHORT_REPLY = 40
+"""A message of fewer characters, such as "Yes, go ahead", means little without what it answers."""
 APPROVING = 0.85
 """A small model says yes to most things, but faintly."""
 CLEARLY = 20
@@ -33,20 +35,35 @@ class SecondLooks:
         self.plan = make_plan(plan.engine, settings, None, may_think=False)
         said = [x for x in map(checked_message, messages) if x["role"] in ("user", "assistant")]
         spoken = [x for x in said if x["content"] and not x.get("tool_calls")]
-        # "Yes, go ahead" means nothing without what it answers.
-        self._request = "\n".join(x["content"][-QUOTED_CHARS:] for x in spoken[-3:])
+        is_reply = spoken and len(spoken[-1]["content"]) < SHORT_REPLY
+        quoted = spoken[-3:] if is_reply else spoken[-1:]
+        self._request = "\n".join(x["content"][-QUOTED_CHARS:] for x in quoted)
 
     def goal(self, tools: Sequence[ToolFunction]) -> Steps[dict[str, float]]:
-        """Each tool's chance of being the one that finishes the job. Empty if there is no
-        saying."""
-        listed = "\n".join(f"{tool.name}: {_summary(tool)}" for tool in tools)
+        """Each tool's chance of being one that finishes the job, which may take several changes.
+        Empty if there is no saying."""
+        listed = "Tools:\n" + "\n".join(f"{tool.name}: {_summary(tool)}" for tool in tools)
         question = (
-            f"Tools:\n{listed}\n\nSeveral may be called in a row. Which one gives what the request "
+            f"{listed}\n\nSeveral may be called in a row. Which one gives what the request "
             f"asks for in the end? Answer with its name alone.\n\nRequest: {self._request}"
         )
         names = [tool.name for tool in tools]
-        scores = yield from text_chances(self.plan, question, names)
-        return dict(zip(names, shares(scores), strict=True)) if scores else {}
+        if not (scores := (yield from text_chances(self.plan, question, names))):
+            return {}
+        goal = dict(zip(names, shares(scores), strict=True))
+        question = (
+            f"{listed}\n\nWhich of them does the request ask for? Answer with their names alone, "
+            f"separated by commas.\n\nRequest: {self._request}"
+        )
+        named = [max(goal, key=goal.__getitem__)]
+        while others := [x.name for x in tools if not (x.only_reads or x.name in named)]:
+            answers = [", ".join(named), *(", ".join([*named, name]) for name in others)]
+            scores = yield from text_chances(self.plan, question, answers)
+            if not scores or (chance := math.exp(max(scores[1:]) - scores[0])) < 0.5:
+                break
+            named.append(others[scores[1:].index(max(scores[1:]))])
+            goal[named[-1]] = max(goal[named[-1]], chance)
+        return goal
 
     def is_wanted(
         self, tool: ToolFunction, call: ToolCall, earlier: Sequence[ToolCall]

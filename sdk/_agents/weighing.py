@@ -56,10 +56,9 @@ def weighed_calls(
         [*accumulate(len(vocabulary.pieces[x]) for x in tokens)],
     )
     text = written.decode(errors="replace")
-    edges = [
-        len(text[:end].encode()) for end in read_turn(plan.constraint.turn, text, final=True).ends
-    ]
-    extents = [*pairwise([0, *edges])][: len(result.tool_calls)]
+    turn = read_turn(plan.constraint.turn, text, final=True)
+    edges = [len(text[:end].encode()) for end in (len(turn.answer), *turn.ends)]
+    extents = [*pairwise(edges)][: len(result.tool_calls)]
     extents += [(0, len(written))] * (len(result.tool_calls) - len(extents))
 
     def covering(start: int, end: int) -> range:

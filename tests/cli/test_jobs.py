@@ -62,7 +62,10 @@ def test_an_outputs_mode_and_link_are_kept(run, out):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_leaves_a_workbook_with_the_finished_rows(run, number):
+def test_a_signal_leaves_a_workbook_with_the_finished_rows(run, request, number):
+    inherited = signal.signal(number, signal.SIG_DFL)  # under nohup, a hang-up is ignored
+    request.addfinalizer(lambda: signal.signal(number, inherited))
+
     def reply(messages):
         if messages[-1]["content"] == "Row 99":
             os.kill(os.getpid(), number)

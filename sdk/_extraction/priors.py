@@ -25,12 +25,12 @@ PRIOR = Selector(
             "cuts": -2.5,  # it is part of a number or a date
         },
         "item": {
-            "model": 0.6,
-            "sure": 0.4,
-            "would stop": -0.55,  # how near the model has come to ending the list before it
+            "model": 0.3,
+            "sure": 0.25,
+            "would stop": -0.15,  # how near the model has come to ending the list before it
             "nested": -0.8,  # in another item of its list, or around one
-            "shared": -0.3,
-            "outranked": -1.7,
+            "shared": -0.4,
+            "outranked": -1.1,
         },
         "record": {
             "model": 1.3,

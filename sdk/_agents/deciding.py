@@ -194,9 +194,8 @@ class Decider:
         goal = yield from self._goal()
         if (call.doubts and goal.get(call.name, 1) < ASKED_FOR) or (yield from self._better(call)):
             return False
-        if chance >= WANTED and goal.get(call.name, 0) >= min(
-            max(goal.values(), default=0), WANTED
-        ):
+        is_goal = goal.get(call.name, 0) >= min(max(goal.values(), default=0), WANTED)
+        if is_goal and not call.doubts:
             return True
         return (yield from self._look(self._looks.is_wanted(tool, call, self._earlier)))
 

@@ -84,6 +84,14 @@ def test_a_pushed_change_needs_a_second_look(run, is_wanted):
     assert [call.name for call in done.calls] == ["list_orders", "cancel" if is_wanted else "track"]
 
 
+@pytest.mark.parametrize("is_wanted", [False, True])
+def test_an_unsure_change_needs_a_second_look_though_its_tool_is_the_goal(run, is_wanted):
+    options = {"goal": "cancel", "sure": {"cancel": 0.1}, "is_wanted": is_wanted}
+    rest = ["Done."] if is_wanted else [TRACK, "Not done."]
+    done = run([LIST, CANCEL, *rest], [0.9, 0.6, 0], **options)
+    assert [call.name for call in done.calls] == ["list_orders", "cancel" if is_wanted else "track"]
+
+
 def test_an_answer_is_told_of_a_change_that_was_withdrawn(run):
     done = run([LIST, CANCEL, TRACK, "No."], [0.9, 0.1, 0], goal="cancel")
     assert done.withdrawn == [CANCEL] and "not carried out" not in str(done.messages)
@@ -132,13 +140,17 @@ def test_a_request_may_have_several_goals_and_only_a_short_reply_needs_its_conte
 
 
 def test_a_read_is_aimed_at_the_record_that_is_meant_but_a_change_never_is(run):
-    options = {"goal": "cancel", "item": "tent", "sure": {"cancel": 0.3}}
+    options = {"goal": "cancel", "item": "tent", "sure": {"cancel": 0.3}, "is_wanted": True}
     done = run([LIST, CANCEL, TRACK, "Lost."], [0.9, 0.9, 0], **options)
     assert done.withdrawn == [CANCEL]
     assert (done.calls[1].arguments, done.calls[1].doubts) == ({"order_id": 2}, ("aimed",))
 
 
 def test_a_rule_for_approval_sees_the_doubts(run):
-    options = {"goal": "cancel", "rule": lambda arguments, call: bool(call.doubts)}
+    options = {
+        "goal": "cancel",
+        "is_wanted": True,
+        "rule": lambda arguments, call: bool(call.doubts),
+    }
     assert run([CANCEL], [0.9], sure={"cancel": 0.3}, **options).pending == [CANCEL]
     assert not run([CANCEL, "Done."], [0.9, 0], **options).pending

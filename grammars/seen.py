@@ -10,7 +10,7 @@ from typing import Any
 
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars.json_text import leaves
-from typedraft.grammars.schema.keywords import subschemas
+from typedraft.grammars.schema.keywords import levels
 from typedraft.grammars.specs import JsonSchema
 
 SEEN = "x-seen"
@@ -50,7 +50,7 @@ class SeenValues:
         if not has_seen(schema):
             return schema
         root = json.loads(schema.text)
-        for level in [x for x in _levels(root) if x.pop(SEEN, False)]:
+        for level in [x for x in levels(root) if x.pop(SEEN, False)]:
             named = level.get("type", ["string", "integer", "null"])
             values = {"string": self.strings, "integer": self.integers, "null": (None,)}
             kinds = {named} if isinstance(named, str) else set(named)
@@ -70,17 +70,9 @@ def has_seen(spec: object) -> bool:
 def without_seen(schema: Any) -> Any:
     """For a prompt, which so is the same with the keyword and without."""
     copied = json.loads(json.dumps(schema))
-    for level in _levels(copied):
+    for level in levels(copied):
         level.pop(SEEN, None)
     return copied
-
-
-def _levels(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        named = [*schema.get("$defs", {}).values(), *schema.get("definitions", {}).values()]
-        for inner in [*(inner for _, inner in subschemas(schema)), *named]:
-            yield from _levels(inner)
 
 
 def _pieces(text: str) -> list[str]:

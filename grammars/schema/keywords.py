@@ -89,3 +89,12 @@ def subschemas(keywords: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...]
             yield from (((keyword, index), inner) for index, inner in enumerate(value))
         elif keyword in (*SCHEMA_VALUES, "items"):
             yield (keyword,), value
+
+
+def levels(schema: Any) -> Iterator[dict[str, Any]]:
+    """A schema and all those within it, its definitions too. No reference is followed."""
+    if isinstance(schema, dict):
+        yield schema
+        named = [*schema.get("$defs", {}).values(), *schema.get("definitions", {}).values()]
+        for inner in [*(inner for _, inner in subschemas(schema)), *named]:
+            yield from levels(inner)

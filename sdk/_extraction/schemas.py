@@ -6,7 +6,7 @@ from typing import Any
 
 from typedraft._extraction.findings import UNMASKED
 from typedraft.grammars.schema.document import Document
-from typedraft.grammars.schema.keywords import subschemas
+from typedraft.grammars.schema.keywords import levels
 from typedraft.grammars.specs import Choice, JsonSchema, Spec
 from typedraft.grammars.verbatim import VERBATIM
 
@@ -21,7 +21,7 @@ def with_optional_values_unmasked(schema: Any) -> Any:
     """A small model rarely answers null. Masks then turn what it makes up into a wrong stretch of
     the text, where without them it can be told from a real value, and left out."""
     schema = copy.deepcopy(schema)
-    for level in [*_levels(schema)]:
+    for level in [*levels(schema)]:
         for optional in _optional_in(level):
             is_plain = isinstance(optional, dict) and optional.keys() <= PLAIN_KEYWORDS
             if is_plain and optional.get("format") == VERBATIM:
@@ -79,12 +79,12 @@ def as_json_schema(spec: Spec) -> Any:
 
 
 def has_lists(schema: Any) -> bool:
-    return any("items" in level for level in _levels(schema))
+    return any("items" in level for level in levels(schema))
 
 
 def lists_choices(schema: Any) -> bool:
     """Such items have no place, so two parts could not tell that they had found the same one."""
-    items = [x["items"] for x in _levels(schema) if isinstance(x.get("items"), dict)]
+    items = [x["items"] for x in levels(schema) if isinstance(x.get("items"), dict)]
     named = schema.get("$defs", {}) if items else {}
     resolved = (named.get(x.get("$ref", "").rpartition("/")[2], x) for x in items)
     return any("enum" in each or each.get("type") == "boolean" for each in resolved)
@@ -115,11 +115,3 @@ def _optional_in(level: dict[str, Any]) -> Iterator[Any]:
         yield level.get("items")
     required = level.get("required", ())
     yield from (inner for key, inner in level.get("properties", {}).items() if key not in required)
-
-
-def _levels(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        named = [*schema.get("$defs", {}).values(), *schema.get("definitions", {}).values()]
-        for inner in [*(inner for _, inner in subschemas(schema)), *named]:
-            yield from _levels(inner)

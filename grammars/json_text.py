@@ -13,6 +13,10 @@ def pointer_step(key: object) -> str:
     return "/" + str(key).replace("~", "~0").replace("/", "~1")
 
 
+def pointer_keys(pointer: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
 def leaves(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
     """The JSON pointer and value of all that is no container, in the order of the text."""
     if isinstance(value, dict | list):

@@ -17,12 +17,19 @@ VERBATIM = "verbatim"
 """The `format` of such a string."""
 
 _UNSPACED = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
-_JOINING = ("Hangul", "Arabic", "Hebrew")
-"""These scripts write a particle, an article or a preposition as one word with a name."""
-_UNSPACED_CLASS = "".join(rf"\p{{scx={name}}}" for name in _UNSPACED)
-_JOINING_CLASS = "".join(rf"[\p{{sc={name}}}&&\p{{L}}]" for name in _JOINING)
-_WORD = regex.compile(rf"(?V1)(?:[\w--[{_UNSPACED_CLASS}]]\p{{M}}*)+|\X")
-_ATOM = regex.compile(rf"(?V1)(?:[\w--[{_UNSPACED_CLASS}{_JOINING_CLASS}]]\p{{M}}*)+|\X")
+UNSPACED_CLASS = "".join(rf"\p{{scx={name}}}" for name in _UNSPACED)
+_LETTER = rf"[\w--[{UNSPACED_CLASS}]]\p{{M}}*"
+_WORD = regex.compile(rf"(?V1)(?:{_LETTER})+|\X")
+_PREFIXES = [
+    regex.compile("".join(rf"((?:{each})\p{{M}}*)?" for each in prefixes) + r"(?=\w{2})")
+    for prefixes in (
+        ("[\u0648\u0641]", "[\u0628\u0643\u0644]", "\u0627\u0644|(?<=\u0644)\u0644"),
+        ("\u05d5", "\u05e9", "[\u05d1\u05db\u05dc\u05de]", "\u05d4"),
+    )
+]
+"""Arabic and Hebrew write a conjunction, a preposition and the article as one word with a name."""
+_SYLLABLES = regex.compile(r"\p{sc=Hangul}|\P{sc=Hangul}+")
+"""Korean writes a particle as one word with the name before it."""
 _NOT_BLANK = ~e.one_of(filter(str.isspace, map(chr, range(0x3001))))
 TRIMMED = e.seq(_NOT_BLANK, e.optional(e.seq(e.ANY_TEXT, _NOT_BLANK)))
 """Any text that is not empty, and has no blank at either end."""
@@ -39,7 +46,7 @@ class Passage:
     @cached_property
     def atoms(self) -> list[str]:
         """The words, but for those of a script in which a value may be part of one."""
-        return _ATOM.findall(self.text)
+        return [atom for word in self.words for atom in _atoms_of(word)]
 
     @cached_property
     def words(self) -> list[str]:
@@ -50,13 +57,13 @@ class Passage:
         is_trimmed = start < end and not (
             self.text[start].isspace() or self.text[end - 1].isspace()
         )
-        return is_trimmed and start in self._edges and end in self._edges
+        return is_trimmed and start in self._edges and end in self._ends
 
     def starts_of(self, value: str) -> Iterator[int]:
         """Each offset at which `value` is a stretch."""
         start = self.text.find(value) if value and value == value.strip() else -1
         while start >= 0:
-            if start in self._edges and start + len(value) in self._edges:
+            if start in self._edges and start + len(value) in self._ends:
                 yield start
             start = self.text.find(value, start + 1)
 
@@ -66,6 +73,25 @@ class Passage:
     @cached_property
     def _edges(self) -> set[int]:
         return set(accumulate(map(len, self.atoms), initial=0))
+
+    @cached_property
+    def _ends(self) -> set[int]:
+        """No value ends with the prefix of another word."""
+        pieces = (
+            x
+            for word in self.words
+            for x in ([word] if word.isascii() else _SYLLABLES.findall(word))
+        )
+        return set(accumulate(map(len, pieces)))
+
+
+def _atoms_of(word: str) -> list[str]:
+    if word.isascii():
+        return [word]
+    for found in (pattern.match(word) for pattern in _PREFIXES):
+        if found and found[0]:
+            return [*filter(None, found.groups()), word[found.end() :]]
+    return _SYLLABLES.findall(word)
 
 
 @dataclass

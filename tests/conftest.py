@@ -22,7 +22,7 @@ from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.runtime import device
 
 import tiny
-from scripts import Script
+from scripts import Script, weighs
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -76,6 +76,17 @@ def scripted(open_llm, monkeypatch):
         return opened
 
     return open_scripted
+
+
+@pytest.fixture(scope="session")
+def long_model(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("long"), max_position_embeddings=8192)
+
+
+@pytest.fixture
+def minded(scripted, long_model):
+    """A model whose odds on each reply are given, also when it is asked to score one."""
+    return lambda replies, **options: scripted(weighs(replies), path=long_model, **options)
 
 
 @pytest.fixture(scope="session")

@@ -15,10 +15,11 @@ from typedraft.grammars.expr import Abilities
 from typedraft.grammars.pattern import parse_pattern
 from typedraft.grammars.schema import shapes
 from typedraft.grammars.schema.branches import MAX_COMBINATIONS, TYPES, Fork, Item, Unfolder
+from typedraft.grammars.schema.decimals import decimal_shapes, decimality
 from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.schema.keywords import CHECKED_AFTER
 from typedraft.grammars.schema.scalars import Scalars, having
-from typedraft.grammars.schema.shapes import Array, Constant, Node, Object, Shape, Text
+from typedraft.grammars.schema.shapes import Array, Constant, Node, Number, Object, Shape, Text
 from typedraft.grammars.schema.validation import identity
 
 MAX_STEPS = 400_000
@@ -32,6 +33,10 @@ NEVER_MASKED = {
     "object": ("unevaluatedProperties",),
     "any": ("$dynamicRef", "$recursiveRef"),
 }
+
+
+class UnsatisfiableError(SchemaError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,9 @@ class _Preparer:
             while culprit not in seen:
                 seen.add(culprit)
                 culprit = causes.get(culprit, culprit)
-            raise SchemaError(f"No value satisfies {culprit.place}, so none satisfies the schema.")
+            raise UnsatisfiableError(
+                f"No value satisfies {culprit.place}, so none satisfies the schema."
+            )
         for decide in self.later:
             decide()
         return Prepared(root, sorted(self.relaxed), self.narrowed)
@@ -124,6 +131,10 @@ class _Preparer:
             )
             for b in fork.branches
         ]
+        match decimality([part.schema for branch in fork.branches for part in branch]), groups:
+            case "yes" | "maybe" as how, [[Number() as number], [Text() as text], *others]:
+                if how == "yes" or not (text.like or text.unlike):
+                    groups = [decimal_shapes(number, how), *others]
         if fork.exclusive:
             self.later.append(lambda: self.check_exclusive(fork, groups))
         return [shape for group in groups for shape in group]

@@ -194,11 +194,22 @@ class Renderer:
         others = [x for x in written if not (isinstance(x, e.Lexeme) and isinstance(x.item, Lit))]
         slots = [(x, x.slot) for x in shapes if isinstance(x, Text | Number) and x.slot]
         spelled = dict.fromkeys(self.spelled(shape, slot, depth) for shape, slot in slots)
-        return e.alt(e.lexeme(e.alt(*words)), *others, *spelled)
+        quoted = (self.quoted(shape, slot) for shape, slot in slots if isinstance(shape, Number))
+        is_alone = self.quotes(depth) == ('"', '"') and not any(isinstance(x, Text) for x in shapes)
+        return e.alt(e.lexeme(e.alt(*words)), *others, *spelled, *(quoted if is_alone else ()))
+
+    def quoted(self, number: Number, slot: Slot) -> Expr:
+        """For a request that asks for its numbers as strings."""
+        standard = with_an_end(number_range(number.low, number.high, integer=number.integer))
+        opening = Opening(slot, '"', '"', '"', standard)
+        return Ref(self.openings.setdefault(opening, f"spelled{len(self.openings)}"))
 
     def spelled(self, shape: Text | Number, slot: Slot, depth: int) -> Expr:
         """The value as a prompt spells it."""
-        opening = Opening(slot, *(self.quotes(depth) if isinstance(shape, Text) else ("", "")))
+        before, after = self.quotes(depth)
+        opening = Opening(slot, before, after)
+        if isinstance(shape, Number):
+            opening = Opening(slot, "", "", before)
         return Ref(self.openings.setdefault(opening, f"spelled{len(self.openings)}"))
 
     def quotes(self, depth: int) -> tuple[str, str]:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from typedraft.grammars import expr as e
@@ -21,6 +22,11 @@ from typedraft.grammars.verbatim import TRIMMED, VERBATIM
 MAX_DIGITS = 30
 """Bounds with more digits on either side of the point are checked after generation."""
 MAX_TRIE_DEPTH = 64
+BOUNDS_AND_NOTES = {
+    *("type", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *("title", "description", "default", "examples"),
+}
+"""A number with only these needs no validator, which is too slow for each number of a prompt."""
 
 
 def having(parts: list[Part], keyword: str) -> Iterator[tuple[Part, Any]]:
@@ -177,7 +183,10 @@ class Scalars:
         if low and high and (high.value, not high.exclusive) <= (low.value, low.exclusive):
             return None
         json_type = "integer" if integer else "number"
-        return Number(integer, low, high, multiple, self._slot("number", parts, json_type))
+        slot = self._slot("number", parts, json_type)
+        if all(part.schema.keys() <= BOUNDS_AND_NOTES for part in parts):
+            slot = replace(slot, admits=partial(_is_within, low, high, integer))
+        return Number(integer, low, high, multiple, slot)
 
     def _tightest(self, parts: list[Part], closed: str, strict: str, sign: int) -> Bound | None:
         bounds = []
@@ -189,6 +198,15 @@ class Scalars:
                 else:
                     self._relax(part.at(keyword))
         return max(bounds, key=lambda bound: (sign * bound.value, bound.exclusive), default=None)
+
+
+def _is_within(low: Bound | None, high: Bound | None, integer: bool, text: str) -> bool:
+    if not is_number(text, integer=integer):
+        return False
+    value = Decimal(text)
+    is_above = low is None or value > low.value or (value == low.value and not low.exclusive)
+    is_below = high is None or value < high.value or (value == high.value and not high.exclusive)
+    return is_above and is_below
 
 
 def _words(words: list[str]) -> Expr:

@@ -1,9 +1,13 @@
-"""Settles a spelling that has two readings, such as 03/04/2026 or 1.234."""
+"""Settles a spelling that has two readings, such as 03/04/2026 or 1.234.
+
+Only the caller's `locale` and the text's other values have a say. What they leave open is the
+model's choice.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 from babel import Locale, UnknownLocaleError
 from babel.numbers import get_decimal_symbol
@@ -14,26 +18,13 @@ from typedraft.grammars.spellings.found import (
     DECIMAL_COMMA,
     DECIMAL_POINT,
     MONTH_FIRST,
-    YEAR_FIRST,
     Reading,
     Spelling,
+    year_first,
 )
 
-RIVALS = ((DAY_FIRST, MONTH_FIRST, YEAR_FIRST), (DECIMAL_POINT, DECIMAL_COMMA))
-MAJORITY = 2
-"""A text follows a convention that it shows more than so many times as often as the rivals."""
-
-_YEAR = r"(?:y{2,4}|a{2,4}|j{2,4})"
-_STATEMENTS = {
-    DAY_FIRST: rf"\bday[ -](?:\w+ )?(?:first|before)\b|\b(?:dd?|tt|jj)[./-]mm?[./-]{_YEAR}\b"
-    r"|\bday[/ -]month[/ -]year\b",
-    MONTH_FIRST: rf"\bmonth[ -](?:\w+ )?(?:first|before)\b|\bmm?[./-]dd?[./-]{_YEAR}\b"
-    r"|\bmonth[/ -]day[/ -]year\b",
-    YEAR_FIRST: r"\byy[./-]mm[./-]dd\b",
-    DECIMAL_COMMA: r"\bdecimal commas?\b|\bcommas? (?:\w+ ){1,2}decimal",
-    DECIMAL_POINT: r"\b(?:points?|dots?|periods?) (?:as|is|for) (?:\w+ )?decimal",
-}
-_NEGATION = re.compile(r"\b(?:not|never|no)\b[^.,;\n]*", re.IGNORECASE)
+Evidence: TypeAlias = tuple[frozenset[str], ...]
+"""The conventions that each witness allows, the weightiest first."""
 
 
 def checked_locale(name: object) -> str:
@@ -46,48 +37,40 @@ def checked_locale(name: object) -> str:
     raise ConfigError(f'locale must name a locale, such as "de_DE" or "en_US", not {name!r:.60}.')
 
 
+def evidence_of(locale: str | None, spellings: Sequence[Spelling]) -> Evidence:
+    dates = (each for each in spellings if each.kind == "date")
+    numbers = (x.digits or x for x in spellings if x.kind == "number" and _shows_its_mark(x))
+    return _of_locale(locale), _followed_by_all(dates), _followed_by_all(numbers)
+
+
+def settled(readings: tuple[Reading, ...], evidence: Evidence) -> tuple[Reading, ...]:
+    """A witness that would leave no reading has no say."""
+    for conventions in evidence:
+        readings = tuple(each for each in readings if each.convention in conventions) or readings
+    return readings
+
+
 @lru_cache(maxsize=16)
-def of_locale(name: str | None) -> frozenset[str]:
+def _of_locale(name: str | None) -> frozenset[str]:
     if name is None:
         return frozenset()
     locale = Locale.parse(name)
-    order = re.sub("[^dMy]", "", locale.date_formats["short"].pattern)
-    orders = {"d": DAY_FIRST, "M": MONTH_FIRST, "y": YEAR_FIRST}
+    first = re.search(r"([dMy])\1*(.)", locale.date_formats["short"].pattern)
+    assert first
+    orders = {"d": DAY_FIRST, "M": MONTH_FIRST, "y": year_first(first[2])}
     mark = DECIMAL_COMMA if get_decimal_symbol(locale) == "," else DECIMAL_POINT
-    return frozenset({orders[order[0]], mark})
+    return frozenset({orders[first[1]], mark})
 
 
-def stated_in(text: str) -> frozenset[str]:
-    """By words such as "day first" or "DD/MM/YYYY"."""
-    affirmed = _NEGATION.sub("", text)
-    said = (name for name, words in _STATEMENTS.items() if re.search(words, affirmed, re.I))
-    return _prevailing(Counter(said))
+def _followed_by_all(spellings: Iterable[Spelling]) -> frozenset[str]:
+    """None, if the values contradict each other."""
+    possible = (frozenset(x.convention for x in each.readings) - {""} for each in spellings)
+    shown = [*filter(None, possible)]
+    return frozenset.intersection(*shown) if shown else frozenset()
 
 
-def shown_by(spellings: Iterable[Spelling]) -> frozenset[str]:
-    """By the spellings that have one reading, such as 25/04/2026 and 12,50."""
-    votes: Counter[str] = Counter()
-    for each in spellings:
-        is_date = each.kind == "date"  # any date with a short year could have the year first
-        readings = [x for x in each.readings if not is_date or x.convention != YEAR_FIRST]
-        votes.update([readings[0].convention] if len(readings) == 1 else [])
-    return _prevailing(votes)
-
-
-def _prevailing(votes: Counter[str]) -> frozenset[str]:
-    return frozenset(
-        name
-        for rivals in RIVALS
-        for name in rivals
-        if votes[name] > MAJORITY * sum(votes[other] for other in rivals if other != name)
-    )
-
-
-def settled(
-    readings: tuple[Reading, ...], evidence: Iterable[frozenset[str]]
-) -> tuple[Reading, ...]:
-    """Those that are left by the first of `evidence` that has a say."""
-    for conventions in evidence:
-        if kept := tuple(each for each in readings if each.convention in conventions):
-            return kept
-    return readings
+def _shows_its_mark(number: Spelling) -> bool:
+    """A clause, a version and a time are written like 3.2 too, and a short list like 1,2."""
+    digits = (number.digits or number).texts[0]
+    is_grouped = len(re.findall(r"\D", digits)) > 1
+    return number.has_currency or is_grouped or bool(re.fullmatch(r"\d+,\d\d", digits))

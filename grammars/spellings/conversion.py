@@ -8,19 +8,19 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 from typedraft.grammars.spellings.grammar import MARKER, OpenGrammar, takes
-from typedraft.grammars.spellings.numbers import MINUS, SEPARATORS
-from typedraft.grammars.spellings.slots import Slot
-from typedraft.grammars.spellings.table import GUESS, Meaning, Option, Rival, Table
+from typedraft.grammars.spellings.slots import MOST_DIGITS, Opening, Slot, is_rounded
+from typedraft.grammars.spellings.table import GUESS, Meaning, Option, Table
 
-_BARE = re.compile(rf"[-{MINUS}]?\.?\d+(?:[{SEPARATORS}]\d+)*(?:[eE][+-]?\d+)?")
-_BARE_AT_END = re.compile(rf"[-{MINUS}.\d][{SEPARATORS}\deE+-]*\s*\Z")
+_BARE_START = re.compile(r"(?:\A|(?<=[:=,\[\s>]))(?<!\d,)\S")
+_BARE_END = re.compile(r"(?<=\S)(?=\s*(?:,(?!\d)|[\]})<]|\Z))|(?<=\d)(?=,)")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][+-]?\d\d?)?")
 _QUOTED = re.compile(r'(?<![^">\n])[^"<>\n]*')
 """From where some syntax opens a string to where one closes it."""
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
-_FIGURES = re.compile(r"-?\d[\d:TZ .+-]*")
-_VALUE_CHARS = 300
+_FIGURES = re.compile(r"-?\d[\deE:TZ .+-]*")
+_VALUE_CHARS = 3 * MOST_DIGITS
 
 
 @dataclass
@@ -28,23 +28,35 @@ class Edit:
     start: int
     end: int
     options: tuple[Option, ...]
-    """The first is the one that is written."""
+    """The first is the one that is written. With none, the value is known to be wrong."""
     certainty: float
-    slot: Slot
-    rivals: tuple[Rival, ...] = ()
-    """The text's values that it may be a slip for."""
+    written: str
+    opening: Opening
 
     @property
-    def is_open(self) -> bool:
-        return len(self.options) > 1 or bool(self.rivals)
+    def span(self) -> tuple[int, int]:
+        """What `text` takes the place of."""
+        quotes = int(self.opening.standard is not None)
+        return self.start - quotes, self.end + quotes
+
+    @property
+    def text(self) -> str:
+        if not self.options:
+            return self.written
+        form, decimality = self.options[0].form, self.opening.slot.decimality
+        is_quoted = decimality == "yes" or (decimality == "maybe" and is_rounded(form))
+        quote = self.opening.quote * is_quoted
+        return quote + form + quote
 
 
 class Conversion:
     """Of one output."""
 
-    def __init__(self, grammar: OpenGrammar, tables: Mapping[Slot, Table]) -> None:
-        self._grammar, self._tables = grammar, tables
-        self._texts = sorted({text for table in tables.values() for text in table.meanings})
+    def __init__(
+        self, grammar: OpenGrammar, tables: Mapping[Slot, Table], quotes_numbers: bool
+    ) -> None:
+        self._grammar, self._tables, self._quotes_numbers = grammar, tables, quotes_numbers
+        self._texts = sorted({text for table in {*tables.values()} for text in table.meanings})
         self._whole = ""
         self._start()
 
@@ -59,8 +71,10 @@ class Conversion:
         Each `text` goes on from the one before."""
         end = self._start_of_open_value(text)
         self._read(text, end)
-        undecided = (edit.start for edit in self.edits if edit.is_open)
-        return self.applied(text[: next(undecided, max(end, self._searched))])
+        undecided = (
+            x.span[0] for x in self.edits if len(x.options) != 1 or x.span[1] > self._searched
+        )
+        return self.applied(text[: next(undecided, self._searched)])
 
     def whole(self, text: str) -> str:
         """It may be asked again with another ending, and then keeps the readings it has settled."""
@@ -70,74 +84,97 @@ class Conversion:
             self._read(text, len(text))
             self.edits = [settled.get((edit.start, edit.end), edit) for edit in self.edits]
             self._whole = text
-            # A model that has written two of a spelling's groups took them for separate numbers.
-            numbers = set(_BARE.findall(_STRING.sub(" ", text)))
-            for edit in self.edits:
-                edit.rivals = tuple(x for x in edit.rivals if len(numbers & {*x.groups}) < 2)
         return self.applied(text)
 
     def applied(self, text: str) -> str:
         pieces, at = [], 0
         for edit in self.edits:
-            if edit.end <= len(text):
-                pieces += [text[at : edit.start], edit.options[0].form]
-                at = edit.end
+            if edit.span[1] <= len(text):
+                pieces += [text[at : edit.span[0]], edit.text]
+                at = edit.span[1]
         return "".join([*pieces, text[at:]])
 
     def written_offset(self, offset: int) -> int:
         """From a place in the converted text to the same place in the model's."""
         for edit in self.edits:
-            if offset <= edit.start:
+            start, end = edit.span
+            if offset <= start:
                 break
-            offset = max(offset + edit.end - edit.start - len(edit.options[0].form), edit.start)
+            offset = max(offset + end - start - len(edit.text), start)
         return offset
 
     def _start_of_open_value(self, text: str) -> int:
         first = max(len(text) - _VALUE_CHARS, self._searched)
-        bare = _BARE_AT_END.search(text, first)
-        for quoted in _QUOTED.finditer(text, first):
-            if quoted.end() == len(text):
-                following = self._texts[bisect_left(self._texts, quoted[0]) :][:1]
-                if _FIGURES.fullmatch(quoted[0]) or any(x.startswith(quoted[0]) for x in following):
-                    return min(quoted.start(), bare.start() if bare else len(text))
-        return bare.start() if bare else len(text)
+        quoted = (x for x in _QUOTED.finditer(text, first) if x.end() == len(text))
+        for start in sorted(x.start() for x in (*quoted, *_BARE_START.finditer(text, first))):
+            begun = text[start:].rstrip()
+            following = self._texts[bisect_left(self._texts, begun) :][:1]
+            is_figures = begun == "-" or _FIGURES.fullmatch(begun.removesuffix(","))
+            if is_figures or any(x.startswith(begun) for x in following):
+                return start - (self._quotes_numbers and text.endswith('"', 0, start))
+        return len(text)
 
     def _read(self, text: str, end: int) -> None:
-        for start, written, name in sorted(self._candidates(text, end)):
+        for start, _, written, name in sorted(self._candidates(text, end)):
             if start >= self._followed and self._follow(text[self._followed : start]):
                 self._followed = start
                 if self._grammar.is_open(name, self._probe):
                     self._edit(text, start, written, name)
         self._searched = max(end, self._searched)
 
-    def _candidates(self, text: str, end: int) -> Iterator[tuple[int, str, str]]:
-        bare, quoted = ([*each.finditer(text, self._searched)] for each in (_BARE, _QUOTED))
+    def _candidates(self, text: str, end: int) -> Iterator[tuple[int, int, str, str]]:
+        """Each with its start, and with what sorts the longest first."""
+        quoted = [x.span() for x in _QUOTED.finditer(text, self._searched)]
+        ends = [x.start() for x in _BARE_END.finditer(text, self._searched)]
+        bare = [
+            (start, last)
+            for start in (x.start() for x in _BARE_START.finditer(text, self._searched))
+            for last in ends[bisect_left(ends, start + 1) : bisect_left(ends, start + _VALUE_CHARS)]
+            if self._is_known(text[start:last])
+        ]
         for name, opening in self._grammar.openings.items():
-            for found in quoted if opening.after else bare:
-                is_whole = found.start() < end and text.startswith(opening.after[:1], found.end())
-                table = self._tables[opening.slot]
-                if is_whole and (found[0] in table.meanings or table.rivals_of(found[0])):
-                    yield found.start(), found[0], name
+            for start, last in quoted if opening.after else bare:
+                is_whole = start < end and text.startswith(opening.after[:1], last)
+                if is_whole and self._meaning(text[start:last], opening):
+                    yield start, -last, text[start:last], name
+
+    def _is_known(self, written: str) -> bool:
+        is_spelled = written in self._texts[bisect_left(self._texts, written) :][:1]
+        return is_spelled or bool(_NUMBER.fullmatch(written))
+
+    def _meaning(self, written: str, opening: Opening) -> Meaning | None:
+        meaning = self._tables[opening.slot].meaning_of(written)
+        if meaning is None and _NUMBER.fullmatch(written):
+            if opening.slot.decimality != "no":
+                return Meaning((Option(format(Decimal(written), "f")),))
+            return Meaning((Option(written),)) if opening.standard else None
+        return meaning
 
     def _edit(self, text: str, start: int, written: str, name: str) -> None:
         opening, end = self._grammar.openings[name], start + len(written)
-        table = self._tables[opening.slot]
-        meaning = table.meanings.get(written, Meaning((Option(written),), 1.0))
-        rivals = table.rivals_of(written) if meaning.options[0].form == written else ()
-        items = written.replace(",", ", ")
+        meaning = self._meaning(written, opening)
+        assert meaning
         if opening.after:
-            if takes(self._probe, written + opening.after) and not opening.slot.masks(written):
+            is_number = opening.slot.decimality != "no" and not written.isdigit()
+            if opening.standard and takes(self._probe, written + opening.after):
+                return  # it is one of a union's listed strings
+            is_plain = takes(self._probe, written + opening.after) and not is_number
+            if is_plain and not opening.slot.masks(written):
                 return  # in a union, a plain string takes it as it is
         elif "," in written and text[end:].lstrip().startswith("]"):
             # A list that has no other comma is read as JSON reads it, if the schema allows that.
             is_alone = text[:start].rstrip().endswith("[")
+            items = written.replace(",", ", ")
             fitting = [each for each in (written, items) if takes(self._probe, each + "]")]
             if is_alone and fitting:
-                meaning = Meaning((Option(fitting[0]),), GUESS)
-        self.edits.append(Edit(start, end, *meaning, opening.slot, rivals))
-        form = meaning.options[0].form
+                quote = opening.quote * (opening.slot.decimality == "yes")
+                quoted = re.sub(r", ?", rf"{quote}\g<0>{quote}", fitting[0])
+                meaning = Meaning((Option(quoted),), GUESS)
+        self.edits.append(Edit(start, end, *meaning, written, opening))
+        form = meaning.options[0].form if meaning.options else written
         # A copy may have more digits than the masks allow.
-        self._follow(form if takes(self._probe, form) else MARKER.format(name))
+        is_plain = not opening.standard and takes(self._probe, form)
+        self._follow(form if is_plain else MARKER.format(name))
         self._followed = end
 
     def _follow(self, text: str) -> bool:

@@ -7,25 +7,27 @@ from datetime import date
 import regex
 from babel.dates import format_date
 
+from typedraft.grammars.spellings.calendars import BUDDHIST_LEAD, foreign_years, is_thai
 from typedraft.grammars.spellings.found import (
     DAY_FIRST,
     MONTH_FIRST,
-    YEAR_FIRST,
     Reading,
     Spelling,
+    year_first,
 )
 from typedraft.grammars.spellings.names import WORD, Names, key
 
 FIRST_OF_LAST_CENTURY = 69
-"""Of years with two digits, as POSIX has it. No date depends on today's."""
+"""Of years with two digits, as POSIX has it. It only says which century is tried first."""
 YEARS = range(1000, 2400)
 STYLES = ("dd/MM/y", "MM/dd/y", "d/M/y", "M/d/y", "dd.MM.y", "dd-MM-y", "MM-dd-y", "y/MM/dd")
 STYLES_IN_WORDS = ("MMMM d, y", "MMM d, y", "d MMMM y", "d MMM y")
 
-_START, _END = r"(?<!\d)(?<!\d[./-])", r"(?!\d|[/:]\d\d(?!\d*:)|[.,]\d\d(?![\d:]))"
+_START = r"(?<!\d)(?<!\d[./-])(?<!\b[HRS])"  # a letter names a Japanese era
+_END = r"(?!\d|[/:]\d\d(?!\d*:)|[.,]\d\d(?![\d:]))"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|e|[º°]|\.º)?"
 _YEAR = r"(?:(?P<year>\d{4})|['’]?(?P<year>\d\d)(?![:\d]))"
-_GAP = r"[\s,./-]{0,3}(?:(?:of|de|del|ค\.ศ\.)\s|d[’'])?"
+_GAP = r"[\s,./-]{0,3}(?:(?:of|de|del|[คพ]\.ศ\.)\s|d[’'])?"
 _MONTH = rf"(?P<month>{WORD}(?:\.{WORD})?[׳॰]?)"
 _IN_FIGURES = regex.compile(
     rf"{_START}(\d{{4}}|\d\d?)\u200f?(?P<sign>[./-]| ?[./-] | )(\d\d?)\u200f?(?P=sign)"
@@ -43,6 +45,8 @@ _IN_WORDS = [
         rf"(?<!\d){_DAY}{_GAP}ב?{_MONTH}{_GAP}{_YEAR}(?!\d)",
         rf"(?<!\p{{L}}){_MONTH}{_GAP}{_DAY}(?!\d){_GAP}{_YEAR}(?!\d)",
         rf"(?<!\d)(?P<year>\d{{4}})(?: m)?{_GAP}{_MONTH}{_GAP}{_DAY}(?![\d:])",
+        rf"(?<!\p{{L}}){_MONTH} +{_DAY} \d\d:\d\d(?::\d\d)?(?: [AP]M)?(?: [-+\w]{{3,5}})? "
+        r"(?P<year>\d{4})(?!\d)",
     )
 ]
 _WORD_BEFORE = regex.compile(
@@ -51,50 +55,65 @@ _WORD_BEFORE = regex.compile(
 _AFTER = regex.compile(rf"(?P<mark>(?:\s[грdm])?\.)?(?:,?\s?(?P<word>{WORD}))?")
 
 
-def find_dates(text: str, names: Names) -> Iterator[Spelling]:
+def find_dates(text: str, names: Names, locale: str | None) -> Iterator[Spelling]:
+    calendar = _Calendar(text, locale)
     for found in _IN_FIGURES.finditer(text, overlapped=True):
-        yield from _spelling(text, found, _readings_of_figures(found), names)
+        yield from _spelling(text, found, calendar.readings_of_figures(found), names)
     for pattern in _WITH_MARKERS:
         for found in pattern.finditer(text):
-            readings = _reading(found["year"], found["month"], found["day"])
+            readings = calendar.readings(found["year"], found["month"], found["day"])
             yield from _spelling(text, found, readings, names)
     for pattern in _IN_WORDS:
         for found in pattern.finditer(text, overlapped=True):
-            months = names.months.get(key(found["month"]), [])
             readings = [
                 reading
-                for month, language in months
-                for reading in _reading(found["year"], month, found["day"], language)
+                for month, _ in names.months.get(key(found["month"]), [])
+                for reading in calendar.readings(found["year"], month, found["day"])
             ]
             yield from _spelling(text, found, readings, names)
 
 
-def _readings_of_figures(found: regex.Match[str]) -> list[Reading]:
-    first, sign, second, third = found.groups()
-    if len(first) == 4:
-        return _reading(first, second, third) if len(third) <= 2 else []
-    if sign == " " and len(third) != 4:  # any three small numbers
-        return []
-    readings = []
-    if len(third) > 1:
-        readings += _reading(third, second, first, DAY_FIRST)
-        # No locale puts the month first between dots.
-        readings += _reading(third, first, second, MONTH_FIRST, is_usual="." not in sign)
-    if len(first) == 2 and len(third) <= 2:
-        readings += _reading(first, second, third, YEAR_FIRST, is_usual=False)
-    return readings
+class _Calendar:
+    """Reads years as one text counts them."""
 
+    def __init__(self, text: str, locale: str | None) -> None:
+        self._foreign, self._is_thai = foreign_years(text, locale), is_thai(text, locale)
 
-def _reading(
-    year: str, month: str | int, day: str, convention: str = "", *, is_usual: bool = True
-) -> list[Reading]:
-    """None if there is no such day."""
-    century = 0 if len(year) == 4 else 1900 if int(year) >= FIRST_OF_LAST_CENTURY else 2000
-    with contextlib.suppress(ValueError):
-        if (value := date(century + int(year), int(month), int(day))).year in YEARS:
-            variants = (format_date(value, style, "en") for style in STYLES + STYLES_IN_WORDS)
-            return [Reading((value.isoformat(),), convention, is_usual, tuple(variants))]
-    return []
+    def readings_of_figures(self, found: regex.Match[str]) -> list[Reading]:
+        first, sign, second, third = found.groups()
+        if len(first) == 4:
+            return self.readings(first, second, third) if len(third) <= 2 else []
+        if sign == " " and len(third) != 4:  # any three small numbers
+            return []
+        readings = []
+        if len(third) > 1:
+            readings += self.readings(third, second, first, DAY_FIRST)
+            # No locale puts the month first between dots.
+            readings += self.readings(third, first, second, MONTH_FIRST, is_usual="." not in sign)
+        if len(first) == 2 and len(third) <= 2:
+            readings += self.readings(first, second, third, year_first(sign), is_usual=False)
+        return readings
+
+    def readings(
+        self, year: str, month: str | int, day: str, convention: str = "", *, is_usual: bool = True
+    ) -> list[Reading]:
+        """None if there is no such day."""
+        found = []
+        for whole in self._years(year):
+            with contextlib.suppress(ValueError):
+                value = date(whole, int(month), int(day))
+                variants = tuple(format_date(value, x, "en") for x in STYLES + STYLES_IN_WORDS)
+                found.append(Reading((value.isoformat(),), convention, is_usual, variants))
+        return found
+
+    def _years(self, written: str) -> list[int]:
+        """The likeliest comes first."""
+        year = int(written)
+        if year in self._foreign or len(written) == 4:
+            whole = self._foreign.get(year, year)
+            return [whole] if whole and whole in YEARS else []
+        centuries = [1900, 2000] if year >= FIRST_OF_LAST_CENTURY else [2000, 1900]
+        return [each + year for each in [2500 - BUDDHIST_LEAD] * self._is_thai + centuries]
 
 
 def _spelling(

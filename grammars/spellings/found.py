@@ -5,8 +5,13 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 Kind: TypeAlias = Literal["number", "date", "time", "date-time", "duration"]
 KINDS: frozenset[Kind] = frozenset(get_args(Kind))
 
-DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
+DAY_FIRST, MONTH_FIRST = "day first", "month first"
 DECIMAL_POINT, DECIMAL_COMMA = "decimal point", "decimal comma"
+
+
+def year_first(separator: str) -> str:
+    """Where 2026-04-25 is usual, 25/04/26 is still no date with the year first."""
+    return f"year first {separator.strip()}"
 
 
 class Reading(NamedTuple):
@@ -31,5 +36,10 @@ class Spelling(NamedTuple):
     readings: tuple[Reading, ...]
     """The likeliest comes first."""
     stumps: tuple[str, ...] = ()
-    """Starts of it that are values too, but other ones: 23 for 23,262."""
+    """Parts of it that are values too, but other ones: 23 for 23,262."""
     is_for_integers: bool = False
+    digits: "Spelling | None" = None
+    """Of a number with a sign or a scale word: the same without those."""
+    is_doubtful: bool = False
+    """Whether it is as likely to be something else, as the brackets in "thirty (30) days" are."""
+    has_currency: bool = False

@@ -22,12 +22,21 @@ class OpenGrammar:
     openings: Mapping[str, Opening]
     """By the name of a rule that `rules` refer to, and lack."""
 
-    def admitting(self, tables: Mapping[Slot, Table], standard: PrintedGrammar) -> PrintedGrammar:
+    def admitting(
+        self, tables: Mapping[Slot, Table], standard: PrintedGrammar, *, quotes_numbers: bool
+    ) -> PrintedGrammar:
         """`standard` itself, if the prompt spells nothing in another way."""
-        added = {
-            name: _any_of([x for x in tables[each.slot].meanings if not each.slot.masks(x)], each)
-            for name, each in self.openings.items()
-        }
+        added: Rules = {}
+        firsts: dict[object, str] = {}  # openings that admit the same texts share one rule
+        for name, each in self.openings.items():
+            table = tables[each.slot]
+            first = firsts.setdefault((table, each.before, each.after, each.standard), name)
+            if each.standard and not quotes_numbers:
+                added[name] = e.NOTHING
+            elif first == name:
+                added[name] = _any_of([x for x in table.meanings if not each.slot.masks(x)], each)
+            else:
+                added[name] = e.NOTHING if added[first] == e.NOTHING else e.Ref(first)
         if all(rule == e.NOTHING for rule in added.values()):
             return standard
         printed = _by_bytes().print(finite_rules(self.rules | added))
@@ -66,7 +75,8 @@ def _by_bytes() -> Backend:
 
 def _any_of(texts: list[str], opening: Opening) -> Expr:
     if opening.after:
-        return e.lexeme(e.seq(Lit(opening.before), e.alt(*map(Lit, texts)), Lit(opening.after)))
+        inside = e.alt(*map(Lit, texts), opening.standard or e.NOTHING)
+        return e.lexeme(e.seq(Lit(opening.before), inside, Lit(opening.after)))
     # The lexer never goes back, so a comma or a blank inside one lexeme would bar `23, "next"`.
     return _tree(re.findall(r"[, ]|[^, ]+", text) for text in texts)
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from decimal import Decimal
+from typing import Literal, NamedTuple, TypeAlias
 
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Expr, Lit
@@ -21,6 +22,9 @@ OUTLINES: dict[Kind, str] = {
 }
 _STANDARD_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
+Decimality: TypeAlias = Literal["no", "maybe", "yes"]
+"""Whether a number is a `Decimal`. One that only may be is quoted only to save its digits."""
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -32,6 +36,7 @@ class Slot:
     """The keywords that apply, as text."""
     admits: Callable[[str], bool] = field(compare=False)
     """Whether a value that is spelled so, without quotes, is valid here."""
+    decimality: Decimality = "no"
 
     def masks(self, text: str) -> bool:
         """Whether the schema's own masks can write it."""
@@ -45,10 +50,19 @@ class Opening(NamedTuple):
     slot: Slot
     before: str
     after: str
+    quote: str = ""
+    """What the syntax would put around a bare number to make it a string."""
+    standard: Expr | None = None
+    """Set for a number in quotes that the caller gets without them: its standard forms."""
 
 
 def is_number(text: str, *, integer: bool) -> bool:
     return bool(_STANDARD_NUMBER.fullmatch(text)) and not (integer and "." in text)
+
+
+def is_rounded(text: str) -> bool:
+    """Whether it is a number that a float would change."""
+    return is_number(text, integer=False) and Decimal(text) != Decimal(repr(float(text)))
 
 
 def kind_of(language: Expr) -> Kind | None:

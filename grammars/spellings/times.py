@@ -1,12 +1,14 @@
 """Finds the times of day in a text, and joins them to its dates."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import pairwise, product
+from typing import NamedTuple
 
 import regex
 
 from typedraft.grammars.spellings.found import Reading, Spelling
-from typedraft.grammars.spellings.names import Names, key
+from typedraft.grammars.spellings.names import HALVES, WORD, Names, key
+from typedraft.grammars.spellings.zones import zone_at
 
 MOST_PAIRS = 32
 """Of a date and a time that stand apart. In a text with more, only neighbours are joined."""
@@ -17,72 +19,119 @@ _CLOCK = regex.compile(
     r"(?<![\d:+])(?<!\d[.,/])(?P<hour>\d\d?)(?:"
     r"(?P<sign>[:.])(?P<minute>\d\d)(?:(?P=sign)(?P<second>\d\d)(?P<fraction>\.\d{1,6})?)?"
     r"|\s?(?P<sign>[hH]|Uhr)(?:\s?(?P<minute>\d\d))?(?!\p{L})"
-    r"|\s?(?P<sign>[時时点시])(?:\s?(?P<minute>\d\d?)\s?[分분](?:\s?(?P<second>\d\d?)\s?[秒초])?)?"
+    r"|\s?(?P<sign>[時时点點시])(?![間间간])"
+    r"(?:\s?(?P<half_past>[半반])|\s?(?P<minute>\d\d?)\s?[分분](?:\s?(?P<second>\d\d?)\s?[秒초])?)?"
     r")?(?!\d)"
 )
 _NAME = r"\p{L}[\p{L}\p{M}]*+(?:\.\s?\p{L}(?!\p{L}))?\.?"
-_NAME_AFTER = regex.compile(rf"\s?(?P<name>{_NAME})")
-_NAME_BEFORE = regex.compile(r"(?r)(?P<name>[午上下오][前後午전후]|ÖÖ|ÖS)\s?$")
-_ZONE = regex.compile(
-    r"\s?(?:(?P<utc>Z|UTC|GMT)(?![\p{L}+-])"
-    r"|(?:UTC|GMT)(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?"
-    r"|(?P<sign>\+|(?<=:\d\d:\d\d\s?)-)(?P<hours>\d\d):?(?P<minutes>\d\d)(?![:\d])"
-    r"|(?P<other>[A-Z]{1,3}[SDEA]?T)\b)"
-)
+_PERIODS_AFTER = [
+    regex.compile(rf"\s?(?P<name>{name})")
+    for name in (_NAME, *(rf"{WORD}+(?:[ ’'-]{WORD}+){{{more}}}" for more in (1, 2, 3)))
+]
+_PERIODS_BEFORE = [
+    regex.compile(rf"(?r)(?P<name>{name})\s?") for name in (rf"{WORD}", r"\p{L}{2}", r"\p{Han}")
+]
 _GERMAN_AM = regex.compile(r"am (?:\d|\p{Lu}\p{Ll})")
-_SUFFIX = regex.compile(r"\s?(?:Uhr|uur|hrs|h|น\.|ч\.)(?!\p{L})")
+_SUFFIX = regex.compile(r"\s?(?:Uhr|uur|hrs|h|o[’']clock|น\.|ч\.)(?!\p{L})")
+_RANGE = regex.compile(rf"\s?[-–—~〜～至到]\s?|から|(?P<word>\s{WORD}\s)")
+
+
+class _Clock(NamedTuple):
+    found: regex.Match[str]
+    start: int
+    ends: list[int]
+    """With and without what may follow it."""
+    hours: tuple[int, ...] = ()
+    """Of 24, if the text says which half of the day is meant."""
+
+    @property
+    def hour(self) -> int:
+        return int(self.found["hour"])
+
+    @property
+    def minute(self) -> int:
+        return 30 if self.found["half_past"] else int(self.found["minute"] or 0)
 
 
 def find_times(text: str, names: Names) -> Iterator[Spelling]:
-    for clock in _CLOCK.finditer(text):
-        hour, minute, second = (int(clock[part] or 0) for part in ("hour", "minute", "second"))
-        half, start, end = _half_of_day(text, clock, names) if hour <= 12 else ("", *clock.span())
-        if not (half or clock["sign"]) or hour > 23 or minute > 59 or second > 59:
-            continue
-        hour = hour % 12 + 12 * (half == "pm") if half else hour
-        ends = [end]
-        if not half and (suffix := _SUFFIX.match(text, end)):
-            ends.append(suffix.end())
-        elif text[end - 1] == ".":  # "3 pm." may end a sentence
-            ends.append(end - 1)
-        zone = _ZONE.match(text, ends[-1])
-        ends += [zone.end()] if zone else []
-        short = f"{hour:02}:{minute:02}"
-        whole = f"{short}:{second:02}{clock['fraction'] or ''}"
-        forms: tuple[str, ...] = (whole, short) if clock["second"] else (short, whole)
-        if zone and (offset := _offset(zone)):
-            forms = (whole + offset, *forms)
-        variants = _in_twelve_hours(hour, minute) if half or clock["sign"] != ":" else ()
-        reading = Reading(forms, variants=variants, completed=() if zone else (f"{whole}Z",))
-        texts = tuple(text[start:last] for last in ends)
-        stump = f"{int(clock['hour']):02}:{minute:02}"
-        stumps = (stump, f"{stump}:{second:02}") if stump != short else ()
-        yield Spelling("time", start, end, texts, (reading,), stumps)
+    clocks = [_with_period(text, found, names) for found in _CLOCK.finditer(text)]
+    for at, (first, last) in enumerate(pairwise([*clocks])):
+        glue = _RANGE.fullmatch(text[first.ends[0] : last.start])
+        if glue and first.hours and not last.hours and last.found["sign"]:
+            clocks[at + 1] = _in_range(last, first, 1, is_sure=not glue["word"])
+        elif glue and last.hours and not first.hours:
+            clocks[at] = _in_range(first, last, -1, is_sure=not glue["word"])
+    for clock in clocks:
+        is_valid = clock.hour < 24 and max(clock.minute, int(clock.found["second"] or 0)) < 60
+        if is_valid and (clock.hours or clock.found["sign"]):
+            yield _spelling(text, clock)
 
 
-def _half_of_day(text: str, clock: regex.Match[str], names: Names) -> tuple[str, int, int]:
-    """With the start and the end of the clock and that name together."""
-    start, end = clock.span()
-    before, after = (
-        _NAME_BEFORE.search(text, max(start - 4, 0), start),
-        _NAME_AFTER.match(text, end),
-    )
-    for found in filter(None, (before, after)):
-        if _GERMAN_AM.match(text, found.start("name")):
+def _with_period(text: str, found: regex.Match[str], names: Names) -> _Clock:
+    """With the words beside it that name a part of the day, such as pm or "in the evening"."""
+    start, end = found.span()
+    suffix = _SUFFIX.match(text, end)
+    plain = _Clock(found, start, [suffix.end(), end] if suffix else [end])
+    after = (pattern.match(text, plain.ends[0]) for pattern in _PERIODS_AFTER)
+    before = (x.match(text, max(0, start - LONGEST_GLUE), start) for x in _PERIODS_BEFORE)
+    for period in filter(None, (*after, *before)) if plain.hour <= 12 else ():
+        name, is_before = key(period["name"]), period.start() < start
+        if _GERMAN_AM.match(text, period.start("name")) or (is_before and name.isascii()):
             continue
-        name = key(found["name"])
         # A bare number stands before all kinds of words, and needs no other language loaded.
-        half = name if name in ("am", "pm") else clock["sign"] and names.halves.get(name)
-        if half:
-            return half, min(start, found.start()), max(end, found.end())
-    return "", start, end
+        if (middle := (names.periods if found["sign"] or suffix else HALVES).get(name)) is None:
+            continue
+        hour = min(
+            _both_halves(plain.hour), key=lambda x: min((x - middle) % 24, (middle - x) % 24)
+        )
+        last = max(plain.ends[0], period.end())
+        ends = [last, last - 1] if text[last - 1] == "." else [last]  # "3 pm." may end a sentence
+        return _Clock(found, min(start, period.start()), ends, (hour,))
+    return plain
 
 
-def _offset(zone: regex.Match[str]) -> str:
-    """Empty for a name such as CST, which several zones have."""
-    if zone["sign"]:
-        return f"{zone['sign']}{int(zone['hours']):02}:{int(zone['minutes'] or 0):02}"
-    return "Z" if zone["utc"] else ""
+def _in_range(clock: _Clock, other: _Clock, direction: int, *, is_sure: bool) -> _Clock:
+    """In "2:30-4:30 pm", the pm is for both. After a word such as "and", it only may be."""
+
+    def length(hour: int) -> int:
+        return direction * (60 * (hour - other.hours[0]) + clock.minute - other.minute) % (24 * 60)
+
+    hours = sorted(_both_halves(clock.hour), key=length)
+    return clock._replace(hours=tuple(hours[: 1 if is_sure else 2])) if clock.hour <= 12 else clock
+
+
+def _both_halves(hour: int) -> tuple[int, int]:
+    return hour % 12, hour % 12 + 12
+
+
+def _spelling(text: str, clock: _Clock) -> Spelling:
+    found, minute, zone = clock.found, clock.minute, zone_at(text, clock.ends[0])
+    seconds = f"{int(found['second'] or 0):02}{found['fraction'] or ''}"
+    readings = []
+    for hour, offset in product(clock.hours or [clock.hour], (zone and zone.offsets) or [""]):
+        short = f"{hour:02}:{minute:02}"
+        whole = f"{short}:{seconds}"
+        forms = (whole, short) if found["second"] else (short, whole)
+        variants = _in_twelve_hours(hour, minute) if clock.hours or found["sign"] != ":" else ()
+        readings.append(
+            Reading(
+                (whole + offset, *forms) if offset else forms,
+                variants=(*variants, short),
+                completed=() if zone else (f"{whole}Z",),
+            )
+        )
+    ends = [zone.end, *clock.ends] if zone and zone.offsets else clock.ends
+    stump = f"{clock.hour:02}:{minute:02}"
+    is_shifted = clock.hours and clock.hour not in clock.hours
+    return Spelling(
+        "time",
+        clock.start,
+        clock.ends[0] if clock.hours else found.end(),
+        tuple(text[clock.start : end] for end in reversed(ends)),
+        tuple(readings),
+        (stump, f"{stump}:{seconds}") if is_shifted else (),
+        is_doubtful=text[clock.start : ends[0]].replace(".", "").isdigit(),  # a price, or a count
+    )
 
 
 def _in_twelve_hours(hour: int, minute: int) -> tuple[str, ...]:
@@ -94,10 +143,15 @@ def _in_twelve_hours(hour: int, minute: int) -> tuple[str, ...]:
 
 def join(text: str, dates: Sequence[Spelling], times: Sequence[Spelling]) -> Iterator[Spelling]:
     """Each date with a time beside it, or anywhere in a short text. With none, it is midnight."""
-    covered = {at for each in dates for at in range(each.start, each.end)}
-    times = [each for each in times if each.start not in covered]
+    within = {at: day for day in dates for at in range(day.start, day.end)}
+    # A log's stamp has its time before the year.
+    stamps = {within[x.start]: x for x in times[::-1] if x.start in within and ":" in x.texts[0]}
+    times = [each for each in times if each.start not in within]
     near = {edge: each for each in times for edge in (each.start, each.end)}
     for day in dates:
+        if day in stamps:
+            yield _joined(text, day, stamps[day], is_beside=False)._replace(texts=day.texts)
+            continue
         edges = [
             *range(day.end, day.end + LONGEST_GLUE),
             *range(day.start - LONGEST_GLUE, day.start),
@@ -122,7 +176,6 @@ def _adjoin(text: str, day: Spelling, time: Spelling) -> bool:
 
 
 def _joined(text: str, day: Spelling, time: Spelling, *, is_beside: bool) -> Spelling:
-    [clock] = time.readings
     texts = [f"{day.texts[0]}{glue}{x}" for glue in (" ", ", ", "T") for x in time.texts]
     if is_beside and day.end <= time.start:
         glue = text[day.end : time.start]
@@ -131,14 +184,15 @@ def _joined(text: str, day: Spelling, time: Spelling, *, is_beside: bool) -> Spe
     elif is_beside:
         texts.append(text[time.start : day.end])
 
-    def at(day: Reading) -> Reading:
+    def at(day: Reading, clock: Reading) -> Reading:
         [date] = day.forms
         clocks = (*time.texts, *clock.forms, *clock.variants[2::4])
         is_standard = time.texts[0] in clock.forms and not day.variants
         return day._replace(
-            forms=tuple(f"{date}{glue}{form}" for glue in "T " for form in clock.forms),
+            forms=tuple(f"{date}{glue}{form}" for form in clock.forms for glue in "T "),
             variants=() if is_standard else tuple(f"{date}{g}{x}" for g in "T " for x in clocks),
             completed=tuple(f"{date}T{form}" for form in clock.completed),
         )
 
-    return Spelling("date-time", day.start, day.end, tuple(texts), tuple(map(at, day.readings)))
+    readings = tuple(at(*pair) for pair in product(day.readings, time.readings))
+    return Spelling("date-time", day.start, day.end, tuple(texts), readings)

@@ -6,10 +6,9 @@ from typing import Any
 
 from typedraft._files.cells import Cell
 from typedraft._learning.cell_values import CellReader
-from typedraft._schemas.parts import branches, fields_of, inside, required_of
+from typedraft._schemas.parts import branches, fields_of, inside, part_at, required_of
 from typedraft.grammars.schema.document import Document, Part
-from typedraft.grammars.spellings.conventions import of_locale
-from typedraft.grammars.spellings.scan import shown_in
+from typedraft.grammars.spellings.scan import evidence_in
 
 DEEPEST_BLANK = 8
 
@@ -22,7 +21,7 @@ class Editor:
         """It is read as a cell of a table is, so dates and numbers may be spelled as in the
         text."""
         part = self.part_at(pointer)
-        reader = CellReader(self._schema, text, (of_locale(self._locale), shown_in(text)))
+        reader = CellReader(self._schema, text, evidence_in(text, self._locale))
         new = reader.value(Cell.of(written), part) if part else written
         outer, _, step = pointer.rpartition("/")
         record = self.part_at(outer) if pointer else None
@@ -61,12 +60,7 @@ class Editor:
         return {k: self.with_all_fields(value.get(k), fields.get(k)) for k in fields | value}
 
     def part_at(self, pointer: str) -> Part | None:
-        part: Part | None = self._schema.root
-        for key in _keys_of(pointer):
-            if part:
-                member = fields_of(self._schema, part).get(key)
-                part = member or inside(self._schema, part, "items")
-        return part
+        return part_at(self._schema, pointer)
 
     def is_list(self, part: Part | None) -> bool:
         return bool(part and inside(self._schema, part, "items"))

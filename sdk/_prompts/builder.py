@@ -29,6 +29,8 @@ from typedraft.decoding.options import check_choices, option
 from typedraft.engine.handle import Engine
 from typedraft.grammars.reasoning import Thinking
 from typedraft.grammars.schema.render import dumps
+from typedraft.grammars.spellings.found import Kind
+from typedraft.grammars.spellings.prompt import spelled_kinds
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,13 @@ class PromptBuilder:
         *,
         may_think: bool = True,
         must_call: bool = False,
+        locale: str | None = None,
     ) -> None:
-        self._engine, self._options = engine, options
+        self._engine, self._options, self._locale = engine, options, locale
+        self._described = (
+            answer if options.describe_schema and not (tools or options.examples) else None
+        )
+        """The answer, if its description alone says how its values are spelled."""
         abilities = self._abilities = engine.tokenizer.abilities
         self._template_options = dict(options.chat_template_kwargs or {})
         self.thinking = self._plan_thinking(is_constrained=bool(answer or tools) or not may_think)
@@ -160,6 +167,14 @@ class PromptBuilder:
             return [*instructions, prompt.text.replace("\r\n", "\n")]  # as the model is shown it
         return [self._options.system or "", *(m["content"] for m in as_messages(prompt))]
 
+    def copied_kinds(self, prompt: object) -> frozenset[Kind]:
+        """The kinds of values that the model is asked to write as the text does."""
+        if isinstance(prompt, Framed):
+            return prompt.copied
+        if self._described is None or self._options.raw:
+            return frozenset()
+        return spelled_kinds(self.text_of(prompt), self._described.grammar, self._locale)
+
     def given_texts(self, prompt: object) -> list[str]:
         """Those of the user and of tools. The model's own do not count, and nor do errors."""
         if isinstance(prompt, TokenIds | Framed):
@@ -178,6 +193,8 @@ class PromptBuilder:
         messages = as_messages(prompt)
         question = last_question(messages)
         instruction, has_result = self._instruction, messages[-1]["role"] == "tool"
+        if self._described and (copied := self.copied_kinds(prompt)):
+            instruction = describe(self._described.spec, copied).instruction
         if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
             messages = for_template(messages, self._abilities)
         if self._final_instruction is not None and not may_call:

@@ -8,10 +8,12 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from typedraft.grammars.schema.decimals import decimality
 from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.seen import SEEN
 from typedraft.grammars.specs import Choice, Grammar, JsonSchema, Regex, Spec, StructuralTags
+from typedraft.grammars.spellings.found import Kind
 from typedraft.grammars.verbatim import VERBATIM
 
 MAX_SHOWN_OPTIONS = 1000
@@ -23,8 +25,18 @@ FORMATS_IN_WORDS = {
     "date": "As YYYY-MM-DD",
     "time": "As HH:MM:SS",
     "date-time": "As YYYY-MM-DDTHH:MM:SS",
-    "duration": "As in ISO 8601, where P1DT2H30M is a day, 2 hours and 30 minutes",
+    "duration": "As in ISO 8601",
+    "uri": "It begins with its scheme, as https:// is one",
 }
+KINDS_IN_WORDS = {
+    "date": "A date",
+    "time": "A time",
+    "date-time": "A date and time",
+    "duration": "A length of time",
+    "integer": "A whole number",
+    "number": "A number",
+}
+COPIED = "{}, copied from the text"
 DATA = {"enum", "const", "default", "examples"}
 
 
@@ -35,10 +47,12 @@ class Description(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def describe(spec: Spec) -> Description:
+def describe(spec: Spec, copied: frozenset[Kind] = frozenset()) -> Description:
+    """Values of the `copied` kinds are asked for as strings, in the text's own spelling. A small
+    model copies those well, where it would make 66 of 66,037, and 2023 of 15-06-18."""
     match spec:
         case JsonSchema(text):
-            return _describe_json(json.loads(text))
+            return _describe_json(json.loads(text), copied)
         case Regex(pattern):
             return Description(f"Answer with only text that matches this regex: {pattern}")
         case Choice(options) if len(options) > MAX_SHOWN_OPTIONS:
@@ -59,7 +73,7 @@ def describe(spec: Spec) -> Description:
     raise AssertionError(spec)
 
 
-def _describe_json(schema: Any) -> Description:
+def _describe_json(schema: Any, copied: frozenset[Kind]) -> Description:
     shown = _shown(schema)
     slim = json.loads(shown)
     kinds = slim.get("type", []) if isinstance(slim, dict) else []
@@ -69,45 +83,68 @@ def _describe_json(schema: Any) -> Description:
         what = "a number" if "number" in kinds else "an integer"
         rules = f" It follows this schema: {shown}" if len(slim) > 1 else ""
         return Description(f"Answer with only {what}, and no other words.{rules}", "Answer: ")
-    return Description(f"Answer in JSON that follows this schema:\n{shown}")
+    return Description(f"Answer in JSON that follows this schema:\n{_shown(schema, copied)}")
 
 
-def _shown(schema: Any) -> str:
+def _described(schema: dict[str, Any], words: str) -> dict[str, Any]:
+    own = str(schema.get("description", "")).rstrip(". ")
+    return schema | {"description": f"{own}. {words}" if own else words}
+
+
+def _shown(schema: Any, copied: frozenset[Kind] = frozenset()) -> str:
     """The schema without what only distracts, and without definitions that nothing uses then."""
     definitions = schema.get("$defs") if isinstance(schema, dict) else None
     definitions = definitions if isinstance(definitions, dict) else {}
-    slim = _slim(schema, {f"#/$defs/{name}": body for name, body in definitions.items()})
+    slim = _slim(schema, {f"#/$defs/{name}": body for name, body in definitions.items()}, copied)
     if definitions:
         used = set(re.findall(r'/([^/"]+)', dumps(slim)))
         slim["$defs"] = {name: body for name, body in slim["$defs"].items() if name in used}
     return dumps(slim)
 
 
-def _slim(schema: Any, definitions: dict[str, Any]) -> Any:
+def _slim(schema: Any, definitions: dict[str, Any], copied: frozenset[Kind]) -> Any:
     if isinstance(schema, list):
-        return [_slim(item, definitions) for item in schema]
+        return [_slim(item, definitions, copied) for item in schema]
     if not isinstance(schema, dict):
         return schema
     slim: dict[str, Any] = {}
-    for key, value in _in_words(_plain_if_nullable(schema, definitions)).items():
+    plain = _plain_if_nullable(_plain_if_decimal(schema), definitions)
+    for key, value in _in_words(plain, copied).items():
         if key in NAMED and isinstance(value, dict):
-            slim[key] = {name: _slim(inner, definitions) for name, inner in value.items()}
+            slim[key] = {name: _slim(inner, definitions, copied) for name, inner in value.items()}
         elif key == "enum" and isinstance(value, list) and len(value) > MAX_SHOWN_OPTIONS:
             slim["examples"] = value[:3]
         elif key not in NOISE and (key, value) not in ENFORCED:
-            slim[key] = value if key in DATA else _slim(value, definitions)
+            slim[key] = value if key in DATA else _slim(value, definitions, copied)
     return slim
 
 
-def _in_words(schema: dict[str, Any]) -> dict[str, Any]:
+def _in_words(schema: dict[str, Any], copied: frozenset[Kind]) -> dict[str, Any]:
     """A model knows "YYYY-MM-DD" far better than a format's name, or a pattern of 200 signs."""
+    match schema.get("type"):
+        case ("integer" | "number" as kind) | ["null", "integer" | "number" as kind]:
+            if "number" not in copied or schema.keys() & {"enum", "const"}:
+                return schema
+            string = "string" if schema["type"] == kind else ["null", "string"]
+            words = COPIED.format(KINDS_IN_WORDS[kind])
+            return _described(schema | {"type": string}, words)
     # A Python type's pattern has the name of its format as a comment.
-    if not (words := FORMATS_IN_WORDS.get(str(schema.get("format", schema.get("$comment"))))):
+    if (name := str(schema.get("format", schema.get("$comment")))) not in FORMATS_IN_WORDS:
         return schema
-    hidden = () if "format" in schema else ("pattern", "not", "$comment")
-    own = str(schema.get("description", "")).rstrip(". ")
-    shown = {key: value for key, value in schema.items() if key not in hidden}
-    return shown | {"description": f"{own}. {words}" if own else words}
+    hidden = ["pattern", "not", "$comment"] * ("format" not in schema) + ["format"] * (
+        name in copied
+    )
+    words = COPIED.format(KINDS_IN_WORDS[name]) if name in copied else FORMATS_IN_WORDS[name]
+    return _described({key: rule for key, rule in schema.items() if key not in hidden}, words)
+
+
+def _plain_if_decimal(schema: dict[str, Any]) -> dict[str, Any]:
+    """To the model, it is a number."""
+    if decimality(schema.get("anyOf", [])) != "yes":
+        return schema
+    number, _, *null = schema["anyOf"]
+    rest = {key: value for key, value in schema.items() if key != "anyOf"}
+    return ({"anyOf": [number, *null]} if null else number) | rest
 
 
 def _plain_if_nullable(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
@@ -116,10 +153,11 @@ def _plain_if_nullable(schema: dict[str, Any], definitions: dict[str, Any]) -> d
     match schema:
         case {"anyOf": [dict(inner), {"type": "null"}], **rest}:
             target = definitions.get(str(inner.get("$ref")))
-            schema = {
-                **(target if isinstance(target, dict) and "enum" in target else inner),
-                **rest,
-            }
+            listed = target if isinstance(target, dict) and "enum" in target else inner
+            notes = [
+                str(x["description"]).rstrip(". ") for x in (rest, listed) if "description" in x
+            ]
+            schema = listed | rest | ({"description": ". ".join(notes)} if len(notes) > 1 else {})
             if not isinstance(kind := schema.pop("type", None), str):
                 return {"anyOf": [{"type": "null"}, inner], **rest}
         case {"enum": list(values)} if None in values:

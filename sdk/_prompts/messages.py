@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from typedraft.decoding.errors import ConfigError
+from typedraft.grammars.spellings.found import Kind
 
 Message: TypeAlias = Mapping[str, Any]
 Prompt: TypeAlias = str | Sequence[Message]
@@ -24,13 +25,18 @@ class TokenIds(tuple[int, ...]):
 class Framed(list[Message]):
     """Messages that were built around a text, to which verbatim values are held."""
 
-    def __init__(self, messages: Iterable[Message], text: str) -> None:
+    def __init__(
+        self, messages: Iterable[Message], text: str, copied: frozenset[Kind] = frozenset()
+    ) -> None:
         super().__init__(messages)
         self.text = text
+        self.copied = copied
+        """The kinds of values that they ask for in the text's own spelling."""
 
 
 def last_question(messages: Sequence[Message]) -> str:
-    return next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
+    asked = (x for x in reversed(messages) if x["role"] == "user" and not isinstance(x, Correction))
+    return next((message["content"] for message in asked), "")
 
 
 def as_messages(prompt: object) -> list[Message]:
@@ -39,16 +45,6 @@ def as_messages(prompt: object) -> list[Message]:
     if isinstance(prompt, Sequence) and not isinstance(prompt, bytes) and prompt:
         return [*map(checked_message, prompt)]
     raise _not_a_prompt(prompt)
-
-
-def with_texts(prompt: object, replacements: Mapping[str, str]) -> object:
-    """The prompt with other contents for some of its messages."""
-    if isinstance(prompt, TokenIds):
-        return prompt
-    if isinstance(prompt, str):
-        return replacements.get(prompt, prompt)
-    messages = as_messages(prompt)
-    return [{**m, "content": replacements.get(m["content"], m["content"])} for m in messages]
 
 
 def as_batch(prompt: object) -> list[Any] | None:

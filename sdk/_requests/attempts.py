@@ -8,10 +8,10 @@ import secrets
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, TypeAlias
 
-from typedraft._prompts.messages import Message, correction, with_texts
+from typedraft._prompts.messages import Message, correction
+from typedraft._requests.lengths import cut_string
 from typedraft._requests.plan import Plan
 from typedraft._requests.probabilities import ALTERNATIVES, choice_probabilities
 from typedraft._requests.reading import Reading, read_output
@@ -23,7 +23,6 @@ from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
-from typedraft.grammars.spellings.prompt import Spellings
 from typedraft.grammars.verbatim import Passage
 
 Sample: TypeAlias = Generator[Request, Output, Result[Any]]
@@ -75,10 +74,15 @@ def _run_sample(
         except SchemaError as error:  # with this prompt's spellings, it has passed a limit
             return replace(result, error=error)
         output = yield from _observed(plan, request)
-        if spellings and conversion and not output.error:
-            plainly = cache(partial(_plainly, plan, request, prompt, passage, added, spellings))
-            yield from settle(plan, request, output, conversion, plainly)
+        if conversion and not output.error:
+            yield from settle(plan, request, output, conversion)
         reading = read_output(plan, request, output, passage, conversion)
+        if plan.constraint and not reading.error:
+            cut = yield from cut_string(plan, request, output, reading.content, reading.calls)
+            if cut and params.on_limit == "close":
+                reading.finish_reason = "closed"
+            elif cut:
+                reading.error, cut.text = cut, reading.text
         result = _result(reading, request, output, earlier=result)
         result = replace(result, _passage=passage.text if reading.sources else "")
         if plan.choices and not result.error:
@@ -119,21 +123,6 @@ def _observed(plan: Plan, request: Request) -> Generator[Request, Output, Output
         if output.error:
             span.fail(type(output.error).__name__)
     return output
-
-
-def _plainly(
-    plan: Plan,
-    request: Request,
-    prompt: Any,
-    passage: Passage,
-    added: list[Message],
-    spellings: Spellings,
-) -> Request | None:
-    """The request with standard forms in its prompt, and under the schema's own masks."""
-    tokens = _encode(plan, with_texts(prompt, spellings.plain_texts), added)
-    if isinstance(tokens, TypedraftError) or tokens == request.prompt.tokens:
-        return None
-    return replace(request, prompt=plan.prompt(tokens), grammar=plan.recipe(tokens, passage))
 
 
 def may_be_mended(error: TypedraftError) -> bool:

@@ -56,17 +56,20 @@ def request_for(plan: Plan, prompt: object, *, may_call: bool = False) -> Reques
     return Request(0, plan.prompt(tokens), params, seconds_left=params.timeout)
 
 
-def text_chances(
-    plan: Plan, prompt: object, replies: Sequence[str]
+def chances_after(
+    plan: Plan, prompt: object, opening: str, endings: Sequence[str]
 ) -> Generator[Request, Output, list[float] | None]:
-    """The log probability of each as the start of the reply. None if the engine could not say."""
+    """The log probability of each ending, in a reply that has begun with `opening`. None if the
+    engine could not say."""
     try:
         request = request_for(plan, prompt)
     except TypedraftError:  # the context is too short for it
         return None
-    encode, space = plan.engine.tokenizer.vocabulary.encode, " " * plan.opens_with_space
-    tokens = [encode((space + reply).encode(errors="replace")) for reply in replies]
-    return (yield from log_chances(plan.engine, request, tokens))
+    encode, begun = plan.engine.tokenizer.vocabulary.encode, " " * plan.opens_with_space + opening
+    outputs = [encode((begun + text).encode(errors="replace")) for text in ["", *endings]]
+    shared = shared_length(outputs) if opening else 0
+    request = replace(request, prompt=request.prompt.extended(outputs[0][:shared]))
+    return (yield from log_chances(plan.engine, request, [x[shared:] for x in outputs[1:]]))
 
 
 def shares(log_weights: Sequence[float]) -> list[float]:

@@ -15,6 +15,7 @@ from typedraft.decoding.prompt import Namespace, Prompt
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
+from typedraft.grammars.schema.prepare import UnsatisfiableError
 from typedraft.grammars.seen import SeenValues, has_seen
 from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.spellings.conversion import Conversion
@@ -66,7 +67,7 @@ class Plan:
         source = replace(constraint.source, spec=seen.narrowed(constraint.spec))
         try:
             return replace(self, constraint=CompiledSchema.of(compiler, source, constraint.layout))
-        except SchemaError as error:
+        except UnsatisfiableError as error:
             raise SchemaError(f"{NOTHING_SEEN} {error}") from None
 
     def answering(self) -> "Plan":
@@ -87,8 +88,13 @@ class Plan:
         """None unless the prompt spells a value of the schema's in a way that needs our care."""
         if not (self.constraint and self.constraint.grammar.slots):
             return None
-        texts = self.prompts.texts_of(prompt)
-        return spellings_in(texts, self.constraint.grammar, self.settings.locale)
+        texts = tuple(self.prompts.texts_of(prompt))
+        return spellings_in(
+            texts,
+            self.constraint.grammar,
+            self.settings.locale,
+            "number" in self.prompts.copied_kinds(prompt),
+        )
 
     def recipe(
         self, prompt: list[int], passage: Passage, spellings: Spellings | None = None
@@ -147,7 +153,13 @@ def make_plan(
     must_call = settings.calling.tool_choice not in ("auto", "none")
     with validating_with(settings.context):  # for the examples
         prompts = PromptBuilder(
-            engine, settings.prompting, answer, tools, may_think=may_think, must_call=must_call
+            engine,
+            settings.prompting,
+            answer,
+            tools,
+            may_think=may_think,
+            must_call=must_call,
+            locale=settings.locale,
         )
     return Plan(
         engine, settings, prompts, answer, constraint, stream, with_confidence and not tools

@@ -61,6 +61,7 @@ def read_output(
         try:
             with held_to(passage) as copies, validating_with(plan.settings.context):
                 output = _read_value(reading, plan, constraint, request, output, convert)
+            _check_calendars(conversion)
             if plan.answer and plan.answer.is_json and not reading.calls:
                 reading.sources = locate(passage, copies.by_pointer)
             if plan.with_confidence:
@@ -118,3 +119,12 @@ def _check_numbers_end(text: str) -> None:
     """The masks end a number that the model does not. Past the point, that changes no value."""
     if _AT_THE_LIMIT.search(text):
         raise TruncatedError(f"A number had not ended after {MOST_DIGITS} digits.")
+
+
+def _check_calendars(conversion: Conversion | None) -> None:
+    for edit in conversion.edits if conversion else ():
+        if not edit.options:
+            raise OutputValidationError(
+                f"{edit.written} has the year of another calendar, which cannot be converted "
+                "here. The date must be a Gregorian one."
+            )

@@ -29,6 +29,9 @@ class Source:
     """One for each of its lines on that page: left, top, right and bottom, as shares of the
     page."""
 
+    def moved(self, by: int) -> "Source":
+        return Source(self.start + by, self.end + by)
+
 
 @dataclass(kw_only=True)
 class Result(Generic[T]):
@@ -54,6 +57,8 @@ class Result(Generic[T]):
     value that stands there has one too, and a boolean or a choice has its sentence."""
     origins: dict[str, str] = field(default_factory=dict)
     """By JSON pointer, what proposed each value of `extract` that the model did not write."""
+    invalid: Any = None
+    """If a validator has refused the answer of `extract`, that answer as JSON values."""
     probabilities: dict[Any, float] | None = None
     """For a choice, the probability of each option."""
     tool_calls: list[ToolCall] = field(default_factory=list)

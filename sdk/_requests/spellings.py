@@ -1,81 +1,51 @@
-"""Asks the model about the values of an output that the spellings alone leave open.
-
-Between two readings of what it copied, it says which it prefers. And where it has written a value
-that is not in the text, but like one that the text spells in another way, it may have slipped: 66
-for 66,037. Or it may have computed it. So it writes that value again, with the text's spellings in
-standard form. Only if that gives the text's own value does the first give way.
-"""
+"""Lets the model choose between the readings of a spelling that it has copied, such as 03/04/26."""
 
 import math
-from collections.abc import Callable, Generator
-from dataclasses import replace
+import re
+from collections.abc import Generator
 
-from typedraft._requests.follow_ups import from_where_they_differ, going_on, log_chances, shares
+from typedraft._requests.follow_ups import from_where_they_differ, log_chances
 from typedraft._requests.plan import Plan
+from typedraft.decoding.sampler import REACH
 from typedraft.engine.request import Output, Request
-from typedraft.grammars.spellings.conversion import Conversion, Edit
-from typedraft.grammars.spellings.table import GUESS, Option, identity
+from typedraft.grammars.spellings.conversion import Conversion
+from typedraft.grammars.spellings.table import Option
 
-VALUE_ENDS = (",", '"', "}", "]", ")", "<", "\n")
-"""In every syntax, one of these follows a standard form."""
-VALUE_TOKENS = 40
+NO_OPINION = math.exp(-REACH)
+"""Chances below this are noise, so the readings then keep their own order."""
+_CLOSERS = re.compile(r'"?[,\]})]*')
 
 
 def settle(
-    plan: Plan,
-    request: Request,
-    output: Output,
-    conversion: Conversion,
-    plainly: Callable[[], Request | None],
+    plan: Plan, request: Request, output: Output, conversion: Conversion
 ) -> Generator[Request, Output, None]:
-    """Leaves each edit with one option. `plainly` gives the request with standard forms."""
-    thought, value = plan.split(output.text)
+    """Leaves each edit with one option, and with the model's odds on it as its certainty."""
+    value, encode = plan.split(output.text)[1], plan.engine.tokenizer.vocabulary.encode
     lead = " " * plan.opens_with_space + output.text.removesuffix(value)
     conversion.whole(value)
     chosen: dict[str, float] = {}
-    for edit in (edit for edit in conversion.edits if edit.is_open):
-        written = (lead + conversion.applied(value[: edit.start])).encode()
-        if len(edit.options) > 1:
-            yield from _choose(plan, request, written, edit, chosen)
-        elif thought is None and (plain := plainly()):  # a thought would repeat the slip
-            yield from _look_again(plan, plain, written, edit)
-        edit.rivals = ()
+    for edit in (edit for edit in conversion.edits if len(edit.options) > 1):
+        for habit, odds in chosen.items():
+            kept = tuple(option for option in edit.options if habit in _habits(option))
+            if 0 < len(kept) < len(edit.options):
+                edit.options, edit.certainty = kept, min(edit.certainty, odds)
+        if len(edit.options) == 1:
+            continue
+        closers = _CLOSERS.match(value, edit.end)
+        assert closers
+        texts = [lead + value[: edit.start] + option.form + closers[0] for option in edit.options]
+        outputs = [encode(text.encode(errors="replace")) for text in texts]
+        scores = yield from log_chances(plan.engine, *from_where_they_differ(request, outputs))
+        weights = [
+            option.prior * (math.exp(score) + NO_OPINION)
+            for option, score in zip(edit.options, scores or [0.0] * len(texts), strict=True)
+        ]
+        best, odds = edit.options[weights.index(max(weights))], max(weights) / sum(weights)
+        edit.options, edit.certainty = (best,), min(edit.certainty, odds)
+        chosen = dict.fromkeys(_habits(best), odds) | chosen
 
 
-def _choose(
-    plan: Plan, request: Request, written: bytes, edit: Edit, chosen: dict[str, float]
-) -> Generator[Request, Output, None]:
-    """One text has one convention, so those that were `chosen` for earlier values hold."""
-    odds = [chosen.get(option.convention, 0.0) for option in edit.options]
-    if not any(odds):
-        encode = plan.engine.tokenizer.vocabulary.encode
-        texts = [encode(written + option.form.encode()) for option in edit.options]
-        scores = yield from log_chances(plan.engine, *from_where_they_differ(request, texts))
-        chances = shares(scores or [0.0] * len(odds))
-        odds = [option.prior * chance for option, chance in zip(edit.options, chances, strict=True)]
-        odds = [each / sum(odds) for each in odds]
-    best = edit.options[odds.index(max(odds))]
-    if best.convention:
-        chosen.setdefault(best.convention, max(odds))
-    edit.options, edit.certainty = (best,), min(edit.certainty, max(odds))
-
-
-def _look_again(
-    plan: Plan, plain: Request, written: bytes, edit: Edit
-) -> Generator[Request, Output, None]:
-    before = plan.engine.tokenizer.vocabulary.encode(written)
-    if len(plain.prompt) + len(before) >= plan.engine.info.context:
-        return
-    asking = going_on(plain, before, stop=VALUE_ENDS, max_tokens=VALUE_TOKENS)
-    again = yield replace(asking, top_logprobs=0)
-    if again.error:
-        return
-    kind = edit.slot.kind
-    meant = identity(kind, again.text.strip())
-    if meant == identity(kind, edit.options[0].form):
-        edit.certainty = 1.0
-    elif rival := next((x for x in edit.rivals if identity(kind, x.form) == meant), None):
-        chance = math.exp(sum(entry.logprob for entry in again.logprobs))
-        edit.options, edit.certainty = (Option(rival.form),), min(chance, GUESS)
-    else:
-        edit.certainty = min(edit.certainty, GUESS)
+def _habits(option: Option) -> list[str]:
+    """What holds for a whole text once it is chosen: a convention, and a year's century."""
+    year = re.match(r"\d{4}-", option.form)
+    return [*filter(None, (option.convention, year and year[0]))]

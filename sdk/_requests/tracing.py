@@ -40,6 +40,10 @@ class Span:
                 {name: content if isinstance(content, str) else json.dumps(content, default=str)}
             )
 
+    def add_event(self, name: str, attributes: Mapping[str, str]) -> None:
+        if self._span:
+            self._span.add_event(name, attributes)
+
     def fail(self, kind: str) -> None:
         """Only by its kind, since an error's message may quote a prompt."""
         if self._span:

@@ -1,5 +1,6 @@
 """Finds the parts of a schema that describe a field or an item, through references and unions."""
 
+from typedraft.grammars.json_text import pointer_keys
 from typedraft.grammars.schema.document import Document, Part
 
 
@@ -38,3 +39,12 @@ def fields_of(document: Document, part: Part) -> dict[str, Part]:
 
 def required_of(document: Document, part: Part) -> set[str]:
     return {name for each in branches(document, part) for name in each.schema.get("required", ())}
+
+
+def part_at(document: Document, pointer: str) -> Part | None:
+    part: Part | None = document.root
+    for key in pointer_keys(pointer):
+        if part:
+            inner = (inside(document, part, name) for name in ("items", "additionalProperties"))
+            part = fields_of(document, part).get(key) or next(filter(None, inner), None)
+    return part

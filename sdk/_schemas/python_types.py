@@ -11,6 +11,7 @@ from pydantic_core import PydanticSerializationError
 
 from typedraft._schemas.aliases import with_real_names
 from typedraft.decoding.errors import SchemaError
+from typedraft.grammars.schema.decimals import DECIMAL, decimality
 from typedraft.grammars.schema.formats import CLOCK, DATE, FORMATS, OFFSET
 from typedraft.grammars.schema.keywords import CHECKED_AFTER, PATTERN_FLAGS, malformed, subschemas
 from typedraft.grammars.verbatim import VERBATIM
@@ -33,11 +34,10 @@ DIFFERS_FROM_ECMA = re.compile(r"\\[wWdDsSbB]|(?<!\\)\.|\[\^?\]|\[:")
 HARMLESS_FORMATS = {*FORMATS, VERBATIM, "password", "path", "binary"}
 UNMASKED_RULES = {
     **dict.fromkeys(("date", "time", "datetime", "timedelta"), (*BOUNDS, "now_op")),
-    "url": ("allowed_schemes", "host_required"),
+    "url": ("host_required",),
     "decimal": ("max_digits",),
 }
 """By the type of a core schema."""
-DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
 KEY_PATTERNS = {
     "int": r"^(0|-?[1-9]\d*)$",
     "float": DECIMAL,
@@ -79,8 +79,6 @@ class _Generator(GenerateJsonSchema):
         number = next(s for s in generated.get("anyOf", [generated]) if s["type"] == "number")
         if schema.get("decimal_places"):
             number.setdefault("multipleOf", 10.0 ** -schema["decimal_places"])
-        if number.keys() & BOUNDS.values():
-            return dict(number)
         return {"anyOf": [number, {"type": "string", "pattern": DECIMAL}]}
 
     def datetime_schema(self, schema: Any) -> JsonSchemaValue:
@@ -91,7 +89,20 @@ class _Generator(GenerateJsonSchema):
 
     def url_schema(self, schema: Any) -> JsonSchemaValue:
         """pydantic's URL types come here without passing `generate_inner`."""
-        return _with_unmasked_rules(super().url_schema(schema), schema)
+        return _with_schemes(_with_unmasked_rules(super().url_schema(schema), schema), schema)
+
+    def multi_host_url_schema(self, schema: Any) -> JsonSchemaValue:
+        return _with_schemes(super().multi_host_url_schema(schema), schema)
+
+    def enum_schema(self, schema: Any) -> JsonSchemaValue:
+        """The values of `auto()` say nothing without their names."""
+        generated = super().enum_schema(schema)
+        if not all(isinstance(member.value, str) for member in schema["members"]):
+            named = zip(schema["members"], generated.get("enum", ()), strict=False)
+            legend = ", ".join(f"{each.name.lower()} = {json.dumps(x)}" for each, x in named)
+            own = generated.get("description", "").rstrip(". ")
+            generated["description"] = f"{own}. {legend}".removeprefix(". ")
+        return generated
 
     def _named_required_fields_schema(self, named_required_fields: Any) -> JsonSchemaValue:
         # pydantic has no public hook that sees an object's fields together.
@@ -142,7 +153,9 @@ class _Generator(GenerateJsonSchema):
     def union_schema(self, schema: Any) -> JsonSchemaValue:
         """pydantic gives a value to the first member that it fits."""
         generated, records = super().union_schema(schema), dict[str, str]()
-        for member in generated.get("anyOf", ()):
+        if decimality(members := generated.get("anyOf", [])) == "maybe":
+            members[:2] = members[1::-1]  # `float | str` is no Decimal
+        for member in members:
             with contextlib.suppress(RuntimeError):  # it refers to itself, and is not yet whole
                 record = self.resolve_ref_schema(member)
                 if "properties" not in record:
@@ -202,6 +215,12 @@ def _with_clock(schema: Any, date: str, format_name: str) -> JsonSchemaValue:
     constraint = schema.get("tz_constraint")
     offset = "" if constraint == "naive" else OFFSET + ("?" if constraint is None else "")
     return {"type": "string", "pattern": f"^{date}{CLOCK}{offset}$", "$comment": format_name}
+
+
+def _with_schemes(generated: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
+    """Otherwise a model's "www.example.org" passes for the start of a scheme."""
+    schemes = (each.replace("+", r"\+") for each in schema.get("allowed_schemes") or ())
+    return generated | {"pattern": f"^({named})://"} if (named := "|".join(schemes)) else generated
 
 
 def _with_unmasked_rules(generated: JsonSchemaValue, schema: Any) -> JsonSchemaValue:

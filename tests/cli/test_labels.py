@@ -38,7 +38,7 @@ TEXT = "=Bill 007 or 15.40;=due soon"
 BILL = {
     "code": "007",
     "due_date": "2031-02-03",
-    "total": 12.5,
+    "total": "12.5",
     "paid": True,
     "tags": ["a", "b"],
     "items": [{"name": "Pen, red", "count": 2}],
@@ -85,7 +85,7 @@ def edit(name, changes, drop=None):
 EDITS = [
     ({}, {}),
     ({"value.code": "15.40"}, {"code": "15.40"}),
-    ({"value.code": 15.4, "value.total": "1.234,50"}, {"code": "15.40", "total": 1234.5}),
+    ({"value.code": 15.4, "value.total": "1.234,50"}, {"code": "15.40", "total": "1234.50"}),
     ({"value.due_date": "25.12.2031"}, {"due_date": "2031-12-25"}),
     (
         {"value": json.dumps(BILL | {"paid": False}), "value.total": "3"},
@@ -153,8 +153,8 @@ def test_a_correction_survives_a_real_spreadsheet(extracted, run, tmp_path, out,
         ("Text;Code;Due Date\nx;x;16 Mar 2031", None, {"due_date": "2031-03-16"}),
         ("text,value.code,due-date\nx,x,3/4/2031", "en_US", {"due_date": "2031-03-04"}),
         ("text,code,DueDate\nx,x,3/4/2031\nx,x,25/4/2031", None, {"due_date": "2031-04-03"}),
-        ('text,code,total\nx,x,"$1,234.50"', None, {"total": 1234.5}),
-        ("text;code;total\nx;x;1.234\nx;x;2,50 €", None, {"total": 1234}),
+        ('text,code,total\nx,x,"$1,234.50"', None, {"total": "1234.50"}),
+        ("text;code;total\nx;x;1.234\nx;x;2,50 €", None, {"total": "1234"}),
         ('text,code,tags\nx,x,"[\'a\', ""b\'s""]"', None, {"tags": ["a", "b's"]}),
     ],
 )

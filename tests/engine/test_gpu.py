@@ -296,7 +296,7 @@ def test_a_family_matches_transformers(tmp_path, open_llm, on_triton, family):
 
 
 class Record(BaseModel):
-    name: str = Field(max_length=5)
+    name: str = Field(pattern="^.{0,5}$")
     ok: bool
 
 

@@ -14,7 +14,7 @@ from scripts import assert_idle
 RECORD = {
     "type": "object",
     "properties": {
-        "name": {"type": "string", "maxLength": 12},
+        "name": {"type": "string", "pattern": "^.{0,12}$"},
         "colour": {"enum": ["red", "green", "greenish", None]},
         "ok": {"type": "boolean"},
         "tags": {"type": "array", "items": {"enum": ["red", "Ada", 12]}, "maxItems": 4},

@@ -27,7 +27,7 @@ EXACT = {"dtype": "float32", "speculative_config": {"adaptive": False}}
 
 
 class Record(BaseModel):
-    name: str = Field(max_length=12)
+    name: str = Field(pattern="^.{0,12}$")
     tags: list[bool] = Field(max_length=3)
 
 

@@ -10,12 +10,14 @@ from typing import Annotated
 
 import arrow
 import jsonschema
+import openai
 import pytest
 from babel import dates, numbers, units
 from pydantic import BaseModel, Field, create_model
 from starlette.testclient import TestClient
 
 from typedraft import ConfigError, StructuralTags, Tag, TruncatedError, Verbatim
+from typedraft.grammars.spellings.prompt import spellings_in
 from typedraft.grammars.tools.formats import FORMATS
 from typedraft.server.app import ServerOptions, create_app
 from typedraft.testing import ScriptedLLM
@@ -39,7 +41,7 @@ class Delivery(BaseModel):
 
 TEXT = "On 16 Mar 2026 came 23,262 units for $1,234.50."
 COPIED = '{"day": "16 Mar 2026", "units": 23,262, "total": 1,234.50, "note": "16 Mar 2026"}'
-STANDARD = '{"day": "2026-03-16", "units": 23262, "total": 1234.50, "note": "16 Mar 2026"}'
+STANDARD = '{"day": "2026-03-16", "units": 23262, "total": "1234.50", "note": "16 Mar 2026"}'
 
 
 def one(kind):
@@ -106,7 +108,6 @@ SURE = [
     (Decimal, "3." + "14" * 25, Decimal("3." + "14" * 25)),
     (date, "Jan 1, 2022", date(2022, 1, 1)),
     (date, "3rd of Sept. 1999", date(1999, 9, 3)),
-    (date, "16-MAR-70", date(1970, 3, 16)),
     (date, "Montag, 16. März 2026", date(2026, 3, 16)),
     (date, "25/12/2026", date(2026, 12, 25)),
     (date, "12/25/2026", date(2026, 12, 25)),
@@ -123,6 +124,28 @@ SURE = [
     (timedelta, "1 hour and 30 minutes", timedelta(minutes=90)),
     (timedelta, "2,5 Tage", timedelta(hours=60)),
     (timedelta, "1h05", timedelta(minutes=65)),
+    (Decimal, "-$1,240.50", Decimal("-1240.50")),
+    (Decimal, "1.240,50-", Decimal("-1240.50")),
+    (float, "–86.20", -86.2),
+    (float, "CHF-1’204.35", -1204.35),
+    (float, "86,20 €-", -86.2),
+    (int, "2.5 million", 2_500_000),
+    (int, "$1.2bn", 1_200_000_000),
+    (int, "2,5 Mio.", 2_500_000),
+    (int, "3億", 300_000_000),
+    (float, "1 1/2", 1.5),
+    (float, "2¾", 2.75),
+    (time, "午後3時半", time(15, 30)),
+    (time, "8 Uhr abends", time(20)),
+    (time, "7:15 in the evening", time(19, 15)),
+    (datetime, "Wed Jun 4 14:30:10 2031", datetime(2031, 6, 4, 14, 30, 10)),
+    (datetime, "Nov 18 09:05:41 +0000 2031", datetime(2031, 11, 18, 9, 5, 41, tzinfo=UTC)),
+    (datetime, "4 June 2031 14:30 -0500", datetime(2031, 6, 4, 19, 30, tzinfo=UTC)),
+    (datetime, "4 June 2031 14:30 UTC +2", datetime(2031, 6, 4, 12, 30, tzinfo=UTC)),
+    (datetime, "4 June 2031 2:30 PM (GMT-05:00)", datetime(2031, 6, 4, 19, 30, tzinfo=UTC)),
+    (datetime, "4 June 2031, 14:30 CEST", datetime(2031, 6, 4, 12, 30, tzinfo=UTC)),
+    (timedelta, "1½ hours", timedelta(minutes=90)),
+    (timedelta, "3/4 hour", timedelta(minutes=45)),
     (timedelta, "1:00:30", timedelta(hours=1, seconds=30)),
 ]
 
@@ -136,36 +159,52 @@ def test_a_spelling_with_one_reading_needs_no_locale_and_is_sure(copy):
 @pytest.mark.parametrize(
     ("kind", "spelled", "text", "options", "wanted"),
     [
+        (time, "2:30", "{}-4:30 pm", {}, time(14, 30)),
+        (time, "11:30", "{} – 1 pm", {}, time(11, 30)),
+        (time, "5:00", "9:00 am - {}", {}, time(17)),
+        (time, "09:00", "{}-12:00", {}, time(9)),
+        (int, "2,000", "1,000-{}", {}, 2000),
+        (int, "$2,000", "$1,000–{}", {}, 2000),
         (date, "03/04/2026", "{}", {"locale": "en_US"}, date(2026, 3, 4)),
         (date, "03/04/2026", "{} and 12/25/2026", {"locale": "en-GB"}, date(2026, 4, 3)),
         (date, "03/04/2026", "{} and 12/25/2026", {}, date(2026, 3, 4)),
-        (date, "03/04/2026", "{}", {"system": "Dates are MM/DD/YYYY."}, date(2026, 3, 4)),
-        (date, "03/04/2026", "{}", {"system": "Day first, not month first."}, date(2026, 4, 3)),
-        (date, "26/03/04", "{}", {"locale": "ja_JP"}, date(2026, 3, 4)),
+        (date, "03/04/2026", "25/03/2026, and the month before {}", {}, date(2026, 4, 3)),
+        (float, "2.500", "Ziffer 4.1, 4.2 und 4.12: {} Euro, und 17,50 Euro", {}, 2500),
         (float, "1.234", "{}", {"locale": "de_DE.UTF-8"}, 1234),
         (float, "1.234", "{} and 12,50", {}, 1234),
-        (float, "1.234", "{} and 12.50, on 25.12.2026", {}, 1.234),
+        (float, "1.234", "{} and $12.50, on 25.12.2026", {}, 1.234),
         (float, "1,234", "{} kg at 12,50", {}, 1.234),
         (float, "1,234.5", "{}", {"locale": "de_DE"}, 1234.5),
     ],
 )
-def test_two_readings_are_settled_by_the_locale_the_instructions_or_the_text(
+def test_two_readings_are_settled_by_the_locale_or_the_texts_other_values(
     copy, kind, spelled, text, options, wanted
 ):
     assert copy(kind, spelled, text, **options) == (wanted, pytest.approx(1, abs=0.01))
 
 
-@pytest.mark.parametrize(("month", "other"), [(3, 4), (4, 3)])
-def test_otherwise_the_model_chooses_once_and_the_guess_shows(scripted, month, other):
-    copies = says('["03/04/2026", "05/06/2026"]')
+@pytest.mark.parametrize(
+    ("text", "copy", "odds"),
+    [
+        ("Day first: {}", "03/04/2026", {"2026-03-04": 0.7, "2026-04-03": 0.3}),
+        ("DD/MM/YYYY {}", "03/04/2026", {"2026-04-03": 0.9, "2026-03-04": 0.1}),
+        ("Born {}, seen 20/01/2024", "14/03/55", {"1955-03-14": 0.6, "2055-03-14": 0.4}),
+        ("Expires {}", "14 Mar 75", {"2075-03-14": 0.8, "1975-03-14": 0.2}),
+    ],
+)
+def test_otherwise_the_model_chooses_and_its_odds_are_the_confidence(minded, text, copy, odds):
+    replies = {reply(date, copy): 1000} | {reply(date, x): chance for x, chance in odds.items()}
+    result = minded(replies).complete(text.format(copy), schema=one(date))
+    day, chance = next(iter(odds.items()))
+    assert str(result.value.value) == day
+    assert result.confidence["/value"] == pytest.approx(chance, abs=0.01)
 
-    def likes(text, vocabulary, prompt):
-        is_asked = not prompt.endswith(b"assistant\n")  # from where the readings differ
-        return (says(f"{month}-0{other}") if is_asked else copies)(text, vocabulary, prompt)
 
-    result = scripted(likes).complete("03/04/2026 to 05/06/2026", schema=list[date])
-    assert result.value == [date(2026, month, other), date(2026, month + 2, other + 2)]
-    assert [*result.uncertain(0.8)] == ["/0", "/1"]
+def test_one_text_has_one_convention(minded):
+    first = '["03/04/2026", '
+    llm = minded({first + '"05/06/2026"]': 100, '["2026-03-04", ': 1, first + '"2026-06-05"]': 1})
+    days = llm.generate("03/04/2026 to 05/06/2026", schema=list[date])
+    assert days == [date(2026, 3, 4), date(2026, 5, 6)]
 
 
 def test_a_part_that_the_text_lacks_is_a_guess_or_is_not_converted(copy):
@@ -237,25 +276,56 @@ def test_a_random_model_keeps_to_bounds_and_patterns_whatever_the_speculation(op
     assert any(sample.value["at"] == "15:00" for sample in plain)
 
 
-@pytest.mark.parametrize(("again", "wanted"), [("66037", 66037), ("66", 66), ("9", 66)])
-def test_a_slip_gives_way_only_if_the_plain_text_yields_the_texts_value(scripted, again, wanted):
-    def likes(text, vocabulary, prompt):
-        script = f"{again}, " if b"66037 units" in prompt else reply(int, "66")
-        return says(script)(text, vocabulary, prompt)
+@pytest.mark.parametrize(
+    ("kind", "text", "written"),
+    [
+        (int, "We sent 66,037 units.", "66"),
+        (float, "Balance: 86.20-", "86.20"),
+        (float, "Result (1,234.50)", "1234.50"),
+        (float, "Raised 2.5 million", "2.5"),
+        (float, "3.2 Die Miete beträgt 1.250 Euro", "1.250"),
+        (date, "On 25/03/2026 and 03/04/2026", "2026-03-04"),
+        (date, "Signed 16 Mar 2026, due in a month", "2026-04-16"),
+        (time, "From 2:30-4:30 pm", "02:30:00"),
+        (datetime, "4 June 2031 14:30 -0500", "2031-06-04T14:30:00Z"),
+        (datetime, "4 June 2031 14:30 ET", "2031-06-04T14:30:00Z"),
+        (timedelta, "It takes 90 minutes", "P90D"),
+    ],
+)
+def test_a_standard_form_stands_but_is_not_sure_if_the_text_disagrees(minded, kind, text, written):
+    llm = minded({reply(kind, written): 1})
+    *_, last = pieces = [*llm.stream(text, schema=one(kind))]
+    assert "".join(piece.delta for piece in pieces) == reply(kind, written)
+    for result in (last.result, llm.extract(text, schema=one(kind))):
+        assert result.text == reply(kind, written) and result.confidence["/value"] <= 0.75
 
-    llm = scripted(likes)
-    *_, last = pieces = [*llm.stream("We sent 66,037 units.", schema=one(int))]
-    assert "".join(piece.delta for piece in pieces) == reply(int, wanted)
-    assert bool(last.result.uncertain()) == (again != "66")
+
+@pytest.mark.parametrize("bytewise", [False, True])
+def test_numbers_are_asked_for_as_strings_only_where_the_text_spells_one(scripted, bytewise):
+    schema = create_model("Sent", units=(int, ...), boxes=(int | None, ...), note=(str, ...))
+    llm = scripted(says('{"units": "66,037", "boxes": "12", "note": "12"}', bytewise=bytewise))
+    pieces = [*llm.stream("We sent 66,037 units.", schema=schema)]
+    assert "".join(x.delta for x in pieces) == '{"units": 66037, "boxes": 12, "note": "12"}'
+    shown = []
+    for text in ("We sent 66,037 units.", "We sent 66037 units."):
+        llm.complete(text, schema=schema, on_prompt=shown.append, max_tokens=1)
+    assert ['"integer"' in prompt for prompt in shown] == [False, True]
 
 
-def test_the_figures_of_a_string_do_not_hide_a_slip(scripted):
-    def likes(text, vocabulary, prompt):
-        script = "15753}" if b"15753 units" in prompt else '{"at": "19:15", "units": 753}'
-        return says(script)(text, vocabulary, prompt)
-
-    schema = create_model("Sent", at=(str, ...), units=(int, ...))
-    assert scripted(likes).generate("At 19:15, 15,753 units", schema=schema).units == 15753
+@pytest.mark.parametrize(
+    ("text", "written", "locale", "wanted"),
+    [
+        ("วันที่ 16/03/2569", "16/03/2569", None, date(2026, 3, 16)),
+        ("Date 16/03/2569", "2569-03-16", "th_TH", date(2026, 3, 16)),
+        ("تاریخ: 25 اسفند 1404", "1404-12-25", None, None),
+        ("Issued 27/09/1447 AH", "1447-09-27", None, None),
+        ("On 15 March 44 BC", "0044-03-15", None, None),
+        ("The city fell on 29/05/1453", "29/05/1453", None, date(1453, 5, 29)),
+    ],
+)
+def test_another_calendar_is_converted_or_refused(minded, text, written, locale, wanted):
+    result = minded({reply(date, written): 1}).complete(text, schema=one(date), locale=locale)
+    assert result.value.value == wanted if wanted else "another calendar" in str(result.error)
 
 
 def test_numbers_that_the_model_read_as_two_are_left_alone(scripted):
@@ -336,7 +406,7 @@ CALLS = {
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_arguments_of_a_call_are_converted_in_every_format(scripted, name):
-    def deliver(day: date, units: int, total: float, note: str): ...
+    def deliver(day: date, units: int, total: Decimal, note: str): ...
 
     form = FORMATS[name]
     call = form.opening + form.head("deliver") + CALLS.get(form.syntax, COPIED)
@@ -365,3 +435,80 @@ def test_each_http_api_converts_with_no_schema_in_the_prompt(scripted, stream):
         with TestClient(app, base_url="http://localhost") as http:
             answer = http.post(f"/v1/{path}", json=body | extra | {"stream": stream})
         assert day in answer.text and "03/04" not in answer.text, answer.text
+
+
+@pytest.mark.parametrize("locale", LOCALES)
+def test_a_value_among_others_comes_back_equal_whether_copied_or_converted(minded, locale):
+    chance, replies = random.Random(locale), {}
+    llm = minded(replies)
+
+    def amount():
+        return Decimal(chance.randrange(10 ** chance.randint(3, 8))).scaleb(-2) * chance.choice(
+            [1, -1]
+        )
+
+    def cases():
+        for style in ("standard", "accounting"):
+            value, currency = amount(), chance.choice(["USD", "EUR", "CHF", "GBP", "SEK"])
+            yield (
+                Decimal,
+                value,
+                numbers.format_currency(value, currency, locale=locale, format_type=style),
+            )
+        yield float, (value := amount()), numbers.format_decimal(value, locale=locale)
+        for style in ("short", "long"):
+            count = chance.choice([-1, 1]) * chance.randrange(11, 99) * 10 ** chance.choice([5, 8])
+            options = {"format_type": style, "locale": locale, "fraction_digits": 3}
+            yield int, count, numbers.format_compact_decimal(count, **options)
+        for width in ("short", "medium", "long"):
+            day = date(1940, 1, 1) + timedelta(chance.randrange(40_000))
+            yield date, day, dates.format_date(day, width, locale)
+        clock = time(chance.randrange(24), chance.randrange(60))
+        yield time, clock, dates.format_time(clock, "short", locale=locale)
+
+    for kind, value, spelled in cases():
+        other = numbers.format_decimal(amount(), locale=locale)
+        text = f"Clause 3.2, the month before: {other}; {spelled}; see pages 10-20."
+        for copying in (0.7, 0.1):
+            replies.clear()
+            replies[reply(kind, spelled)] = copying
+            replies[reply(kind, value)] = replies.get(reply(kind, value), 0) + 0.95 - copying
+            replies[reply(kind, {date: "2011-11-11", time: "11:11:11"}.get(kind, 7))] = 0.05
+            for ask in (llm.complete, llm.extract):
+                result = ask(text, schema=one(kind), locale=locale)
+                assert result.value.value == (float(value) if kind is float else value), spelled
+
+
+def test_a_decimal_is_a_string_with_all_its_digits_in_the_sdk_and_for_a_client(minded):
+    class Sums(BaseModel):
+        plain: Decimal
+        bounded: Annotated[Decimal, Field(gt=0, decimal_places=2)]
+        spelled: Decimal | None
+
+    text, long = "It is $1,275.50.", "1234567890123456.78"
+    llm = minded({f'{{"plain": {long}, "bounded": 7.10, "spelled": "$1,275.50"}}': 1})
+    wanted = {"plain": long, "bounded": "7.10", "spelled": "1275.50"}
+    assert json.loads(llm.complete(text, schema=Sums).text) == wanted
+    assert json.loads(llm.extract(text, schema=Sums).text) == wanted
+    app = create_app(llm._engine, ServerOptions(model_name="tiny"))
+    with TestClient(app, base_url="http://localhost") as http:
+        client = openai.OpenAI(base_url="http://localhost/v1", api_key="-", http_client=http)
+        messages = [{"role": "user", "content": text}]
+        answer = client.chat.completions.parse(
+            model="tiny", messages=messages, response_format=Sums
+        )
+    assert answer.choices[0].message.parsed == Sums(**wanted)
+
+
+def test_a_string_beside_a_number_is_no_decimal(minded):
+    llm = minded({'["1,234", 1.5, "N/A"]': 1})
+    assert llm.generate("1,234", schema=list[float | str]) == ["1,234", 1.5, "N/A"]
+
+
+def test_numbers_whose_bounds_leave_the_same_values_share_a_table(llm):
+    fields = {
+        f"f{n}": {"type": "number", "maximum": limit} for n, limit in enumerate([9, 1e4, 2e4])
+    }
+    grammar = llm.compile({"type": "object", "properties": fields})._compiled.grammar
+    tables = spellings_in(("1,234.50",), grammar, None, False).tables
+    assert sorted("1,234.50" in table.meanings for table in {*tables.values()}) == [False, True]

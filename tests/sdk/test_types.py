@@ -8,6 +8,7 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
+import pydantic
 import pytest
 from pydantic import (
     UUID4,
@@ -110,7 +111,7 @@ def test_masks_agree_with_pydantic(kind, good, bad):
     [
         (Annotated[datetime.date, Field(gt=datetime.date(2000, 1, 1))], "#/gt"),
         (IPvAnyNetwork, "#/format"),
-        (HttpUrl, "#/allowed_schemes"),
+        (HttpUrl, "#/maxLength"),
     ],
 )
 def test_a_rule_that_no_mask_enforces_is_listed(kind, listed):
@@ -236,3 +237,31 @@ def test_a_type_adapter_is_a_schema_with_its_config(tmp_path):
     assert ScriptedLLM([["a"]]).generate("", schema=adapter) == ["A"]
     job = ScriptedLLM([["a"]]).map({1: ""}, schema=adapter, checkpoint=tmp_path / "job")
     assert [result.value for _, result in job] == [["A"]]
+
+
+def test_a_url_begins_with_one_of_its_schemes(llm):
+    constraint = llm.compile(pydantic.HttpUrl)
+    assert constraint.accepts('"https://example.org"')
+    assert not constraint.accepts('"www.example.org:80"')
+
+
+def test_the_model_is_told_the_names_of_an_enums_numbers():
+    colour = enum.Enum("Colour", ["RED", "GREEN"])
+    for kind in (colour, colour | None):
+        llm = ScriptedLLM([{"paint": 2}])
+        schema = pydantic.create_model(
+            "Car", paint=(kind, pydantic.Field(description="Of the car"))
+        )
+        assert llm.generate("?", schema=schema).paint is colour.GREEN
+        assert "red = 1, green = 2" in llm.requests[0][0]["content"]
+
+
+@pytest.mark.parametrize(("limit", "is_cut"), [(12, True), (13, False)])
+def test_a_string_that_the_masks_cut_is_asked_for_again_or_is_an_error(minded, limit, is_cut):
+    schema = pydantic.create_model("Note", summary=(str, pydantic.Field(max_length=limit)))
+    long, short = '{"summary": "It came late."}', '{"summary": "Late."}'
+    llm = minded(lambda prompt: {short if "shorter" in prompt else long: 1, long[:25] + '"}': 0.01})
+    assert llm.generate("?", schema=schema).summary == ("Late." if is_cut else "It came late.")
+    assert ("12 characters" in str(llm.complete("?", schema=schema, retries=0).error)) == is_cut
+    closed = llm.complete("?", schema=schema, on_limit="close")
+    assert closed.finish_reason == ("closed" if is_cut else "stop")

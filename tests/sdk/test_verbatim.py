@@ -40,7 +40,7 @@ def test_a_random_model_can_only_copy_whole_words(open_llm, backend):
     llm, seen = open_llm(grammar_backend=backend), set()
     for text in TEXTS:
         for result in llm.complete(
-            text, schema=Order, temperature=2, n=8, seed=1, retries=0
+            text, schema=Order, temperature=2, n=8, seed=1, retries=0, on_limit="close"
         ).samples:
             order = result.value
             values = {"/buyer": order.buyer}
@@ -129,3 +129,12 @@ def test_a_value_that_stands_twice_gets_the_likelier_place():
         "/1/what": 14,
         "/1/note": 16,
     }
+
+
+@pytest.mark.parametrize(
+    ("value", "stands"),
+    [("عمر", True), ("مبلغ", True), ("مر", False), ("بمبل", False), ("عمر ب", False)],
+)
+def test_an_arabic_value_may_leave_out_a_prefix_and_nothing_else(value, stands):
+    result = ScriptedLLM([json.dumps(value)]).complete("عمر بمبلغ", schema=Verbatim, retries=0)
+    assert (result.error is None) == stands

@@ -32,7 +32,7 @@ CHAT = "/v1/chat/completions"
 
 
 class Person(BaseModel):
-    name: str = Field(max_length=6)
+    name: str = Field(pattern="^.{0,6}$")
     ok: bool
     city: Literal["London", "Paris"]
 

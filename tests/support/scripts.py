@@ -1,6 +1,8 @@
 """Scripted models. A script maps the output so far to the logits of the tokens that it likes."""
 
+import math
 import time
+from collections import Counter
 
 import numpy as np
 
@@ -77,3 +79,19 @@ def drafting(proposer, **options):
 def assert_idle(llm):
     stats = llm.stats()
     assert (stats.running, stats.waiting, stats.free_blocks) == (0, 0, stats.total_blocks)
+
+
+def weighs(replies):
+    """A model that gives each reply its chance. `replies` may be a function of the prompt."""
+
+    def likes(text, vocabulary, prompt):
+        shown, _, begun = (prompt + text).rpartition(b"assistant\n")
+        chances = Counter()
+        for reply, chance in (replies(shown.decode()) if callable(replies) else replies).items():
+            if (whole := reply.encode()).startswith(begun):
+                rest = whole[len(begun) :]
+                chances[next(iter(vocabulary.encode(rest)), TURN_END)] += chance
+        ending = {TURN_END: 5, vocabulary.encode(b"}")[0]: 4}  # off its script
+        return {token: 60 + math.log(chance) for token, chance in chances.items()} or ending
+
+    return likes

@@ -1,6 +1,7 @@
 """What it takes to read the files that earlier releases stored. Nothing else builds on this."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,13 @@ def default_model_of(checkpoint: Path) -> str | None:
     """The default model when that job began, if it has."""
     header = stored_header(checkpoint)
     return str(header.get(DEFAULT_MODEL_KEY, UNNAMED_MODEL)) if "model" in header else None
+
+
+def precision_mark(stored: object, precision: object, digest: Callable[[object], str]) -> object:
+    """What a job's header has for that precision. Earlier ones have a digest of it and of a
+    threshold with four decimals, which another test has chosen."""
+    marks = (digest([precision, step / 10_000]) for step in range(10_001))
+    return stored if any(stored == mark for mark in marks) else precision
 
 
 def is_read_anew(document: Path, checkpoint: Path) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeAlias
 
 import filelock
 
-from typedraft._replacing import replacing
+from typedraft._replacing import append_whole, replacing
 from typedraft.decoding.errors import ConfigError
 
 FORMAT, LATEST_VERSION = "typedraft-checkpoint", 2
@@ -171,12 +171,8 @@ class Checkpoint:
 
     def _append(self, row: Mapping[str, Any]) -> tuple[int, int]:
         line = json.dumps(row).encode() + b"\n"
-        start, done = self._file.seek(0, os.SEEK_END), 0
         try:
-            while done < len(line):
-                done += self._file.write(line[done:])
+            return append_whole(self._file, line), len(line)
         except OSError as error:
-            self._file.truncate(start)
             reason = f"{error.strerror}. Finished rows are saved, so the job can be resumed"
             raise OSError(error.errno, reason, str(self._path)) from None
-        return start, len(line)

@@ -51,7 +51,7 @@ class Job:
         if precision is not None:
             check_number("precision", precision, 0, 0.9999, above_low=True)
             self.threshold = threshold_for(self._trials([*(labels or ())]), precision)
-            self.header["precision"] = digest([precision, self.threshold])
+            self.header["precision"] = precision
         elif labels:
             raise ConfigError("Labels only serve to reach a precision. Name one.")
 

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from itertools import chain, count
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from typedraft._bulk.checkpoint import Checkpoint, Key, Row
 from typedraft._bulk.sheet import Entry, Sheet
 from typedraft._files.cells import Cell
 from typedraft._files.formula_guard import guarded
-from typedraft._replacing import replacing
+from typedraft._replacing import append_whole, replacing
 
 
 class Output:
@@ -50,7 +51,7 @@ class Lines(Output):
     @contextlib.contextmanager
     def appending(self) -> Iterator[Callable[[Row], object]]:
         with self.path.open("ab", buffering=0) as out:
-            yield lambda row: out.write(_encoded(self._line(row)))
+            yield lambda row: append_whole(out, _encoded(self._line(row)))
 
     def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
         with fresh.open("wb") as out:
@@ -119,7 +120,9 @@ class Csv(Lines):
 
 
 def _as_text(cell: Cell, *, inside: bool) -> str:
-    is_number = type(cell.value) in (int, float) and re.fullmatch(r"[-+.,\deE%]+", cell.text)
+    is_number = type(cell.value) in (int, float, Decimal) and re.fullmatch(
+        r"[-+.,\deE%]+", cell.text
+    )
     return cell.text if is_number else guarded(cell.text, inside=inside)
 
 

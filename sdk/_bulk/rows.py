@@ -18,7 +18,7 @@ from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, Source, content_of
 from typedraft._review.section import Review
-from typedraft._stored import DEFAULT_MODEL_KEY, digested_spec, stored_header
+from typedraft._stored import DEFAULT_MODEL_KEY, digested_spec, precision_mark, stored_header
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine
@@ -87,7 +87,10 @@ def open_checkpoint(
     stored = stored_header(Path(path))
     if DEFAULT_MODEL_KEY in stored or "model" not in stored:
         job[DEFAULT_MODEL_KEY] = stored.get(DEFAULT_MODEL_KEY, DEFAULT_MODEL)
-    return Checkpoint(path, job | limit | dict(more or {}), may_differ=limit if retrying else ())
+    job |= limit | dict(more or {})
+    if "precision" in job and job["precision"] != stored.get("precision", job["precision"]):
+        job["precision"] = precision_mark(stored["precision"], job["precision"], digest)
+    return Checkpoint(path, job, may_differ=limit if retrying else ())
 
 
 def run_rows(
@@ -138,8 +141,10 @@ def as_row(key: Key, result: Result[Any], *, is_json: bool) -> Row:
     row: Row = {"key": key}
     if result.error:
         row["error"] = f"{type(result.error).__name__}: {result.error}"
+        row |= {} if result.invalid is None else {"invalid": result.invalid}
     else:
         row["value"] = json.loads(content_of(result)) if is_json else content_of(result)
+    if result.invalid is not None or not result.error:
         row["confidence"] = {field: round(x, 4) for field, x in result.confidence.items()}
         if result.sources or result.document:
             row["sources"] = {pointer: _as_json(x) for pointer, x in result.sources.items()}
@@ -151,7 +156,7 @@ def as_row(key: Key, result: Result[Any], *, is_json: bool) -> Row:
 def review_of_row(row: Row, text: str) -> Review:
     sources = {pointer: Source(**place) for pointer, place in row.get("sources", {}).items()}
     about = row.get("confidence", {}), sources, row.get("error")
-    return Review(str(row["key"]), text, row.get("value"), *about)
+    return Review(str(row["key"]), text, row.get("value", row.get("invalid")), *about)
 
 
 def _as_json(source: Source) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from typedraft._files.inputs import Record
 from typedraft._review.section import SURE
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.parts import fields_of, inside
-from typedraft._schemas.python_types import DECIMAL
 from typedraft.grammars.json_text import pointer_step
+from typedraft.grammars.schema.decimals import is_decimal_text
 from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.specs import JsonSchema
 
@@ -100,6 +100,8 @@ class Sheet:
         def is_unsure(name: str) -> bool:
             return bool(confidence.get(pointer_step(name) if name else "", 1) < SURE)
 
+        if "invalid" in row:  # beside the check that it failed, where nobody takes it for valid
+            row = row | {"error": f"{row['error']} The answer was: {readable(row['invalid'])}"}
         entries = [Entry(_plain(row.get(name))) for name in FIRST_COLUMNS]
         rules = read_findings(self._document, value, {}).children if members else {}
         for name in self._fields:
@@ -193,7 +195,7 @@ def _typed(value: Any, rules: dict[str, Any]) -> Cell:
     """JSON has only strings for dates and for decimals."""
     if isinstance(value, str):
         with contextlib.suppress(ValueError):
-            if rules.get("pattern") == DECIMAL:
+            if is_decimal_text(rules):
                 return Cell(value, Decimal(value))
             if rules.get("format") == "date":
                 return Cell(value, datetime.date.fromisoformat(value), "yyyy-mm-dd")

@@ -1,11 +1,10 @@
-"""What there is to decide about a reading, and the sources that need no examples.
+"""What there is to decide about a reading, with examples or an adapter to go by.
 
 A source only proposes candidates, and says what it knows of them as features. The selector decides.
 """
 
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -84,8 +83,9 @@ def value_at(place: Source, node: Finding, places: Places, *, as_item: bool = Fa
     return next(fits, None)
 
 
-def propose_from_text(decisions: list[Decision], places: Places) -> None:
-    """Null, a number or a date that a value cuts or holds, and a value less another's words."""
+def propose_from_text(decisions: list[Decision], places: Places, tagged: Container[str]) -> None:
+    """Null, and for a tagger to judge: a number or a date that a verbatim value cuts or holds, and
+    that value less another's words."""
     placed = [
         (each.name, node)
         for each in decisions
@@ -95,7 +95,9 @@ def propose_from_text(decisions: list[Decision], places: Places) -> None:
     for decision in decisions:
         own = decision.candidates[0]
         node, place = own.finding, own.finding.place
-        if decision.kind == "value" and (node.admits(None) or not node.is_required):
+        is_tagged = decision.name in tagged
+        may_lack = decision.kind == "value" and (node.admits(None) or not node.is_required)
+        if may_lack and (is_tagged or node.is_verbatim or node.is_choice):
             decision.propose(None, "null")
         if not node.is_scalar or node.content is None:
             continue
@@ -111,7 +113,7 @@ def propose_from_text(decisions: list[Decision], places: Places) -> None:
             "outranked": float(any(x.confidence > node.confidence for x in rivals)),
             "cuts": float(any(x.start < place.start or place.end < x.end for x in touched)),
         }
-        if decision.kind == "value" and isinstance(node.content, str):
+        if decision.kind == "value" and is_tagged and node.is_verbatim:
             for origin, other in _nearby(place, touched, rivals, places):
                 if (content := value_at(other, node, places)) is not None:
                     decision.propose(content, origin, other)
@@ -123,14 +125,6 @@ def _nearby(
 ) -> Iterator[tuple[str, Source]]:
     if touched:
         yield "parser", touched[0]
-    if places.text[place.start - 1 : place.start] + places.text[place.end : place.end + 1] == "()":
-        # It glosses the word before it, as in "thirty (30) days".
-        before = re.search(r"\S*\s?\($", places.text[max(0, place.start - 40) : place.start])
-        after = re.match(r"\)(\s\w+)?", places.text[place.end : place.end + 40])
-        assert before and after
-        for end in {place.end + 1, place.end + after.end()}:
-            if places.passage.is_stretch(start := place.start - len(before[0]), end):
-                yield "neighbour", Source(start, end)
     for rival in map(_place, rivals):
         for start, end in ((place.start, rival.start), (rival.end, place.end)):
             rest = places.text[start:end]

@@ -1,20 +1,23 @@
 """From a text to its result: read it whole or in parts, merge the parts, and validate."""
 
+import json
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from typedraft._extraction.doubts import weigh_doubts
 from typedraft._extraction.evidence import find_evidence
-from typedraft._extraction.findings import MODEL, Finding
-from typedraft._extraction.merging import fill_gaps, merge
+from typedraft._extraction.findings import MODEL, Finding, single_values
+from typedraft._extraction.merging import disputed_booleans, fill_gaps, merge
 from typedraft._extraction.parts import split
 from typedraft._extraction.places import Places
 from typedraft._extraction.reader import Reader, Reading
 from typedraft._extraction.schemas import has_lists, lists_choices
+from typedraft._extraction.validators import search
 from typedraft._files.document import Document
 from typedraft._files.documents import read, unread_error
 from typedraft._files.limits import MissingExtraError
@@ -31,10 +34,11 @@ from typedraft.engine.handle import Engine
 from typedraft.engine.request import total_usage
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import StructuralTags
+from typedraft.grammars.spellings.table import DOUBT, GUESS
 from typedraft.grammars.verbatim import Passage, held_to
 
-READ_WELL = 0.5
-"""A field of a long text that the model was less sure of is also looked for part by part."""
+READ_WELL, FEW_ITEMS = 0.5, 4
+"""A longer list that the model was less sure of is also looked for part by part."""
 MISREAD_WEIGHT = 3
 """The OCR gives a mean over a line's characters, and one wrong character spoils a value."""
 TRIAL_TOKENS = 1024
@@ -67,7 +71,10 @@ class Extractor:
             return Result(error=unread_error(document), document=document)
         if not document.text.strip():
             return Result(error=ConfigError("The text is empty."), document=document)
-        result = yield from self._extract(document.text)
+        result = yield from self._extract(document.text.strip())
+        lead = len(document.text) - len(document.text.lstrip())
+        moved = {pointer: source.moved(lead) for pointer, source in result.sources.items()}
+        result = replace(result, sources=moved, _passage=document.text if result.confidence else "")
         confidence = dict(result.confidence)
         for pointer, source in result.sources.items():
             if (legible := document.legibility(source)) < 1 and pointer in confidence:
@@ -78,15 +85,15 @@ class Extractor:
     def _extract(self, text: str) -> Steps[Result[Any]]:
         prompts, started, asked = self.reader.prompts, time.monotonic(), list[Result[Any]]()
         only_whole, tried_whole, size = prompts.sizes(has_lists=has_lists(self.reader.schema))
-        whole = Source(len(text) - len(text.lstrip()), len(text.rstrip()))
+        whole = Source(0, len(text))
         length, first = whole.end - whole.start, None
         if length <= only_whole and prompts.chars_that_fit(text) >= whole.end:
             return (yield from self._read_whole(text, whole))
         if length <= tried_whole and prompts.chars_that_fit(text, 2) >= whole.end:
             first = yield from self.reader.read(text, whole, most_tokens=TRIAL_TOKENS)
             asked.append(first.result)
-            if not first.result.error and min(first.sureness.values()) >= READ_WELL:
-                if not (result := self._validated(text, first.finding, first.result)).error:
+            if not (first.result.error or _may_lack_items(first)):
+                if not (result := (yield from self._passing(text, first))).error:
                     return result
             elif first.result.error and not isinstance(first.result.error, TruncatedError):
                 first = None
@@ -110,12 +117,28 @@ class Extractor:
             reading = yield from self.reader.read(text, part, added)
             asked.append(result := reading.result)
             if not result.error:
-                result = self._validated(text, reading.finding, reading.result)
+                result = yield from self._passing(text, reading)
             is_mendable = result.error and may_be_mended(result.error)
             if not is_mendable or len(asked) > self._settings.params.retries:
                 return _spent(result, asked)
             assert result.error
             added = correction(self.reader.prompts.lead + content_of(reading.result), result.error)
+
+    def _passing(self, text: str, reading: Reading) -> Steps[Result[Any]]:
+        """If a validator refuses the value, the model's own may pass, or others of the text."""
+        finding, ranking = reading.finding, reading.ranking
+        result = self._validated(text, finding, reading.result)
+        if not (result.error and may_be_mended(result.error)):
+            return result
+        if reading.first and reading.first.value != finding.value:
+            weigh_doubts(reading.first)
+            if not (own := self._validated(text, reading.first, reading.result)).error:
+                return own
+        fields = {node: name for name, node in single_values(finding) if name and ranking}
+        ranked = yield Together([ranking.ranked(name, x) for x, name in fields.items() if ranking])
+        if search(dict(zip(fields, ranked, strict=True)), lambda: self._passes(text, finding)):
+            return self._validated(text, finding, reading.result)
+        return result
 
     def _read_parts(
         self, text: str, parts: list[Source], whole: Reading | None, asked: list[Result[Any]]
@@ -137,6 +160,7 @@ class Extractor:
         if failures:
             return Result(error=failures[0])
         merged = merge(findings)
+        yield from self._settle_booleans(text, merged, dict(zip(parts, findings, strict=True)))
         if whole and not whole.result.error:
             merged = _with_parts(whole, merged)
         is_closed = any(each.finish_reason == "closed" for each in asked)
@@ -150,19 +174,48 @@ class Extractor:
                 result = self._validated(text, merged, plain)
         return result
 
-    def _validated(self, text: str, finding: Finding, asked: Result[Any]) -> Result[Any]:
-        written = finding.as_json() if self._answer.is_json else finding.value
-        result = replace(
-            asked, text=written, _content=written, _value=None, confidence={}, sources={}
-        )
+    def _settle_booleans(
+        self, text: str, merged: Finding, parts: Mapping[Source, Finding]
+    ) -> Steps[None]:
+        """Only the field's meaning says whether one part's yes or one part's no decides. So the
+        model reads the surest part of each side together."""
+        readings: dict[tuple[Source, ...], Reading] = {}
+        for name, node, sides in disputed_booleans(merged, parts):
+            if sides not in readings:
+                joined = "\n\n".join(text[part.start : part.end] for part in sides)
+                whole = Source(0, len(joined))
+                readings[sides] = yield from self.reader.read(joined, whole, is_part=True)
+            verdict = dict(single_values(readings[sides].finding)).get(name)
+            if verdict and isinstance(verdict.content, bool):
+                node.content, node.confidence = verdict.content, min(verdict.confidence, GUESS)
+            else:
+                node.confidence = min(node.confidence, DOUBT)
+
+    def _written(self, finding: Finding) -> str:
+        return finding.as_json() if self._answer.is_json else str(finding.value)
+
+    def _parsed(self, text: str, finding: Finding) -> Any:
+        passage = Passage(text, ((at.start, at.end) for at in finding.places))
+        with held_to(passage), validating_with(self._settings.context):
+            return self._answer.parse(self._written(finding))
+
+    def _passes(self, text: str, finding: Finding) -> bool:
         try:
-            passage = Passage(text, ((at.start, at.end) for at in finding.places))
-            with held_to(passage), validating_with(self._settings.context):
-                value = self._answer.parse(written)
+            self._parsed(text, finding)
+        except Exception:
+            return False
+        return True
+
+    def _validated(self, text: str, finding: Finding, asked: Result[Any]) -> Result[Any]:
+        written = self._written(finding)
+        result = replace(asked, text=written, _content=written, _value=None)
+        try:
+            result = replace(result, _value=self._parsed(text, finding))
         except Exception as error:
             failure = as_failure(error)
             failure.text = written
-            return replace(result, error=failure)
+            invalid = json.loads(written) if self._answer.is_json else written
+            result = replace(result, error=failure, invalid=invalid)
         find_evidence(finding, Places(text))
         nodes = dict(finding.walk())
         chances = result.probabilities if finding.origin == MODEL else None
@@ -170,7 +223,6 @@ class Extractor:
             chances = {self._answer.option_value(dumps(k)): p for k, p in chances.items()}
         return replace(
             result,
-            _value=value,
             _passage=text,
             probabilities=chances,
             confidence={p: each.confidence for p, each in nodes.items() if p or len(nodes) == 1},
@@ -191,6 +243,19 @@ def _as_document(given: Any) -> Document:
             stacklevel=2,
         )
     return Document(given) if isinstance(given, str) else given
+
+
+def _may_lack_items(whole: Reading) -> bool:
+    """A model that reads a long text whole finds only some of many items."""
+    members = (
+        whole.finding.children if isinstance(whole.finding.content, dict) else {"": whole.finding}
+    )
+    return any(
+        whole.sureness[key] < READ_WELL and len(each.content) > FEW_ITEMS
+        for key, member in members.items()
+        for _, each in member.walk()
+        if each.is_list
+    )
 
 
 def _with_parts(whole: Reading, parts: Finding) -> Finding:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from typedraft._requests.result import Source
@@ -79,6 +79,13 @@ class Finding:
             return [item.value for item in self.content]
         return self.content if self.is_scalar else {k: v.value for k, v in self.children.items()}
 
+    def copy(self) -> "Finding":
+        if isinstance(self.content, dict):
+            return replace(self, content={key: x.copy() for key, x in self.content.items()})
+        return replace(
+            self, content=self.content if self.is_scalar else [x.copy() for x in self.content]
+        )
+
     def as_json(self) -> str:
         if isinstance(self.content, list):
             return f"[{', '.join(item.as_json() for item in self.content)}]"
@@ -106,6 +113,11 @@ class Finding:
                 yield from (
                     x for x in child.fields(f"{name}/*") if x[1] is not child or child.is_list
                 )
+
+
+def single_values(root: Finding) -> Iterator[tuple[str, Finding]]:
+    """The scalars outside of lists, with their pointers."""
+    return ((name, node) for name, node in root.fields() if node.is_scalar and "*" not in name)
 
 
 def words_of(name: str) -> str:

@@ -1,11 +1,12 @@
 """Joins what the parts of one text have found into one value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from typedraft._extraction.findings import Finding, overlap
+from typedraft._extraction.findings import Finding, overlap, single_values
+from typedraft._requests.result import Source
 from typedraft.grammars.schema.validation import identity
 
 FORCED = 0.25
@@ -17,8 +18,7 @@ def merge(findings: Sequence[Finding]) -> Finding:
     answers = [each for each in findings if each.content is not None]
     if not answers:
         return min(findings, key=lambda each: each.confidence)
-    # A part that finds nothing often says false, where it means null.
-    surest = max(answers, key=lambda x: (x.content is not False, x.confidence))
+    surest = max(answers, key=lambda each: each.confidence)
     alike = [each for each in answers if each.kind == surest.kind]
     if isinstance(surest.content, dict) and all(isinstance(x.content, dict) for x in alike):
         keys = dict.fromkeys(key for each in (surest, *alike) for key in each.content)
@@ -28,9 +28,24 @@ def merge(findings: Sequence[Finding]) -> Finding:
         lists = [each.content for each in alike if isinstance(each.content, list)]
         return _holding(surest, _unique(_joined(lists), surest.rules))
     # Where parts disagree, somebody should look.
-    rivals = (x for x in answers if x.value != surest.value and x.content is not False)
+    rivals = (x for x in answers if x.value != surest.value)
     rival = max((each.confidence for each in rivals), default=0.0)
     return replace(surest, confidence=surest.confidence * (1 - rival / 2))
+
+
+def disputed_booleans(
+    merged: Finding, parts: Mapping[Source, Finding]
+) -> Iterator[tuple[str, Finding, tuple[Source, ...]]]:
+    """Each with its pointer, and with the surest part that says yes and that says no."""
+    answers = {part: dict(single_values(finding)) for part, finding in parts.items()}
+    for name, node in single_values(merged):
+        ranked = sorted(
+            (own[name].confidence, part, own[name].content)
+            for part, own in answers.items()
+            if name in own and isinstance(own[name].content, bool)
+        )
+        if len(sides := {said: part for _, part, said in ranked}) > 1:
+            yield name, node, tuple(sorted(sides.values()))
 
 
 def _holding(container: Finding, content: Any) -> Finding:

@@ -14,6 +14,7 @@ from typedraft._extraction.findings import ExactNumber, Finding
 from typedraft._extraction.parts import BREAKS
 from typedraft._requests.result import Source
 from typedraft._requests.sources import choose_places
+from typedraft.grammars.schema.decimals import is_decimal_text
 from typedraft.grammars.schema.validation import identity
 from typedraft.grammars.spellings import table
 from typedraft.grammars.spellings.found import KINDS, Kind
@@ -28,13 +29,15 @@ _PIECE = re.compile(r"(?P<broken>(?<=\w)-[ \t]*\r?\n\s*(?=\w))|(?P<blank>\s+)|.[
 
 class Places:
     def __init__(self, text: str, locale: str | None = None) -> None:
-        self.text, self.passage, self._locale = text, Passage(text), locale
+        self.text, self.passage, self.locale = text, Passage(text), locale
         self._of = cache(self._search)
 
     def of(self, node: Finding) -> Sequence[Source]:
         """A choice need be no word of the text, so it has none."""
         if node.content is None or node.is_choice or not node.is_scalar:
             return ()
+        if is_decimal_text(node.rules):
+            return self._spelling(node.content)
         return self.of_value(node.content, literally=node.is_verbatim)
 
     def of_value(self, value: Any, *, literally: bool = False) -> Sequence[Source]:
@@ -55,18 +58,16 @@ class Places:
         """The stretch itself, and then what it may mean."""
         yield self.text[place.start : place.end]
         for each in self.spellings.get(place, ()):
-            for form in (
-                form for reading in each.readings for form in reading.forms + reading.completed
-            ):
-                is_number = each.spelling.kind == "number"
-                yield json.loads(form, parse_float=ExactNumber) if is_number else form
+            for form in (x for reading in each.readings for x in reading.forms + reading.completed):
+                yield form  # a Decimal takes the string
+                if each.spelling.kind == "number":
+                    yield json.loads(form, parse_float=ExactNumber)
 
     @cached_property
     def spellings(self) -> dict[Source, list[InContext]]:
         found = defaultdict(list)
-        for each in scan([self.text], KINDS, self._locale)[self.text].spellings:
-            is_negated = each.spelling.texts[0].startswith("-")
-            if not (each.is_fragment or each.spelling.is_for_integers or is_negated):
+        for each in scan(self.text, KINDS, self.locale):
+            if not (each.is_fragment or each.spelling.is_for_integers):
                 found[Source(each.spelling.start, each.spelling.end)].append(each)
         return found
 
@@ -103,7 +104,9 @@ class Places:
         for place, spellings in self.spellings.items():
             for each in (x.spelling for x in spellings):
                 for form in ((x.forms + x.completed)[0] for x in each.readings):
-                    found[each.kind, table.identity(each.kind, form)].append(place)
+                    found[each.kind, table.identity(each.kind, form.removeprefix("-"))].append(
+                        place
+                    )
         return found
 
     def _alike(self, value: str) -> list[Source]:
@@ -165,11 +168,20 @@ def are_repeats(items: Sequence[tuple[Any, list[Any]]], places: Places) -> list[
     the item's commonest string, or of all its numbers together. One that stands nowhere has any.
     """
     seen: Counter[Any] = Counter()
-    repeats = []
+    counts, repeats = Counter(identity(item) for item, _ in items), []
     for item, values in items:
         seen[key := identity(item)] += 1
         words = [len(places.of_value(x)) for x in values if isinstance(x, str)]
         numbers = [len(places.of_value(x)) for x in values if not isinstance(x, str)]
         room = max([*words, min(numbers, default=0)])
-        repeats.append(any(words) and seen[key] > room)
+        is_spare = any(words) and seen[key] > room
+        repeats.append(is_spare and not _is_counted(counts[key], values, places))
     return repeats
+
+
+def _is_counted(count: int, values: list[Any], places: Places) -> bool:
+    """Whether the text says how many there are, as in "2 x Latte", and no field of theirs does."""
+    starts = (x.start for value in values if isinstance(value, str) for x in places.of_value(value))
+    lines = {places.text.count("\n", 0, start) for start in starts}
+    counted = (places.text.count("\n", 0, place.start) for place in places.of_value(count))
+    return str(count) not in map(str, values) and not lines.isdisjoint(counted)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count, groupby
 from typing import Any, NamedTuple
 
@@ -13,6 +13,10 @@ from typedraft.grammars.json_text import leaves
 
 RISK = 0.05
 """The chance that the labelled rows were lucky enough to break the promise."""
+FIRST_STEP, STEP = 2.5, 1.15
+"""The first threshold has so many times the values that could prove the precision with no mistake,
+which leaves room for a few, and at least a tenth of all. Each later one has so many times the
+values of the one before."""
 
 
 class Trial(NamedTuple):
@@ -36,17 +40,36 @@ def trial_of(result: Result[Any], answer: str) -> Trial:
 
 
 def threshold_for(trials: Sequence[Trial], precision: float) -> float:
-    """The lowest at which the rows so far prove `precision`. Raises if none does."""
+    """The lowest that is proved to keep `precision`. Raises if none is.
+
+    The thresholds are tested from the highest down, and the first that fails ends the test. So all
+    of them together run one test's risk, where trying each in turn would run it many times over.
+    """
     lowest: float | None = None
-    right = given = 0
-    for confidence, tied in groupby(sorted(trials, reverse=True), key=lambda x: x.confidence):
-        for trial in tied:
-            right, given = right + trial.right, given + trial.given
-        if _proves(right, given, precision):
-            lowest = confidence
+    for threshold, right, given in _thresholds(trials, precision):
+        if not _proves(right, given, precision):
+            break
+        lowest = threshold
     if lowest is None:
         raise ConfigError(_what_it_takes(trials, precision))
     return lowest
+
+
+def _thresholds(trials: Sequence[Trial], precision: float) -> Iterator[tuple[float, int, int]]:
+    """Each with the right and the given values that reach it. Which are taken must not depend on
+    which values are right."""
+    total, right, given = sum(trial.given for trial in trials), 0, 0
+    wanted = max(_fewest(precision), total / 10)
+    for confidence, tied in groupby(sorted(trials, reverse=True), key=lambda x: x.confidence):
+        for trial in tied:
+            right, given = right + trial.right, given + trial.given
+        if given >= min(wanted, total):
+            yield confidence, right, given
+            wanted = given * STEP
+
+
+def _fewest(precision: float) -> float:
+    return FIRST_STEP * math.log(RISK) / math.log(precision)
 
 
 def promise(trials: Sequence[Trial], precision: float) -> dict[str, Any]:
@@ -88,7 +111,10 @@ def _what_it_takes(trials: Sequence[Trial], precision: float) -> str:
         if right > (precision + (1 - precision) / 10) * given:
             factors = (1.05**step for step in count(1))
             enough = (x for x in factors if _proves(int(right * x), int(given * x), precision))
-            needs.append(math.ceil(len(trials) * (next(enough) - 1)))
+            factor = next(enough)
+            if size < len(ranked):  # the test begins with no fewer values than this
+                factor = max(factor, _fewest(precision) / given)
+            needs.append(math.ceil(len(trials) * (factor - 1)))
     start = f"{len(trials):,} labelled rows cannot promise a precision of {precision:g}."
     if needs:
         return f"{start} It takes about {min(needs):,} more like them, that were not learnt from."

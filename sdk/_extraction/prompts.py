@@ -13,10 +13,11 @@ from typedraft._extraction.forms import Form
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.similarity import TextIndex
 from typedraft._prompts.describe import describe
-from typedraft._prompts.messages import Message, message_of
+from typedraft._prompts.messages import Framed, Message, message_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import leaves
+from typedraft.grammars.spellings.prompt import spelled_kinds
 
 FEWEST_EXAMPLES, EXAMPLE_TOKENS = 2, 1000
 """So many are shown, or as many more as have so many tokens."""
@@ -44,6 +45,7 @@ class Prompts:
         system: str | None,
         examples: Sequence[Labelled] = (),
         describes: bool = True,
+        locale: str | None = None,
     ) -> None:
         self._vocabulary = engine.tokenizer.vocabulary
         self._usual = card.text_chars if card else usual_chars(examples)
@@ -55,15 +57,24 @@ class Prompts:
         )
         """The tokens that the examples, the text and the answer may each count on."""
         self._messages = [message_of("system", opening)] if opening else []
+        self._system, self._locale = system, locale
+        self._described = schema if instruction and not examples else None
         self._form, self._examples = form, examples
         self.shown = self._chosen(examples)
         self._messages += self._turns(self.shown)
         self._near_tokens = min(NEAR_TOKENS, self._share - sum(map(self._length, self.shown)))
 
-    def messages(self, text: str, *, is_trial: bool = False) -> list[Message]:
+    def prompt(self, text: str, added: Sequence[Message] = (), *, is_trial: bool = False) -> Framed:
         """A trial is of an example's own text, and so is not shown that example."""
+        question = message_of("user", text.replace("\r\n", "\n"))
+        if (schema := self._described) and (
+            copied := spelled_kinds(text, schema.grammar, self._locale)
+        ):
+            instruction = describe(schema.spec, copied).instruction
+            opening = message_of("system", "\n\n".join(filter(None, (self._system, instruction))))
+            return Framed([opening, question, *added], text, copied)
         near = self._turns(self._nearest(text, is_trial)) if self._examples else []
-        return [*self._messages, *near, message_of("user", text.replace("\r\n", "\n"))]
+        return Framed([*self._messages, *near, question, *added], text)
 
     def sizes(self, *, has_lists: bool) -> tuple[int, int, int]:
         """In characters: the longest text that is only read whole, the longest that is tried whole,

@@ -1,22 +1,25 @@
 """Reads one stretch of text: ask in a form, propose candidates, score them, and select."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from typedraft._extraction.adapter_card import AdapterCard, card_for, text_mark
 from typedraft._extraction.candidates import Decision, decisions_of, propose_from_text
-from typedraft._extraction.findings import Finding
+from typedraft._extraction.doubts import weigh_doubts
+from typedraft._extraction.findings import Finding, single_values
 from typedraft._extraction.fitted_sources import FittedSources
 from typedraft._extraction.forms import Form, JsonForm, MarksForm, form_of
 from typedraft._extraction.labelled import labelled
+from typedraft._extraction.labels import Labels, described_labels
 from typedraft._extraction.loops import without_loops
 from typedraft._extraction.places import Places, ground
 from typedraft._extraction.priors import PRIOR
 from typedraft._extraction.prompts import Prompts
-from typedraft._extraction.questions import score_in_place, second_reading
+from typedraft._extraction.questions import score_in_place
+from typedraft._extraction.ranking import Ranking
 from typedraft._extraction.schemas import (
     as_json_schema,
     for_a_part,
@@ -26,7 +29,7 @@ from typedraft._extraction.schemas import (
 from typedraft._extraction.teaching import Judges, taught
 from typedraft._prompts.messages import Framed, Message
 from typedraft._requests.attempts import run_sample
-from typedraft._requests.dispatch import Steps
+from typedraft._requests.dispatch import Steps, Together
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, Source, content_of
@@ -55,6 +58,10 @@ class Reading:
     decisions: list[Decision] = field(default_factory=list)
     sureness: dict[Any, float] = field(default_factory=dict)
     """The model's own, of each of the answer's members."""
+    first: Finding | None = None
+    """What the model wrote, before any value gave way to another."""
+    ranking: Ranking | None = None
+    """None where the model can be asked no question of ours."""
 
 
 class Reader:
@@ -88,6 +95,7 @@ class Reader:
             asked.system,
             self._examples,
             asked.describe_schema,
+            settings.locale,
         )
         self._for_wholes = self._questions(self.schema, retries=0)
         self.plan = self._for_wholes[-1].plan
@@ -113,10 +121,12 @@ class Reader:
         )
         for decision in reading.decisions if added else ():
             del decision.candidates[1:]
-        judges.selector.select(reading.finding, reading.decisions)
-        for _, node in reading.finding.walk():
-            if node.place:
-                node.place = Source(part.start + node.place.start, part.start + node.place.end)
+        if self._is_taught:
+            judges.selector.select(reading.finding, reading.decisions)
+        else:
+            weigh_doubts(reading.finding)
+        for _, node in reading.finding.walk() if part.start else ():
+            node.place = node.place and node.place.moved(part.start)
         return replace(reading, decisions=[])
 
     def consider(
@@ -131,7 +141,7 @@ class Reader:
     ) -> Steps[Reading]:
         """All but the selecting. A trial is of a labelled text, and not of the caller's."""
         places, result = Places(text, self._settings.locale), None
-        prompt = self.prompt_for(self.form.shown(text), added, is_trial=is_trial)
+        prompt = self.prompts.prompt(self.form.shown(text), added, is_trial=is_trial)
         # A model that has rambled is asked again with all masks, which do not let it.
         for question in self._for_parts if is_part else self._for_wholes:
             plan, earlier = replace(question.plan, is_follow_up=is_trial), result
@@ -151,24 +161,36 @@ class Reader:
         ground(finding, places)
         members = finding.children if isinstance(finding.content, dict) else {}
         sureness = {key: each.confidence for key, each in (members or {"": finding}).items()}
-        decisions = decisions_of(finding)
-        if self._is_student and not (self._examples or judges.sources.taggers):
-            return Reading(result, finding, decisions, sureness)
-        propose_from_text(decisions, places)
-        judges.sources.propose(finding, decisions, places)
-        if not self._is_taught:
-            yield second_reading(
-                self._for_questions, self._settings.prompting.system or "", text, decisions
+        reading = Reading(result, finding, [], sureness, finding.copy())
+        if not self.card and self._answer.is_json and result.reasoning is None:
+            reading.ranking = Ranking(
+                self._for_questions, self.prompts.prompt(text, is_trial=is_trial), places
             )
+        if not (self.card or added or result.reasoning):
+            yield Together([*self._second_thoughts(reading, text, judges.sources)])
+        if not self._is_taught:
+            return reading
+        decisions = reading.decisions = decisions_of(finding)
+        if self._is_student and not (self._examples or judges.sources.taggers):
+            return reading
+        propose_from_text(decisions, places, judges.sources.taggers)
+        judges.sources.propose(finding, decisions, places)
         judges.selector.weigh(decisions)
         if result.reasoning is None and not self._is_student:
             yield from score_in_place(plan, prompt, content_of(result), decisions)
-        return Reading(result, finding, decisions, sureness)
+        return reading
 
-    def prompt_for(
-        self, shown: str, added: Sequence[Message] = (), *, is_trial: bool = False
-    ) -> Framed:
-        return Framed([*self.prompts.messages(shown, is_trial=is_trial), *added], shown)
+    def _second_thoughts(
+        self, reading: Reading, text: str, sources: FittedSources
+    ) -> Iterator[Steps[None]]:
+        """About the single values that no source has been fitted to."""
+        for name, node in single_values(reading.finding):
+            if name in sources.taggers or name in sources.wordings:
+                continue
+            if described_labels(node):
+                yield self._labels.reconsider(name, node, text)
+            elif reading.ranking and name:
+                yield reading.ranking.reconsider(name, node)
 
     def has_seen(self, text: str) -> bool:
         """As an example, or in training."""
@@ -195,6 +217,10 @@ class Reader:
         if card := self.card:
             return Judges(FittedSources(card.taggers), card.selector or PRIOR)
         return Judges(FittedSources(), PRIOR)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return Labels(self._for_questions, self.prompts, is_json=self._answer.is_json)
 
     @cached_property
     def _for_parts(self) -> list[_Question]:

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-import regex
-
 from typedraft._bulk.readable import read_back, readable
 from typedraft._files.cells import Cell
 from typedraft._files.formula_guard import unguarded
@@ -21,8 +19,6 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.spellings.scan import readings_of
 from typedraft.grammars.verbatim import VERBATIM, Passage
-
-_CURRENCY = regex.compile(r"^(-?)\s*(?:\p{Sc}|[A-Z]{3}\s)\s*|\s*(?:\p{Sc}|\s[A-Z]{3})$")
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class CellReader:
             return plain
         meant = [
             found
-            for forms in readings_of(_CURRENCY.sub(r"\1", text), self.evidence)
+            for forms in readings_of(text, self.evidence)
             for found in [x for x in _as_values(forms) if self.document.admits(part, x)][:1]
         ]
         stays = self._is_copied(part) or _number(plain) in map(_number, meant)
@@ -140,6 +136,6 @@ def _number(value: Any) -> Decimal | None:
 
 def _as_values(forms: Iterable[str]) -> Iterator[Any]:
     for form in forms:
+        yield form  # a Decimal takes the string
         with contextlib.suppress(ValueError):
             yield json.loads(form)
-        yield form

@@ -23,8 +23,7 @@ from typedraft._schemas.parts import fields_of, required_of
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.specs import JsonSchema
-from typedraft.grammars.spellings.conventions import of_locale
-from typedraft.grammars.spellings.scan import shown_in
+from typedraft.grammars.spellings.scan import evidence_in
 
 NAMED_ROWS = 5
 _UNKNOWN: Any = object()
@@ -114,8 +113,8 @@ class _Table:
         self._fields = fields_of(document, root) if has_fields else {}
         self._required = required_of(document, root)
         own = (cell for x in records for name in self._fields or [""] if (cell := _own(x, name)))
-        shown = shown_in("\n".join(cell.text for cell in own if isinstance(cell.value, str)))
-        self._evidence = (of_locale(locale), shown)
+        texts = "\n".join(cell.text for cell in own if isinstance(cell.value, str))
+        self._evidence = evidence_in(texts, locale)
         self.overruled: list[str] = []
 
     def has_failed(self, record: Record) -> bool:

@@ -186,8 +186,6 @@ def learn(
             results = extract(llm, held_out | checked)
         trials = [trial_of(results[name], row.answer) for name, row in held_out.items()]
         (fresh / PROMPTING_FILE).write_text(replace(card, trials=trials).dumps(), encoding="utf-8")
-        for path in fresh.iterdir():  # safetensors writes a file that only its owner can read
-            shutil.copymode(fresh / PROMPTING_FILE, path)
         if folder.exists():
             shutil.copymode(folder, fresh)
         fresh.replace(folder)

@@ -32,7 +32,7 @@ def lesson_of(reader: Reader, name: str, row: Labelled) -> Lesson:
     plan, vocabulary = reader.plan, reader.plan.engine.tokenizer.vocabulary
     shown, written = reader.form.exchange(Labelled(row.text.strip(), row.answer))
     answer = vocabulary.encode((" " * plan.opens_with_space + written).encode())
-    framed, end = reader.prompt_for(shown), max(vocabulary.end_ids)
+    framed, end = reader.prompts.prompt(shown), max(vocabulary.end_ids)
     try:
         prompt = plan.prompts.encode(framed, [], may_call=False)
         plan.engine.check_prompt(len(prompt) + len(answer))

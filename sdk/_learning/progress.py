@@ -1,6 +1,7 @@
 """Keeps a training run's state on disk, so that an interrupted one can go on."""
 
 import contextlib
+import io
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -56,6 +57,8 @@ class Progress:
     def _save(self) -> None:
         weights = [weight.detach() for weight in self._weights]
         content = {"header": self._header, "weights": weights, "state": self._state}
+        # torch's own error for a failed write names neither the cause nor the file.
+        torch.save(content | {"optimizer": self._optimizer.state_dict()}, data := io.BytesIO())
         with replacing(self._path) as fresh:
-            torch.save(content | {"optimizer": self._optimizer.state_dict()}, fresh)
+            fresh.write_bytes(data.getbuffer())
         self._saved = time.monotonic()

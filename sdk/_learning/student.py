@@ -13,6 +13,7 @@ from peft.tuners.lora import Linear as LoraLinear
 
 from typedraft._learning.frozen import AdaptedLinear, FrozenLinear, open_products
 from typedraft._learning.lessons import Choice, Lesson
+from typedraft._replacing import replacing
 from typedraft.decoding.prompt import shared_length
 from typedraft.engine.limits import thread_count
 
@@ -76,7 +77,8 @@ class Student:
         learnt = {
             k.replace(".default.", "."): x.detach().cpu() for k, x in named if x.requires_grad
         }
-        safetensors.torch.save_file(learnt, folder / "adapter_model.safetensors", {"format": "pt"})
+        with replacing(folder / "adapter_model.safetensors") as fresh:
+            fresh.write_bytes(safetensors.torch.save(learnt, {"format": "pt"}))
 
     def _fit_one_pass(self, lessons: Sequence[Lesson]) -> bool:
         """A mask keeps rows apart only in attention, and takes the place of any window's."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import time
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -82,22 +83,34 @@ def _remote_labels(
             {"role": "assistant", "content": row.answer},
         ]
     schema = json.loads(answer.spec.text, object_hook=_without_own_format)
-    shape = {"type": "json_schema", "json_schema": {"name": "record", "schema": schema}}
+
+    def reply_to(text: str) -> Any:
+        """A server may refuse a strict schema that has optional fields, or any temperature."""
+        body = {"model": model, "messages": [*opening, {"role": "user", "content": text}]}
+        with contextlib.suppress(_BadRequestError):
+            return _posted(client, body | _shape(schema, strict=True) | {"temperature": 0})
+        with contextlib.suppress(_BadRequestError):
+            return _posted(client, body | _shape(schema, strict=False) | {"temperature": 0})
+        return _posted(client, body | _shape(schema, strict=False))
 
     def label(key: str, text: str) -> Row:
-        messages = [*opening, {"role": "user", "content": text}]
-        body = {"model": model, "messages": messages, "response_format": shape}
         try:
-            content = _posted(client, body)["choices"][0]["message"]["content"]
-            value = json.loads(labelled("The label", (text, json.loads(content)), answer).answer)
+            message = reply_to(text)["choices"][0]["message"]
+            if refusal := message.get("refusal"):
+                raise ModelError(f"The teacher refused: {refusal}")
+            written = json.loads(message["content"])
+            value = json.loads(labelled("The label", (text, written), answer).answer)
         except (ConfigError, ModelError) as error:
             return {"key": key, "error": str(error).replace(secret or "\0", "***")}
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             return {"key": key, "error": "The teacher's reply holds no JSON value."}
         return {"key": key, "value": value}
 
     secret = os.environ.get(KEY_VARIABLE, "").strip()
     with open_client(url, None, 300.0) as client:
+        # A path that names a version, such as /v1beta/openai, is the API's whole base.
+        has_version = re.search(r"/v\d", httpx.URL(url).path)
+        client.base_url = httpx.URL(url) if has_version else client.base_url.join("v1")
         client.headers.pop("Authorization", None)  # that key is for the user's own servers
         if secret:
             if not (secret.isascii() and secret.isprintable()):
@@ -112,17 +125,28 @@ def _remote_labels(
             pool.shutdown(wait=False, cancel_futures=True)
 
 
+class _BadRequestError(ModelError):
+    pass
+
+
+def _shape(schema: Any, *, strict: bool) -> dict[str, Any]:
+    described = {"name": "record", "schema": schema, "strict": strict}
+    return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
 def _posted(client: httpx.Client, body: Mapping[str, Any]) -> Any:
     for attempt in range(TRIES):
         wait = 0.5 * 2**attempt
         try:
-            response = client.post("/v1/chat/completions", content=json.dumps(body), headers=_JSON)
+            response = client.post("chat/completions", content=json.dumps(body), headers=_JSON)
         except httpx.HTTPError as error:
             cause = f"cannot be reached ({type(error).__name__})"
         else:
             if response.is_success:
                 return response.json()
             cause = f"answered with status {response.status_code}"
+            if response.status_code in (400, 422):
+                raise _BadRequestError(f"The teacher {cause}.")
             if response.status_code not in (408, 429) and not response.is_server_error:
                 break
             with contextlib.suppress(KeyError, ValueError):
@@ -136,7 +160,7 @@ _JSON = {"Content-Type": "application/json"}
 
 def _only_model(client: httpx.Client) -> str:
     try:
-        [model] = client.get("/v1/models").raise_for_status().json()["data"]
+        [model] = client.get("models").raise_for_status().json()["data"]
         return str(model["id"])
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
         raise ConfigError(

@@ -117,7 +117,7 @@ def test_a_value_that_a_validator_refuses_is_not_put_in_again():
 
     llm = ScriptedLLM([{"weight": "8.4", "locker": None}] * 2)
     result = llm.extract(TEXT.replace("31.5", "31.55"), schema=Picky, examples=[*parcels()])
-    assert (result.value.weight, result.attempts) == ("8.4", 2)
+    assert (result.value.weight, result.attempts) == ("8.4", 1)
 
 
 def test_a_list_gains_what_was_missed_and_loses_what_overlaps_a_better_item():

@@ -4,7 +4,7 @@ import sqlite3
 
 from pydantic import BaseModel
 
-from typedraft import LLM, Agent, ToolError
+from typedraft import LLM, Agent, ToolError, read_only
 
 database = sqlite3.connect(":memory:", check_same_thread=False)  # tools run on threads
 database.row_factory = sqlite3.Row
@@ -30,17 +30,20 @@ def first_row(query: str, key: str | int) -> dict[str, object]:
     return dict(row)
 
 
+@read_only
 def find_customer(name: str) -> dict[str, object]:
     """Find a customer's customer_id by their name."""
     return first_row("SELECT customer_id FROM customers WHERE name = ?", name)
 
 
+@read_only
 def latest_order(customer_id: int) -> dict[str, object]:
     """Get the order_id and item of a customer's latest order."""
     query = "SELECT order_id, item FROM orders WHERE customer_id = ? ORDER BY ordered_on DESC"
     return first_row(query, customer_id)
 
 
+@read_only
 def track_parcel(order_id: int) -> dict[str, object]:
     """Get the carrier and status of an order's parcel."""
     return first_row("SELECT carrier, status FROM parcels WHERE order_id = ?", order_id)

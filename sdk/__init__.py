@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from typedraft._agents.agent import Agent
+    from typedraft._agents.default_policy import DefaultPolicy
     from typedraft._agents.mcp import MCPTools
-    from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn
+    from typedraft._agents.policy import Policy, PolicyTurn
+    from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn, Intervention
     from typedraft._bulk.frames import to_pandas
     from typedraft._default import generate
     from typedraft._files.document import Document
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from typedraft._schemas.constraint import Constraint
     from typedraft._tools.call import ToolCall
     from typedraft._tools.context import Context
-    from typedraft._tools.tool import Tool
+    from typedraft._tools.tool import Tool, read_only
     from typedraft.decoding.errors import (
         ConfigError,
         ContextLengthError,
@@ -50,13 +52,17 @@ __all__ = [
     "Constraint",
     "Context",
     "ContextLengthError",
+    "DefaultPolicy",
     "Document",
     "EngineClosedError",
     "Grammar",
+    "Intervention",
     "MCPTools",
     "ModelError",
     "OutputValidationError",
     "Partial",
+    "Policy",
+    "PolicyTurn",
     "Proposer",
     "Regex",
     "RequestTimeoutError",
@@ -82,6 +88,7 @@ __all__ = [
     "generate",
     "learn",
     "read",
+    "read_only",
     "to_pandas",
 ]
 __version__ = "0.1.0"
@@ -104,10 +111,12 @@ _HOMES = {
     "_requests.result": ["Partial", "Result", "Source"],
     "_schemas.annotations": ["Seen", "Verbatim"],
     "_tools.call": ["ToolCall"],
-    "_tools.tool": ["Tool"],
+    "_tools.tool": ["Tool", "read_only"],
+    "_agents.policy": ["Policy", "PolicyTurn"],
+    "_agents.default_policy": ["DefaultPolicy"],
     "decoding.sampler": ["TokenLogprob"],
     "engine.request": ["Stats", "Usage"],
-    "_agents.run": ["AgentEvent", "AgentRun", "AgentTurn"],
+    "_agents.run": ["AgentEvent", "AgentRun", "AgentTurn", "Intervention"],
     "decoding.errors": [name for name in __all__ if name.endswith("Error")],
     "decoding.params": ["SamplingParams"],
     "draft_models.config": ["Proposer", "SpeculativeConfig"],

@@ -86,8 +86,10 @@ def _typed(written: str, shapes: list[Shape]) -> str:
 def _fits(value: object, shape: Shape) -> bool:
     if isinstance(shape, Constant):
         return shape.identity == identity(value)
-    if isinstance(shape, Number) and shape.integer and isinstance(value, float):
-        return False
+    if isinstance(shape, Number):
+        is_decimal = shape.slot and shape.slot.decimality == "yes"
+        if is_decimal or (shape.integer and isinstance(value, float)):
+            return False
     return json_type(shape) == json_type(Constant(value))
 
 

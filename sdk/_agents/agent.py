@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from typing import Any, Generic, Self, Unpack, overload
 
+from typedraft._agents.default_policy import DefaultPolicy
+from typedraft._agents.event_loops import EventLoops
 from typedraft._agents.limits import Budget, Limits
 from typedraft._agents.loop import Check, Loop, Prepare
 from typedraft._agents.mcp import MCPTools
+from typedraft._agents.policy import Policy
 from typedraft._agents.run import AgentEvent, AgentRun
 from typedraft._agents.steps import drive, drive_async
 from typedraft._agents.toolbox import Toolbox
@@ -20,11 +23,14 @@ from typedraft._tools.tool import ToolLike
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 
+DEFAULT_POLICY = DefaultPolicy()
+
 
 class Agent(Generic[T]):
     """Keeps no state between runs, so any number of them may go on at once.
 
     A `tool_choice` that demands a call holds for the first turn. The last turn must answer.
+    With `policy=None`, nothing steers the model.
     A run may override any request option, and its `timeout` is for all of it. An exception from a
     run has the conversation so far as `messages`.
     """
@@ -39,6 +45,7 @@ class Agent(Generic[T]):
         schema: Schema[T] = None,
         prepare: Prepare | None = None,
         check: Check | None = None,
+        policy: Policy | None = DEFAULT_POLICY,
         max_turns: int = 8,
         max_calls: int | None = None,
         max_total_tokens: int | None = None,
@@ -56,6 +63,7 @@ class Agent(Generic[T]):
         schema: object,
         prepare: Prepare | None = None,
         check: Check | None = None,
+        policy: Policy | None = DEFAULT_POLICY,
         max_turns: int = 8,
         max_calls: int | None = None,
         max_total_tokens: int | None = None,
@@ -71,6 +79,7 @@ class Agent(Generic[T]):
         schema: Any = None,
         prepare: Prepare | None = None,
         check: Check | None = None,
+        policy: Policy | None = DEFAULT_POLICY,
         max_turns: int = 8,
         max_calls: int | None = None,
         max_total_tokens: int | None = None,
@@ -84,6 +93,12 @@ class Agent(Generic[T]):
         self._limits = Limits(max_turns, max_calls, max_total_tokens, max_seconds)
         self._llm, self._schema, self._max_result_chars = llm, schema, max_result_chars
         self._options, self._prepare, self._check = options, prepare, check
+        methods = ("before_turn", "review_call", "review_answer")
+        if policy is not None and not all(callable(getattr(policy, x, None)) for x in methods):
+            raise ConfigError(
+                f"A policy is None, or has {', '.join(methods)}, not {policy!r:.100}."
+            )
+        self._policy, self._loops = policy, EventLoops()
         self._toolbox = Toolbox(tools or ())
         try:
             self._settings({})
@@ -101,7 +116,7 @@ class Agent(Generic[T]):
     ) -> AgentRun[T]:
         """Goes on until the model answers, or a call needs approval."""
         loop = self._loop(prompt, history, approvals, options, streamed=False)
-        for _ in drive(loop.steps(), self._llm):
+        for _ in drive(loop.steps(), self._llm, self._loops):
             pass
         return loop.transcript.run
 
@@ -141,7 +156,9 @@ class Agent(Generic[T]):
     ) -> Generator[AgentEvent[T], None, None]:
         """`run`, as events: text as it is written, each call and its result, and the end."""
         return drive(
-            self._loop(prompt, history, approvals, options, streamed=True).steps(), self._llm
+            self._loop(prompt, history, approvals, options, streamed=True).steps(),
+            self._llm,
+            self._loops,
         )
 
     def astream(
@@ -159,6 +176,7 @@ class Agent(Generic[T]):
     def close(self) -> None:
         """Closes its MCP servers. The `LLM` stays open."""
         self._toolbox.close()
+        self._loops.close()
 
     def __enter__(self) -> Self:
         return self
@@ -203,7 +221,7 @@ class Agent(Generic[T]):
             "tool_choice": calling.tool_choice,
             "schema": self._schema,
         }
-        hooks = self._prepare, self._check
+        hooks = self._prepare, self._check, self._policy
         return Loop(
             engine_of(self._llm), self._toolbox, transcript, budget, options, *hooks, streamed
         )

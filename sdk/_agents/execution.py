@@ -4,9 +4,10 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 from typedraft._prompts.messages import ERROR
 from typedraft._requests.tracing import Span
@@ -15,8 +16,6 @@ from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import OutputValidationError, RequestTimeoutError, ToolError
 from typedraft.grammars.schema.validation import identity
-
-T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -56,16 +55,6 @@ async def _traced(
     return outcome
 
 
-def wait_for(work: Awaitable[T]) -> T:
-    """On an event loop of its own, since the caller's thread may be running one already."""
-
-    async def run() -> T:
-        return await work
-
-    result: T = _on_thread(lambda: asyncio.run(run())).result()
-    return result
-
-
 def sameness(call: ToolCall) -> Hashable:
     """Equal for identical calls."""
     return call.name, identity(call.arguments)
@@ -82,10 +71,15 @@ async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> Outco
                 value = prepared()
             else:
                 value = await asyncio.wrap_future(_on_thread(prepared))
-            return Outcome(await value if inspect.isawaitable(value) else value)
+            value = await value if inspect.isawaitable(value) else value
+            if inspect.isasyncgen(value):
+                return Outcome([each async for each in value])
+            if inspect.isgenerator(value):  # its body runs only now
+                return Outcome(await asyncio.wrap_future(_on_thread(partial(list, value))))
+            return Outcome(value)
     except ToolError as error:
         return Outcome(f"{ERROR}{error}", failed=True)
-    except Exception as error:
+    except (Exception, SystemExit, KeyboardInterrupt) as error:
         if limit.expired():
             return Outcome(f"{ERROR}no result after {tool.timeout_seconds:g} seconds.", failed=True)
         return Outcome(crash=error)

@@ -1,5 +1,6 @@
 """Bounds on a whole run. They go on across a pause, in a note on the run's last turn."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -59,6 +60,11 @@ class Budget:
                 f"The run took more than its timeout of {self._timeout:g} seconds."
             )
         return left
+
+    def seconds_to_wait(self) -> float:
+        """For work that the run can do without, until its first limit on time."""
+        limits = filter(None, (self._timeout, self.limits.max_seconds))
+        return max(min(limits, default=math.inf) - self.seconds, 0.0)
 
     def reached(
         self, turns: int, calls: int

@@ -7,16 +7,17 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from typedraft._agents.deciding import Decider
 from typedraft._agents.execution import execute
 from typedraft._agents.limits import Budget
+from typedraft._agents.policy import Policy
 from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn
 from typedraft._agents.steps import Steps, awaited
 from typedraft._agents.toolbox import Toolbox
 from typedraft._agents.transcript import Transcript
+from typedraft._agents.turn import TurnTaker
 from typedraft._prompts.messages import correction
 from typedraft._requests.result import content_of
-from typedraft._tools.tool import function_of
+from typedraft._tools.tool import Tool, function_of
 from typedraft._tools.turn import MAX_CALLS, ToolOptions
 from typedraft.decoding.errors import ConfigError, OutputValidationError
 from typedraft.decoding.params import SamplingParams
@@ -35,11 +36,14 @@ class Loop:
     options: Mapping[str, Any]
     prepare: Prepare | None
     check: Check | None
+    policy: Policy | None
     streamed: bool
 
     def steps(self) -> Steps[None]:
         run = self.transcript.run
         try:
+            if self.transcript.has_open_calls:  # a server may have restarted during the pause
+                yield from self._refresh_tools()
             yield from self._run_calls()
             while not self.transcript.finished:
                 yield from self._take_turn()
@@ -63,10 +67,14 @@ class Loop:
         outcomes = yield execute(
             transcript.tools, calls, transcript.context, self.budget.seconds_left()
         )
-        pairs = [*zip(calls, outcomes, strict=True)]
-        done = [transcript.add_outcome(call, x) for call, x in pairs if not x.crash]
-        if crash := next((each.crash for each in outcomes if each.crash), None):
-            raise crash
+        done, crashes = [], [each.crash for each in outcomes if each.crash]
+        for call, outcome in zip(calls, outcomes, strict=True):
+            try:
+                done += [] if outcome.crash else [transcript.add_outcome(call, outcome)]
+            except Exception as error:  # its result has no form as text
+                crashes.append(error)
+        if crashes:
+            raise crashes[0]
         for call in done:
             yield AgentEvent("result", call=call)
 
@@ -78,9 +86,9 @@ class Loop:
             options["timeout"] = self.budget.seconds_left()
             # What has been streamed cannot be taken back.
             messages, streamed = [*run.messages, *refusals], self.streamed and not self.check
-            turn = yield from Decider(
-                self.engine, transcript, messages, options, streamed
-            ).next_turn()
+            turn = yield from TurnTaker(
+                self.engine, transcript, self.policy, messages, options, streamed
+            ).take()
             result, usage = turn.result, turn.result.usage
             self.budget.tokens += usage.prompt_tokens + usage.output_tokens
             transcript.note_result(result)
@@ -107,13 +115,14 @@ class Loop:
                 error.text = result.text
                 raise error
 
+    def _refresh_tools(self) -> Steps[dict[str, Tool]]:
+        if self.toolbox.may_change:
+            yield asyncio.to_thread(self.toolbox.refresh, self.budget.seconds_to_wait())
+        return self.toolbox.tools
+
     def _turn_options(self) -> Steps[dict[str, Any]]:
         transcript, options = self.transcript, dict(self.options)
-        tools = (
-            (yield asyncio.to_thread(self.toolbox.refreshed))
-            if self.toolbox.may_change
-            else self.toolbox.tools
-        )
+        tools = yield from self._refresh_tools()
         transcript.tools = {name: function_of(tool) for name, tool in tools.items()}
         turn = AgentTurn(
             [*tools], options.get("system"), transcript.run, transcript.context, transcript.turn

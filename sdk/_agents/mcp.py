@@ -3,15 +3,19 @@
 import asyncio
 import contextlib
 import json
+import threading
+import warnings
 import weakref
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from typedraft._schemas.declared import as_spec
 from typedraft._tools.function import Check
 from typedraft._tools.seen import parameter
-from typedraft._tools.tool import Tool
-from typedraft.decoding.errors import ConfigError, ToolError
+from typedraft._tools.tool import Tool, function_of
+from typedraft._tools.turn import check_satisfiable
+from typedraft.decoding.errors import ConfigError, SchemaError, ToolError
 from typedraft.grammars.json_text import leaves
 from typedraft.grammars.schema.document import Document
 
@@ -65,46 +69,74 @@ class Connection:
             raise ConfigError(
                 "MCP needs the mcp package. Install typedraft's `mcp` extra."
             ) from None
-        self._wanted = wanted
-        try:
-            with contextlib.ExitStack() as stack:
-                self._portal = stack.enter_context(start_blocking_portal())
-                opened = self._portal.wrap_async_context_manager(_connected(wanted))
-                self._client, self._listed = stack.enter_context(opened)
-                self.close = weakref.finalize(self, stack.pop_all().close)
-        except Exception as error:
-            raise ConfigError(
-                f"Cannot use the MCP server {wanted.server!r}: {_cause(error)}"
-            ) from error
-        try:
+        self._wanted, self._lock = wanted, threading.Lock()
+        self._session = contextlib.ExitStack()
+        self._client: Any = None
+        self._tools: dict[str, Tool | None] = {}
+        """By each one's definition. None for one that cannot be used."""
+        with contextlib.ExitStack() as stack:
+            self._portal = stack.enter_context(start_blocking_portal())
+            stack.callback(self._session.close)
+            try:
+                self._connect(CONNECT_SECONDS)
+            except Exception as error:
+                raise ConfigError(
+                    f"Cannot use the MCP server {wanted.server!r}: {_cause(error)}"
+                ) from error
             self._check_names()
-        except ConfigError:
-            self.close()
-            raise
+            self.close = weakref.finalize(self, stack.pop_all().close)
 
-    def list_again(self) -> None:
-        """A server may change its tools. If it is gone, they stay, and their calls say so."""
-        with contextlib.suppress(Exception):
-            self._listed = self._portal.call(_listed_by, self._client)
+    def list_again(self, seconds: float) -> None:
+        """A server may change its tools, or may have restarted. If it is busy or gone, its tools
+        stay, and their calls say so."""
+        seconds = min(seconds, self._wanted.timeout or CONNECT_SECONDS, CONNECT_SECONDS)
+        client = self._client
+        try:
+            self._listed = self._portal.call(_listed_by, client, seconds)
+        except TimeoutError:
+            pass
+        except Exception:
+            with self._lock, contextlib.suppress(Exception):
+                if self._client is client and self.close.alive:  # or another run has connected
+                    self._connect(seconds)
 
     def tools(self) -> list[Tool]:
+        only = self._wanted.only
+        listed = {x.model_dump_json(): x for x in self._listed if only is None or x.name in only}
+        known = self._tools
+        self._tools = {k: known[k] if k in known else self._tool(x) for k, x in listed.items()}
+        return [*filter(None, self._tools.values())]
+
+    def _connect(self, seconds: float) -> None:
+        with contextlib.suppress(Exception):  # a connection that has broken may say so once more
+            self._session.close()
+        opened = self._portal.wrap_async_context_manager(_connected(self._wanted, seconds))
+        self._client, self._listed = self._session.enter_context(opened)
+
+    def _tool(self, listed: Any) -> Tool | None:
+        """One malformed tool must not block the server's others."""
         wanted, approval = self._wanted, self._wanted.approval
-        return [
-            Tool.from_schema(
-                wanted.prefix + tool.name,
-                tool.description or "",
-                tool.input_schema,
-                self._caller(tool.name),
+        try:
+            tool = Tool.from_schema(
+                wanted.prefix + listed.name,
+                listed.description or "",
+                listed.input_schema,
+                self._caller(listed.name),
                 timeout=wanted.timeout,
-                approval=approval if isinstance(approval, bool) else tool.name in approval,
+                approval=approval if isinstance(approval, bool) else listed.name in approval,
                 check=wanted.check,
                 once=wanted.once,
-                read_only=tool.annotations and tool.annotations.read_only_hint,
-                seen=_seen_in(tool, wanted.seen),
+                read_only=listed.annotations and listed.annotations.read_only_hint,
+                seen=_seen_in(listed, wanted.seen),
             )
-            for tool in self._listed
-            if wanted.only is None or tool.name in wanted.only
-        ]
+            check_satisfiable(as_spec(function_of(tool).strict_schema))
+        except (ConfigError, SchemaError) as error:
+            problem = f"The MCP server's tool {listed.name!r} cannot be used: {error}"
+            if wanted.only is not None:
+                raise ConfigError(problem) from error
+            warnings.warn(f"{problem} It is left out.", RuntimeWarning, stacklevel=2)
+            return None
+        return tool
 
     def _check_names(self) -> None:
         wanted, names = self._wanted, [tool.name for tool in self._listed]
@@ -138,7 +170,7 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def _connected(wanted: MCPTools) -> AsyncIterator[tuple[Any, list[Any]]]:
+async def _connected(wanted: MCPTools, seconds: float) -> AsyncIterator[tuple[Any, list[Any]]]:
     """The client, and the tools that the server lists."""
     import httpx2
     from mcp import Client, StdioServerParameters
@@ -154,13 +186,13 @@ async def _connected(wanted: MCPTools) -> AsyncIterator[tuple[Any, list[Any]]]:
         else:
             command, *words = map(str, wanted.server)
             server = StdioServerParameters(command=command, args=words, env=dict(wanted.env or {}))
-        async with asyncio.timeout(CONNECT_SECONDS):
+        async with asyncio.timeout(seconds):
             client = await stack.enter_async_context(Client(server))
-        yield client, await _listed_by(client)
+        yield client, await _listed_by(client, seconds)
 
 
-async def _listed_by(client: Any) -> list[Any]:
-    async with asyncio.timeout(CONNECT_SECONDS):
+async def _listed_by(client: Any, seconds: float) -> list[Any]:
+    async with asyncio.timeout(seconds):
         pages = [await client.list_tools(cache_mode="bypass")]
         while cursor := pages[-1].next_cursor:
             pages.append(await client.list_tools(cursor=cursor, cache_mode="bypass"))
@@ -183,7 +215,9 @@ def _with_structure(text: str, structure: Any) -> Any:
 
 
 def _seen_in(tool: Any, names: Sequence[str]) -> list[str]:
-    return [name for name in names if parameter(Document(json.dumps(tool.input_schema)), name)]
+    with contextlib.suppress(SchemaError):
+        return [name for name in names if parameter(Document(json.dumps(tool.input_schema)), name)]
+    return []
 
 
 def _cause(error: BaseException) -> str:

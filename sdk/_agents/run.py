@@ -1,5 +1,6 @@
 """What an agent's caller sees of a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
@@ -9,6 +10,20 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.engine.request import Usage
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Intervention:
+    """One step of a policy."""
+
+    kind: Literal["remind", "push", "withdraw", "aim"]
+    """To "remind" shows the model the reason, and leaves it free. To "push" masks it into a call to
+    one of `tools`. To "withdraw" drops a call or an answer, and tells the model the reason. To
+    "aim" gives a call the arguments of `call`."""
+    reason: str
+    """A sentence."""
+    call: ToolCall | None = None
+    tools: Sequence[str] = ()
 
 
 @dataclass(kw_only=True)
@@ -22,7 +37,9 @@ class AgentRun(Generic[T]):
     pending: list[ToolCall] = field(default_factory=list)
     """Those that await approval. If there are any, the run has no value yet."""
     withdrawn: list[ToolCall] = field(default_factory=list, repr=False)
-    """Those that the model wrote, but that were not sound, and so never ran."""
+    """Those that the model wrote, but that the policy withdrew. Each has a `reason`."""
+    interventions: list[Intervention] = field(default_factory=list, repr=False)
+    """All that the policy did, in order."""
     turns: list[Result[Any]] = field(default_factory=list, repr=False)
     usage: Usage = field(default_factory=Usage)
     limit: Literal["max_turns", "max_calls", "max_total_tokens", "max_seconds"] | None = None
@@ -51,7 +68,7 @@ class AgentRun(Generic[T]):
 class AgentEvent(Generic[T]):
     """One piece of an agent's stream."""
 
-    kind: Literal["text", "call", "result", "done"]
+    kind: Literal["text", "call", "result", "intervention", "done"]
     delta: str = ""
     """For "text", the next piece of the answer."""
     call: ToolCall | None = None
@@ -60,6 +77,8 @@ class AgentEvent(Generic[T]):
     """For "done"."""
     data: Any = None
     """For "text", the answer so far, not validated. It has no half-written number or choice."""
+    intervention: Intervention | None = None
+    """For "intervention"."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from typedraft._agents.execution import wait_for
+from typedraft._agents.event_loops import EventLoops
 from typedraft._agents.run import AgentEvent
 from typedraft._llm import LLM
 from typedraft._requests import dispatch
@@ -47,7 +47,9 @@ def awaited(answer: T | Awaitable[T]) -> Steps[T]:
     return result
 
 
-def drive(steps: Steps[None], llm: LLM) -> Generator[AgentEvent[Any], None, None]:
+def drive(
+    steps: Steps[None], llm: LLM, loops: EventLoops
+) -> Generator[AgentEvent[Any], None, None]:
     span = Span("invoke_agent", "", {})
 
     def answer_to(step: Any) -> Any:
@@ -59,10 +61,11 @@ def drive(steps: Steps[None], llm: LLM) -> Generator[AgentEvent[Any], None, None
             return wait_for(step)
 
     answer: Any = None
-    with span, contextlib.closing(steps):
+    with span, contextlib.closing(steps), loops.waiting() as wait_for:
         while step := _resumed(steps, answer):
             try:
                 if isinstance(step, AgentEvent):
+                    _trace(span, step)
                     yield step
                     answer = None
                 elif isinstance(step, Stream):
@@ -87,6 +90,7 @@ async def drive_async(steps: Steps[None], llm: LLM) -> AsyncGenerator[AgentEvent
         while step := _resumed(steps, answer):
             try:
                 if isinstance(step, AgentEvent):
+                    _trace(span, step)
                     yield step
                     answer = None
                 elif isinstance(step, Stream):
@@ -104,6 +108,11 @@ async def drive_async(steps: Steps[None], llm: LLM) -> AsyncGenerator[AgentEvent
                     answer = await within(step)
             except Exception as error:
                 answer = _Raised(error)
+
+
+def _trace(span: Span, event: AgentEvent[Any]) -> None:
+    if step := event.intervention:
+        span.add_event("typedraft.intervention", {"kind": step.kind, "reason": step.reason})
 
 
 class _Raised(NamedTuple):

@@ -1,6 +1,7 @@
 """An agent's tools: its own, and those of MCP servers, which may change."""
 
 import contextlib
+import time
 from typing import Any
 
 from typedraft._agents.mcp import Connection, MCPTools
@@ -24,12 +25,12 @@ class Toolbox:
             self.tools = self._listed()
             self.close = connections.pop_all().close
 
-    def refreshed(self) -> dict[str, Tool]:
+    def refresh(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         for source in self._sources:
             if isinstance(source, Connection):
-                source.list_again()
+                source.list_again(deadline - time.monotonic())
         self.tools = self._listed()
-        return self.tools
 
     def _listed(self) -> dict[str, Tool]:
         each = (x.tools() if isinstance(x, Connection) else [x] for x in self._sources)

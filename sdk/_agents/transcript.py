@@ -69,8 +69,7 @@ class Transcript:
             raise ConfigError(f"The messages call {lost[0]!r}, which this agent does not have.")
         self._open = [*map(self._edited, self._open)]
         self.finished = False
-        self.goals: dict[tuple[str, ...], dict[str, float]] = {}
-        """What the model took the job's last tool to be, for each offer of tools."""
+        self.policy_notes: dict[Any, Any] = {}
 
     @property
     def turn(self) -> int:
@@ -110,6 +109,10 @@ class Transcript:
     def add_turn(self, result: Result[Any]) -> None:
         self.run.messages.append(result.message)
         self._open, self.finished = list(result.tool_calls), not result.tool_calls
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self._open)
 
     def take_calls(self) -> Steps[list[ToolCall]]:
         """The open calls that may run. Refused ones are answered, and the rest become pending."""
@@ -158,8 +161,8 @@ class Transcript:
             return last
         was_told = str(last.result).endswith(RAN_ONCE)
         since = takewhile(lambda each: each.id != last.id, reversed(self.earlier()))
-        is_stale = any(x.name in self.tools and not self.tools[x.name].only_reads for x in since)
-        return None if tool.only_reads or last.failed or was_told or is_stale else last
+        is_stale = any(x.name in self.tools and not self.tools[x.name].read_only for x in since)
+        return None if tool.read_only or last.failed or was_told or is_stale else last
 
     def _objection(self, tool: ToolFunction, call: ToolCall) -> Steps[str | None]:
         try:

@@ -10,7 +10,13 @@ from typing import Any
 
 from typedraft._extraction.findings import read_findings
 from typedraft._requests.dispatch import Steps
-from typedraft._requests.follow_ups import log_chances, request_for, scoring
+from typedraft._requests.follow_ups import (
+    from_where_they_differ,
+    log_chances,
+    request_for,
+    scoring,
+    shares,
+)
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result
 from typedraft._schemas.declared import as_spec
@@ -18,10 +24,10 @@ from typedraft._tools.call import Doubt, ToolCall
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import TypedraftError
 from typedraft.grammars.schema.document import Document
-from typedraft.grammars.seen import SEEN
+from typedraft.grammars.seen import SEEN, has_seen
 from typedraft.grammars.tools.turns import read_turn
 
-UNSURE = 0.5
+UNSURE, UNSURE_OF_A_CHANGE = 0.5, 0.9
 FORCED = 0.25
 """If the masks left less than this share of the model's probability, they chose the value."""
 
@@ -45,6 +51,19 @@ def chance_of_calling(plan: Plan, messages: Sequence[Any]) -> Steps[float | None
     return min(sum(map(math.exp, scores)), 1) if scores else None
 
 
+def tool_odds(plan: Plan, messages: Sequence[Any], names: list[str]) -> Steps[dict[str, float]]:
+    """Empty if the engine cannot say."""
+    plan, form = make_plan(plan.engine, plan.settings, None), plan.engine.tokenizer.abilities.calls
+    encode = plan.engine.tokenizer.vocabulary.encode
+    heads = [form.opening + form.head(name) for name in names]
+    starts = [encode(head.rstrip().encode()) for head in heads]
+    if not names:
+        return {}
+    request = request_for(plan, messages, may_call=True)
+    scores = yield from log_chances(plan.engine, *from_where_they_differ(request, starts))
+    return dict(zip(names, shares(scores), strict=True)) if scores else {}
+
+
 def weighed_calls(
     plan: Plan, messages: Sequence[Any], result: Result[Any]
 ) -> Steps[list[ToolCall]]:
@@ -61,12 +80,20 @@ def weighed_calls(
     extents = [*pairwise(edges)][: len(result.tool_calls)]
     extents += [(0, len(written))] * (len(result.tool_calls) - len(extents))
 
+    calling = plan.settings.calling
+    any_seen = calling.tool_choice in ("auto", "required") and any(
+        has_seen(as_spec(x.schema)) for x in calling.tools.values()
+    )
+
     def covering(start: int, end: int) -> range:
         return range(bisect_right(ends, start), min(bisect_left(ends, end) + 1, len(tokens)))
 
     def seen_in(call: ToolCall, start: int, end: int) -> Iterator[range]:
-        """The tokens of each value that had to be seen, and the one that ends it."""
+        """The tokens of each value that had to be seen, and the one that ends it. And those of the
+        name, where a tool may have been off offer for want of such a value."""
         at = max(written.find(call.name.encode(), start) + len(call.name), start)
+        if any_seen and not calling.tools[call.name].read_only and at > start:
+            yield covering(at - len(call.name), at)
         for value in _seen_values(plan.settings.calling.tools[call.name], call):
             spelled = json.dumps(value, ensure_ascii=False).strip('"').encode()
             if (found := written.find(spelled, at, end)) >= 0:
@@ -88,7 +115,8 @@ def weighed_calls(
     for call, extent, own in zip(result.tool_calls, extents, values, strict=True):
         left = [math.exp(sum(removed[index] for index in each)) for each in own]
         chance = math.exp(sum(result.logprobs[index].logprob for index in covering(*extent)))
-        doubts: list[Doubt] = ["unsure"] if (chance := chance * math.prod(left)) < UNSURE else []
+        sure = UNSURE if calling.tools[call.name].read_only else UNSURE_OF_A_CHANGE
+        doubts: list[Doubt] = ["unsure"] if (chance := chance * math.prod(left)) < sure else []
         doubts += ["forced"] if min(left, default=1) < FORCED else []
         calls.append(replace(call, confidence=min(chance, 1), doubts=tuple(doubts)))
     return calls

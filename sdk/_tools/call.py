@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from typedraft.decoding.errors import ConfigError
 
-Doubt: TypeAlias = Literal["unsure", "pushed", "forced", "aimed"]
+Doubt: TypeAlias = Literal["unsure", "pushed", "forced", "aimed", "reminded", "repeated"]
 
 
 def new_call_id() -> str:
@@ -35,9 +35,12 @@ class ToolCall:
     confidence: float | None = field(default=None, compare=False, repr=False)
     """In an agent's run, the model's probability for this name and these arguments."""
     doubts: tuple[Doubt, ...] = field(default=(), compare=False)
-    """Has "unsure" if that is under a half, "pushed" if the model would rather have answered,
-    "forced" if the masks chose a `Seen` value in place of one that it had made up, and "aimed" if
-    a call that only reads was turned to the record that the user spoke of."""
+    """Has "unsure" if that is under a half, or under 0.9 for a tool that may change something,
+    "forced" if the masks chose the tool or a `Seen` value in place of the model's own, and
+    "repeated" if it has just failed or been withdrawn, or has just given the same result twice.
+    After a policy's intervention, it has "pushed", "aimed" or "reminded"."""
+    reason: str | None = field(default=None, compare=False, repr=False)
+    """Why a policy has withdrawn it or aimed it."""
 
 
 def as_message_part(call: ToolCall) -> dict[str, Any]:

@@ -23,11 +23,6 @@ from typedraft.grammars.seen import without_seen
 T = TypeVar("T")
 OPEN_KEYWORDS = {"patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"}
 
-READING_VERBS = {
-    *("get", "find", "list", "search", "read", "look", "lookup", "fetch", "query", "show", "view"),
-    *("describe", "count", "track", "retrieve", "inspect", "calculate", "compute", "estimate"),
-}
-
 Approval: TypeAlias = bool | Callable[..., bool | Awaitable[bool]]
 Check: TypeAlias = Callable[..., Awaitable[str | None] | str | None]
 """Like a rule for approval, it takes the arguments, and may take the `ToolCall` after them."""
@@ -44,7 +39,7 @@ class ToolFunction:
     timeout_seconds: float | None
     approval: Approval
     once: bool
-    read_only: bool | None = None
+    read_only: bool = False
     check: Check | None = None
 
     def __post_init__(self) -> None:
@@ -77,15 +72,6 @@ class ToolFunction:
 
     def objection(self, call: ToolCall) -> Awaitable[str | None] | str | None:
         return self._consult(self.check, call) if self.check else None
-
-    @property
-    def only_reads(self) -> bool:
-        """Unless the tool says, by the verb that begins its name or its description."""
-        name = re.findall(r"[a-z]+|[A-Z][a-z]*", self.name.rpartition(".")[2])
-        words = [word.lower() for word in name]
-        verbs = {*words[:1], *(x.removesuffix("s") for x in self.description.lower().split()[:1])}
-        seems_to = not verbs.isdisjoint(READING_VERBS) and {"and", "or"}.isdisjoint(words)
-        return seems_to if self.read_only is None else self.read_only
 
     def _consult(self, rule: Callable[..., T], call: ToolCall) -> T:
         parameters = inspect.signature(rule).parameters.values()

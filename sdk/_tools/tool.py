@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import docstring_parser
 
@@ -15,6 +15,18 @@ from typedraft._tools.signature import AsKeywords, Binding, is_record, read_sign
 from typedraft.decoding.errors import ConfigError, SchemaError
 from typedraft.grammars.schema.dialects import unwrapped
 
+F = TypeVar("F", bound=Callable[..., Any])
+_READ_ONLY = "__typedraft_read_only__"
+
+
+def read_only(fn: F) -> F:
+    """Declares that a function changes nothing, so that an agent's policy may have it called."""
+    try:
+        setattr(fn, _READ_ONLY, True)
+    except AttributeError:
+        raise ConfigError(f"{fn!r:.100} takes no mark. Use Tool(fn, read_only=True).") from None
+    return fn
+
 
 class Tool:
     """A function that a model may call. Its signature and docstring become the schema.
@@ -22,7 +34,7 @@ class Tool:
     `approval` is True, or a function of the JSON arguments, where a call must wait for a person.
     `check` gets the same, and may return a reason to refuse the call before anyone is asked.
     Unless `once` is false, identical calls within one turn run once. `read_only` says that it
-    changes nothing. By default, a name such as `get_order` or `list_files` says so.
+    changes nothing, as the decorator of that name does.
     """
 
     def __init__(
@@ -65,7 +77,9 @@ class Tool:
                 timeout,
                 approval,
                 once,
-                read_only,
+                any(getattr(x, _READ_ONLY, None) is True for x in (fn, inner))
+                if read_only is None
+                else read_only,
                 check,
             )
         )
@@ -104,7 +118,7 @@ class Tool:
             timeout,
             approval,
             once,
-            read_only,
+            bool(read_only),
             check,
         )
         tool._view(function)  # noqa: SLF001 (a second constructor)
@@ -113,7 +127,7 @@ class Tool:
     def _view(self, function: ToolFunction) -> None:
         self._function = function
         self.name, self.description = function.name, function.description
-        self.schema = function.schema
+        self.schema, self.read_only = function.schema, function.read_only
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
@@ -138,7 +152,13 @@ def read_tools(tools: Iterable[ToolLike]) -> dict[str, Tool]:
 def function_of(tool: Tool) -> ToolFunction:
     """With any change that the caller has made to the tool's attributes."""
     function = tool._function  # noqa: SLF001 (the one way in from the public view)
-    return replace(function, name=tool.name, description=tool.description, schema=tool.schema)
+    return replace(
+        function,
+        name=tool.name,
+        description=tool.description,
+        schema=tool.schema,
+        read_only=tool.read_only,
+    )
 
 
 def _itself(instance: Any) -> Any:

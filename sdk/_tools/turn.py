@@ -16,7 +16,7 @@ from typedraft.decoding.options import option
 from typedraft.grammars.backends.llguidance import LLGuidance
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.document import Document
-from typedraft.grammars.schema.prepare import prepare
+from typedraft.grammars.schema.prepare import UnsatisfiableError, prepare
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.seen import SeenValues
 from typedraft.grammars.specs import Choice, JsonSchema, Regex, ToolTurn
@@ -106,10 +106,14 @@ def _if_possible(schema: JsonSchema, seen: SeenValues) -> JsonSchema | None:
     narrowed = seen.narrowed(schema)
     try:
         if narrowed is not schema:
-            prepare(Document(narrowed.text), LLGuidance.abilities, any_keys=False)
-    except SchemaError:
+            check_satisfiable(seen.narrowed(schema, most=1))
+    except UnsatisfiableError:
         return None
     return narrowed
+
+
+def check_satisfiable(schema: JsonSchema) -> None:
+    prepare(Document(schema.text), LLGuidance.abilities, any_keys=False)
 
 
 class Parsed(NamedTuple):

@@ -167,7 +167,7 @@ def test_a_tool_conversation_in_the_models_own_format(family):
         ]
     family.will_say(written, family.space + "Cold.")
     with warnings.catch_warnings(record=True, action="always") as caught:
-        run = Agent(family.llm, [weather]).run("Oslo?")
+        run = Agent(family.llm, [weather], policy=None).run("Oslo?")
     assert (run.value, [call.arguments for call in run.calls]) == ("Cold.", [ARGUMENTS])
     assert sum("no tool call format" in str(each.message) for each in caught) == (
         name in WITHOUT_TOOLS

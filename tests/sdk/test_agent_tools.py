@@ -31,11 +31,11 @@ def test_an_mcp_server_over_stdio_ends_with_the_agent():
     assert not psutil.pid_exists(int(process.result))
 
 
-def test_an_mcp_server_that_dies_is_an_error_for_the_model():
+def test_an_mcp_server_that_dies_is_an_error_for_the_model_and_is_started_again():
     llm = ScriptedLLM([ToolCall("crash"), CALLS[0], "Sorry."])
     with Agent(llm, [MCPTools(SERVER)]) as agent:
         run = agent.run("go")
-    assert [call.failed for call in run.calls] == [True, True] and run.value == "Sorry."
+    assert [call.failed for call in run.calls] == [True, False] and run.value == "Sorry."
 
 
 def test_an_mcp_server_over_http():

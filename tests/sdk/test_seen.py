@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from typedraft import ConfigError, SchemaError, Seen, Tool
 from typedraft.grammars.seen import SeenValues
+from typedraft.grammars.specs import JsonSchema
 
 from scripts import says
 from serving import serving
@@ -97,3 +98,24 @@ def test_the_keyword_works_over_http(model):
 def test_the_digits_of_a_returned_code_are_no_integer_that_was_seen():
     seen = SeenValues.of(["INV-7", '{"customer": "C-442", "link": "/orders/51", "order": "6"}'])
     assert seen.integers == (7, 51, 6) and "C-442" in seen.strings
+
+
+def test_an_id_is_seen_where_no_blank_sets_it_off():
+    seen = SeenValues.of(
+        [
+            "请查一下订单A1234的状态",
+            "订单号\uff1aB-5521\uff0c到哪里了",
+            "Bestellung Nr.4711?",
+            "Or .5",
+        ]
+    )
+    assert {"A1234", "B-5521", "4711"} <= {*seen.strings} and 4711 in seen.integers
+    assert "A123" not in seen.strings and 5 not in seen.integers
+
+
+def test_many_fields_share_one_list_of_values():
+    fields = {f"f{n}": {"type": "string", "x-seen": True, "title": str(n)} for n in range(300)}
+    narrowed = SeenValues.of(["the needle"]).narrowed(
+        JsonSchema(json.dumps({"properties": fields}))
+    )
+    assert narrowed.text.count('"needle"') == 1

@@ -15,6 +15,9 @@ from typedraft.engine.request import Usage
 from typedraft.grammars.budget import in_thread
 from typedraft.server.protocols.body import Json
 
+MOST_ENTRIES = 300_000
+"""In one reply, which is built in memory while every other client waits."""
+
 
 @dataclass(frozen=True)
 class Echo:
@@ -48,8 +51,11 @@ class Echo:
         ]
 
 
-async def echoes(plan: Plan, prompts: list[Any], top: int | None, *, alone: bool) -> list[Echo]:
-    """With no `top`, the model is not asked. A prompt that is `alone` may fill the context."""
+async def echoes(
+    plan: Plan, prompts: list[Any], top: int | None, *, copies: int, alone: bool
+) -> list[Echo]:
+    """With no `top`, the model is not asked. The reply has so many `copies` of each. A prompt that
+    is `alone` may fill the context."""
     tokenizer = plan.engine.tokenizer
     assert isinstance(tokenizer, Tokenizer)
 
@@ -63,6 +69,11 @@ async def echoes(plan: Plan, prompts: list[Any], top: int | None, *, alone: bool
     encoded = await in_thread(lambda: [*map(encode, prompts)])
     scores: Sequence[Sequence[TokenScore]] = [()] * len(prompts)
     if top is not None:
+        if (entries := copies * (top + 1) * sum(map(len, encoded))) > MOST_ENTRIES:
+            raise ConfigError(
+                f"The prompts' log probabilities would have {entries:,} entries, and the limit is "
+                f"{MOST_ENTRIES:,}. Lower n or the number of alternatives, or send fewer prompts."
+            )
         scores = await prompt_scorer(plan, encoded, top).run_async()
     return [
         Echo(

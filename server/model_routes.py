@@ -58,7 +58,8 @@ def model_routes(
         body, plan, prompts = await read(kind, request)
         top, is_alone, echoed = body.prompt_top(), body.asks_for_no_output(), []
         if body.echo or is_alone or top is not None:
-            echoed = await echoes(plan, prompts, top, alone=is_alone)
+            copies = 1 if isinstance(body, ChatRequest) else body.n
+            echoed = await echoes(plan, prompts, top, copies=copies, alone=is_alone)
         writer = ChatWriter(plan, name_of(plan), body, echoed)
         if is_alone:
             return await reply(

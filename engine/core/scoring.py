@@ -1,7 +1,7 @@
 """A request that scores given tokens, and samples none.
 
 The continuations form a tree. Its trunk is the prompt and what they all begin with, and is computed
-first. Then all its branches are scheduled at once, and find the trunk in the prefix cache:
+first. Then its branches are scheduled in waves, and find the trunk in the prefix cache:
 
     prompt ── "New" ─┬─ " York" ── " City"      a branch stops before its last token,
                      └─ " Delhi"                which is only read from a row of logits
@@ -19,6 +19,9 @@ from typedraft.decoding.spans import Given, Row, Span, Verdict
 from typedraft.engine.core.block_pool import BlockTable
 from typedraft.engine.core.scheduler import Scheduled
 from typedraft.engine.request import FinishReason, Output, Request, Update, Usage
+
+WAVE = 32
+"""So many branches are scheduled at once, since each has a copy of the prompt."""
 
 
 @dataclass(eq=False)
@@ -47,7 +50,9 @@ class Scoring:
         paths = sorted({tuple(each[:-1]) for each in self._continuations if each})
         paths = [a for a, b in pairwise(paths) if b[: len(a)] != a] + paths[-1:]
         self._trunk = paths[0][: shared_length(paths)] if paths else ()
-        self._waves = [wave for wave in ([self._trunk] * (len(paths) > 1), paths) if wave]
+        self._waves = [[self._trunk]] * (len(paths) > 1)
+        self._waves += [paths[first : first + WAVE] for first in range(0, len(paths), WAVE)]
+        self._trunk_table = BlockTable(request.prompt.namespace)
 
     @property
     def age_seconds(self) -> float:
@@ -59,16 +64,15 @@ class Scoring:
 
     def next_branches(self, ended: "Branch | None" = None) -> list["Branch"]:
         """To schedule, at the start and as each one ends. After the last, the request ends."""
-        table = BlockTable(self.request.prompt.namespace)
         if ended:
             self.scheduled.remove(ended)
-            table.hashes = ended.table.hashes
             if len(ended.tokens) == self.trunk_length:
+                self._trunk_table.hashes = ended.table.hashes
                 self.usage.cached_tokens = min(ended.cached_tokens or 0, self.usage.prompt_tokens)
         if self.scheduled:
             return []
         if self._waves:
-            self.scheduled = [self._branch(path, table) for path in self._waves.pop(0)]
+            self.scheduled = [self._branch(path) for path in self._waves.pop(0)]
         else:
             self._output.scores = [*map(self._scores_of, self._continuations)]
             self.finish("stop")
@@ -82,7 +86,7 @@ class Scoring:
     def take_update(self) -> Update | None:
         return Update(self.request.id, "", self._output) if self.finished else None
 
-    def _branch(self, path: tuple[int, ...], like: BlockTable) -> "Branch":
+    def _branch(self, path: tuple[int, ...]) -> "Branch":
         """It reads the rows on its path that no earlier one does."""
         nodes = [self._root]
         for token in path:
@@ -91,6 +95,7 @@ class Scoring:
         own = {start + depth: node for depth, node in enumerate(nodes) if not node.has_branch}
         for node in nodes:
             node.has_branch = True
+        like = self._trunk_table
         table = replace(like, blocks=[], hashes=like.hashes.copy(), reusable=min(own) - 1)
         return Branch([*self.request.prompt.tokens, *path], self.rank, table, owner=self, nodes=own)
 

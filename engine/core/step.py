@@ -273,6 +273,7 @@ class EngineCore:
             if len(branch.tokens) == owner.trunk_length:
                 self.scheduler.pool.record_tail(branch.table, branch.tokens)
             self.scheduler.remove(branch)
+            owner.rank = (owner.rank[0], next(self._arrivals))  # each wave takes its turn anew
             for later in owner.next_branches(branch):
                 self.scheduler.add(later)
 

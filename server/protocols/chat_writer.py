@@ -1,9 +1,11 @@
 """Writes OpenAI's chat completions, and its plain completions."""
 
+import codecs
 import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -38,6 +40,9 @@ class ChatWriter(Writer):
         self._has_begun = False
         self._results: dict[int, Result[Any]] = {}
         self._offsets: defaultdict[int, int] = defaultdict(int)
+        self._decoders: defaultdict[int, codecs.IncrementalDecoder]
+        self._decoders = defaultdict(partial(codecs.getincrementaldecoder("utf-8"), "replace"))
+        """A character may take several tokens."""
 
     def write(self, delta: Delta) -> Iterator[Json]:
         if delta.result:
@@ -105,7 +110,12 @@ class ChatWriter(Writer):
         if not self._body.echo:  # with it, evaluation harnesses count on an entry for every token
             entries = [entry for entry in entries if tokenizer.vocabulary.pieces[entry[0]]]
         tokens = [tokenizer.text_of(token) for token, _, _ in entries]
-        *offsets, self._offsets[index] = accumulate(map(len, tokens), initial=self._offsets[index])
+        pieces = (
+            tokenizer.vocabulary.pieces[x[0]] or text.encode()
+            for x, text in zip(entries, tokens, strict=True)
+        )
+        lengths = (len(self._decoders[index].decode(piece)) for piece in pieces)
+        *offsets, self._offsets[index] = accumulate(lengths, initial=self._offsets[index])
         return {
             "tokens": tokens,
             "token_logprobs": [logprob for _, logprob, _ in entries],

@@ -9,6 +9,7 @@ from families import FAMILIES
 from oracle import PROMPT, assert_scores_match
 
 from typedraft import ConfigError, ContextLengthError, RequestTimeoutError
+from typedraft.engine.core.scheduler import Scheduler
 from typedraft.engine.executors.local import LocalExecutor
 from typedraft.testing import ScriptedLLM
 
@@ -100,3 +101,16 @@ def test_a_script_gives_its_scores():
     assert ScriptedLLM([[-1.0, -2.0]]).score("hi", ["a", "b"]) == [-1, -2]
     with pytest.raises(ConfigError, match="a number for each"):
         ScriptedLLM(["a"]).score("hi", ["a", "b"])
+
+
+def test_many_texts_are_scored_in_waves_that_hold_few_copies_of_the_prompt(llm, monkeypatch):
+    waiting, add = [], Scheduler.add
+
+    def counted(scheduler, sequence):
+        add(scheduler, sequence)
+        waiting.append(len(scheduler.waiting) + len(scheduler.running))
+
+    monkeypatch.setattr(Scheduler, "add", counted)
+    texts = [f"{number} x~" for number in range(200)]
+    assert llm.score("Count.", texts)[-3:] == llm.score("Count.", texts[-3:])
+    assert max(waiting) <= 32

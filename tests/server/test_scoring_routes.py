@@ -124,3 +124,19 @@ def test_connect_scores_and_picks_adapters(server, model, adapted):
 def test_two_of_one_name_are_refused(model, capsys, modules):
     assert main(["serve", str(model), "--served-model-name", "tiny", "--lora-modules", *modules])
     assert "have the name" in capsys.readouterr().err
+
+
+def test_an_echoed_tokens_offset_is_its_place_in_the_text(client):
+    text = "Łódź 🚢 the fox"
+    [choice] = client.completions.create(
+        model="tiny", prompt=text, echo=True, logprobs=0, max_tokens=0
+    ).choices
+    tokens, offsets = choice.logprobs.tokens, choice.logprobs.text_offset
+    assert text[offsets[-1] :] == tokens[-1] and len(tokens) > len(text) // 2
+
+
+def test_a_reply_with_too_many_log_probabilities_is_refused(client):
+    with pytest.raises(openai.BadRequestError, match="entries"):
+        client.completions.create(
+            model="tiny", prompt="~" * 190, n=100, max_tokens=1, extra_body={"prompt_logprobs": 20}
+        )

@@ -43,7 +43,12 @@ def save_head(folder, target, *, authors=False, **changes):
     options = {"draft_vocab_size": size, "norm_before_residual": True}
     taps = {"eagle_aux_hidden_state_layer_ids": TAPS}
     config = {"speculators_model_type": "eagle3", "transformer_layer_config": layer, **taps}
+    if changes.get("norm_before_fc"):
+        norm = torch.nn.RMSNorm(3 * own["hidden_size"], 1e-6)
+        tensors["input_norm.weight"] = norm.weight.data.uniform_(0.2, 2)
+        head.fc = torch.nn.Sequential(norm, head.fc)
     if authors:
+        taps = {name: [layer - 1 for layer in ids] for name, ids in taps.items()}
         tensors = {name.replace("layers.0", "midlayer"): x for name, x in tensors.items()}
         config = {"architectures": ["LlamaForCausalLMEagle3"], "eagle_config": taps, **layer}
     folder.mkdir()
@@ -96,13 +101,13 @@ def assert_close(logits, wanted):
 
 
 @pytest.mark.parametrize("kernels", ["native", "torch"])
-@pytest.mark.parametrize("authors", [False, True])
+@pytest.mark.parametrize("layout", [{}, {"authors": True}, {"norm_before_fc": True}], ids=str)
 def test_an_eagle3_head_has_the_logits_of_the_one_that_is_trained(
-    target, tmp_path, guesses, authors, kernels, monkeypatch
+    target, tmp_path, guesses, layout, kernels, monkeypatch
 ):
     if kernels == "torch":
         monkeypatch.setenv("TYPEDRAFT_KERNELS", "torch")
-    head, table = save_head(tmp_path / "head", target, authors=authors)
+    head, table = save_head(tmp_path / "head", target, **layout)
     speculation = {"method": "eagle3", "model": tmp_path / "head", **EAGER}
     with LLM(
         target, dtype="float32", max_num_batched_tokens=32, speculative_config=speculation

@@ -19,13 +19,13 @@ from typedraft.engine.models.spec import ModelSpec, UnsupportedError
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.models.weights.files import ModelFiles
 from typedraft.engine.models.weights.lora import base_differs
-from typedraft.engine.models.weights.transforms import Renamed
+from typedraft.engine.models.weights.transforms import Mapped, Renamed
 
 OWN_KEY, VERSION = "typedraft", 1
 """What `learn-draft` adds to the config."""
 DEFAULTS = {"head_dim": None, "hidden_act": "silu", "rope_theta": 10_000.0, "rms_norm_eps": 1e-6}
 DEFAULTS |= {"max_position_embeddings": 2048, "tie_word_embeddings": False}
-LAYER = "layers.0"
+LAYER, TAPS = "layers.0", "eagle_aux_hidden_state_layer_ids"
 
 
 def is_eagle3(config: dict[str, Any]) -> bool:
@@ -50,12 +50,10 @@ class Eagle3Loader:
         except (UnsupportedError, AttributeError, LookupError, TypeError) as error:
             raise self._refusal(f"its layer is not one of Llama's ({error!r})") from None
         last = spec.last_layer
-        ids = self._options.get("eagle_aux_hidden_state_layer_ids") or (
-            2,
-            (last + 1) // 2,
-            last - 2,
-        )
-        self.taps = tuple(ids)
+        # `speculators` names layers by their input, and the authors' layout by their output.
+        outputs = (config.get("eagle_config") or {}).get(TAPS) or ()
+        named = config.get(TAPS) or [layer + 1 for layer in outputs]
+        self.taps = tuple(named or (2, (last + 1) // 2, last - 2))
         self._check(target)
 
     def _check(self, target: ModelFiles) -> None:
@@ -77,9 +75,10 @@ class Eagle3Loader:
             )
         if len(own.layers) != 1:
             raise self._refusal(f"it has {len(own.layers)} layers, and only heads of one are run")
-        for flag in ("norm_before_fc", "parallel_drafting"):
-            if options.get(flag):
-                raise self._refusal(f"{flag} is not implemented")
+        if options.get("parallel_drafting"):
+            raise self._refusal("parallel_drafting is not implemented")
+        if options.get("norm_before_fc") and not options.get("norm_before_residual"):
+            raise self._refusal("norm_before_fc is implemented only with norm_before_residual")
         if options.get("use_aux_hidden_state") is False:
             raise self._refusal("it reads no inner layers, as a head of EAGLE 1 or 2 does")
 
@@ -91,6 +90,12 @@ class Eagle3Loader:
             else {"model.": ""}
         )
         packer = WeightPacker(Renamed(files, names), packer.kernels, packer.precision)
+        if options.get("norm_before_fc"):
+            # A feature is normed wherever it is read, so of this norm only the weights matter.
+            gains = packer.values("input_norm.weight", len(self.taps) * self._target.hidden_size)
+            packer = replace(
+                packer, weights=Mapped(packer.weights, r"^fc\.weight$", lambda x: x * gains)
+            )
         size = options.get("draft_vocab_size") or self._spec.vocab_size
         spec, kernels = replace(self._spec, vocab_size=size), packer.kernels
         parts, [shape] = DecoderLoader(spec, packer), spec.attentions
@@ -112,7 +117,7 @@ class Eagle3Loader:
             for each in (f"{name}.q_norm", f"{name}.k_norm")
         )
         attention = Attention(
-            shape.heads, shape.kv_heads, shape.head_dim, None, query_norm, key_norm
+            shape.heads, shape.kv_heads, shape.head_dim, self._window, query_norm, key_norm
         )
         assert shape.rope
         rotary = Rotary(kernels.vector(np.array(shape.rope.frequencies)), shape.rope.magnitude)
@@ -147,6 +152,12 @@ class Eagle3Loader:
         if not 0 <= ids.min() <= ids.max() < self._target.vocab_size:
             raise self._refusal("it is for another model, whose tokens it names")
         return DraftHead(spec, kernels, embedding, fuse, layer, ids)
+
+    @property
+    def _window(self) -> int | None:
+        kinds = self._layer.get("layer_types")
+        slides = kinds[0] == "sliding_attention" if kinds else self._layer.get("use_sliding_window")
+        return None if slides is False else self._layer.get("sliding_window")
 
     def _refusal(self, reason: str) -> ModelError:
         return ModelError(f"Cannot draft with {self._files.name!r}: {reason}.")

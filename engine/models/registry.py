@@ -33,6 +33,7 @@ FAMILIES: dict[str, Family] = {
     "gemma4_text": gemma4.GEMMA4,
     "gemma4_unified_text": gemma4.GEMMA4_UNIFIED,
     "granite": granite.GRANITE,
+    "granitemoe": granite.GRANITE_MOE,
     "granitemoehybrid": granite.GRANITE4,
     "lfm2": lfm2.LFM2,
     "llama": llama.LLAMA,

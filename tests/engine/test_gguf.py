@@ -5,6 +5,7 @@ import shutil
 import gguf
 import numpy as np
 import pytest
+from families import FAMILIES
 from oracle import assert_logprobs_match
 from tiny_gguf import convert, random_blocks
 
@@ -110,3 +111,19 @@ def test_gate_and_up_matrices_of_two_types_take_eight_bits_and_say_so(folder, op
     kernels = choose_kernels("cpu", "bfloat16", None, native=True, siblings=1)
     [panels] = kernels.pack_gated(gate, up, "fast").parts
     assert panels.format in (Format.FIXED8, Format.ROTATED8) and files.kept_bytes > files.size_bytes
+
+
+def test_granites_experts_load_under_the_converters_names(tmp_path, open_llm):
+    fields = FAMILIES["granitemoe"]
+    folder = tiny.save_model(tmp_path / "model", "granitemoe", **fields)
+
+    def describe(writer):
+        writer.add_expert_count(fields["num_local_experts"])
+        writer.add_expert_used_count(fields["num_experts_per_tok"])
+        writer.add_attention_scale(fields["attention_multiplier"])
+        writer.add_embedding_scale(fields["embedding_multiplier"])
+        writer.add_residual_scale(fields["residual_multiplier"])
+        writer.add_logit_scale(fields["logits_scaling"])
+
+    path = convert(folder, folder.with_name("m.gguf"), architecture="granitemoe", edit=describe)
+    assert_logprobs_match(open_llm(path, dtype="float32"), folder, 2e-4)

@@ -34,6 +34,7 @@ FAMILIES = {
     "qwen3": {"head_dim": 32},
     "smollm3": {"num_hidden_layers": 4},
     "granite": MULTIPLIERS,
+    "granitemoe": {**MULTIPLIERS, "num_local_experts": 5, "num_experts_per_tok": 2},
     "granitemoehybrid": {
         **MULTIPLIERS,
         "layer_types": ["attention"] * 2,

@@ -39,7 +39,8 @@ def convert(folder, path, kind="F32", architecture="llama", edit=None, kinds=Non
     writer.add_rope_freq_base(config["rope_parameters"]["rope_theta"])
     _add_tokenizer(writer, folder, config["vocab_size"])
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    known = gguf.MODEL_ARCH.GRANITE_MOE if architecture == "granitemoe" else gguf.MODEL_ARCH.LLAMA
+    names = gguf.get_tensor_name_map(known, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     for name, tensor in tensors.items():
@@ -49,7 +50,11 @@ def convert(folder, path, kind="F32", architecture="llama", edit=None, kinds=Non
         tensors[name] = tensor.float().new_tensor(gguf.dequantize(stored, own_kind))
         if count := heads.get(name.split(".")[-2]):
             stored = _neighbours_paired(stored, count)
-        writer.add_tensor(names.get_name(name, [".weight"]), stored, raw_dtype=own_kind)
+        if "input_linear" in name:  # each expert's gate, and then what it gates
+            for part, half in zip(("gate", "up"), np.split(stored, 2, axis=1), strict=True):
+                writer.add_tensor(f"blk.{name.split('.')[2]}.ffn_{part}_exps.weight", half.copy())
+        else:
+            writer.add_tensor(names.get_name(name, [".weight"]), stored, raw_dtype=own_kind)
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
     if edit:
         edit(writer)

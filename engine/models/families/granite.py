@@ -1,17 +1,30 @@
-"""Granite: Llama with four multipliers. Granite 4 runs where it has no Mamba layers or experts."""
+"""Granite: Llama with four multipliers, and maybe experts. Granite 4 runs where it has no Mamba
+layers or experts."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from typedraft.engine.models.config import Config, read_heads, read_model
 from typedraft.engine.models.families import Family, llama
-from typedraft.engine.models.spec import LayerSpec, ModelSpec, UnsupportedError
+from typedraft.engine.models.spec import ExpertsSpec, LayerSpec, ModelSpec, UnsupportedError
 from typedraft.engine.models.weights.source import Weights
-from typedraft.engine.models.weights.transforms import Renamed, Unfused, side_by_side
+from typedraft.engine.models.weights.transforms import Renamed, Unfused, Unstacked, side_by_side
+
+EXPERTS_NAMES = {
+    "mlp.gate.": "block_sparse_moe.router.layer.",
+    "mlp.experts.gate_up_proj": "block_sparse_moe.input_linear.weight",
+    "mlp.experts.down_proj": "block_sparse_moe.output_linear.weight",
+}
 
 
 def layer(config: Config, index: int) -> LayerSpec:
     return llama.layer(config, index, scale=config.attention_multiplier)
+
+
+def moe_layer(config: Config, index: int) -> LayerSpec:
+    dense = layer(config, index)
+    experts = ExpertsSpec(config.num_local_experts, config.num_experts_per_tok, dense.mlp.width)
+    return replace(dense, mlp=replace(dense.mlp, width=0, experts=experts))
 
 
 def granite4_layer(config: Config, index: int) -> LayerSpec:
@@ -43,5 +56,10 @@ def granite4_weights(weights: Weights, spec: ModelSpec) -> Weights:
     return Unfused(Renamed(weights, {"mlp.down_proj": "shared_mlp.output_linear"}), parts)
 
 
+def moe_weights(weights: Weights, spec: ModelSpec) -> Weights:
+    return Unstacked(Renamed(weights, EXPERTS_NAMES), spec)
+
+
+GRANITE_MOE = Family(lambda config: model(config, moe_layer), moe_weights, llama.DEFAULTS)
 GRANITE = Family(model, defaults=llama.DEFAULTS)
 GRANITE4 = Family(lambda config: model(config, granite4_layer), granite4_weights, llama.DEFAULTS)

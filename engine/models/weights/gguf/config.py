@@ -83,10 +83,11 @@ def _smollm3(fields: Fields, config: Config) -> Config:
 
 
 def _granite(fields: Fields, config: Config) -> Config:
-    if config["num_local_experts"] or not fields.get("rope.scaling.finetuned", True):
-        return {"model_type": "granite with experts, or without RoPE"}
+    has_both = config["num_local_experts"] and fields.get("expert_shared_feed_forward_length")
+    if has_both or not fields.get("rope.scaling.finetuned", True):
+        return {"model_type": "granite with an MLP beside its experts, or without RoPE"}
     return {
-        "model_type": "granite",
+        "model_type": "granitemoe" if config["num_local_experts"] else "granite",
         "attention_multiplier": fields.get("attention.scale"),
         "embedding_multiplier": fields.get("embedding_scale", 1.0),
         "residual_multiplier": fields.get("residual_scale", 1.0),
@@ -182,6 +183,7 @@ ARCHITECTURES: dict[str, Callable[[Fields, Config], Config]] = {
     "gemma3": _gemma3,
     "gemma4": _gemma4,
     "granite": _granite,
+    "granitemoe": _granite,
     "lfm2": _lfm2,
     "llama": _llama,
     "mistral3": lambda *_: {"model_type": "ministral3"},

@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pypdf
 import pytest
+from PIL import Image
 from pydantic import BaseModel
 from pypdf.generic import ArrayObject, FloatObject, NameObject, TextStringObject
 
 from typedraft import ConfigError, Document, Verbatim, read
-from typedraft._files import composing, limits, ocr, reading_process
+from typedraft._files import composing, limits, ocr, reading_process, tesseract
 from typedraft._files.document import Word
+from typedraft._files.layout import Piece, rows_of
 from typedraft.testing import ScriptedLLM
 
 from documents import save_document
@@ -236,3 +238,137 @@ def test_a_page_with_no_text_is_named(tmp_path, caplog):
     writer.add_blank_page()
     writer.write(tmp_path / "b.pdf")
     assert read(tmp_path / "b.pdf").text == "Cover" and "no legible text on page 2." in caplog.text
+
+
+def page_of(content, *texts):
+    """One page with those operators, in front of `texts`."""
+    writer = pdf_of(texts)
+    stream = writer.pages[0].get_contents()
+    stream.set_data(stream.get_data() + b"\n" + content.encode("latin-1"))
+    writer.pages[0].replace_contents(stream)
+    return writer
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        "3 Tr {}",
+        "1 g {}",
+        "0 0 9 9 re W n {}",
+        "{} 1 g 40 690 300 30 re f",
+        "1 0 0 1 900 0 cm {}",
+    ],
+)
+def test_text_that_cannot_be_seen_is_not_read_even_under_other_text(saved, hiding):
+    old, new = (f"BT /F 10 Tf 50 700 Td (Due {x}) Tj ET" for x in ("100.00", "-912.40"))
+    pdf = page_of(f"q {hiding.format(old)} Q {new}")
+    assert read(saved("a.pdf", as_bytes(pdf))).text == "Due -912.40"
+
+
+def test_slanted_and_spaced_text_stays_whole_and_accents_join_their_letters(saved):
+    stamp = "q .8 g BT /F 60 Tf .7 .7 -.7 .7 40 500 Tm (COPY ONLY) Tj ET Q"
+    name = "BT /F 10 Tf 50 660 Td [(Ren) -111 (\xc2) 444 (e)] TJ ET"
+    spaced = "BT /F 10 Tf 4 Tc 50 640 Td (TOTAL 12) Tj ET"
+    pdf = page_of(f"{stamp} {name} {spaced}", (50, 120, "Ten pallets of bricks"))
+    lines = read(saved("a.pdf", as_bytes(pdf))).text.replace("\t", " ").split("\n")
+    assert [*filter(None, lines)] == ["Ten pallets of bricks", "René", "TOTAL 12", "COPY ONLY"]
+
+
+def test_a_table_keeps_its_columns_over_the_page_with_wrapped_and_empty_cells(saved):
+    def rows(*lines):
+        places = (50, 120, 300, 380, 460)
+        return [
+            (x + 45 * (n > 1 and text[0].isdigit()), 100 + 11 * y, text)
+            for y, line in enumerate(lines)
+            for n, (x, text) in enumerate(zip(places, line.split("\t"), strict=False))
+            if text
+        ]
+
+    head, rent = "Date\tPayee\tOut\tIn\tLeft", "2 May\tHale\t85.00\t\t15.00"
+    pay, later = "3 May\tAcme\t\t40.00\t55.00", ["4 May\tBo\t\t10.00\t65.00"] * 2
+    pdf = pdf_of(rows(head, rent, "\tLettings", pay), rows(*later))
+    lines = filter(None, read(saved("a.pdf", as_bytes(pdf))).text.split("\n"))
+    assert [*lines] == [head, rent.replace("Hale", "Hale Lettings"), pay, *later]
+
+
+def test_a_line_that_runs_leftwards_is_in_reading_order():
+    seen = ["לשרה", "Acme", "Ltd", "120", "שילם", "דוד"]
+    pieces = [Piece(x, 12 * n, 0, 12 * n + 10, 10, (0, 0, 1, 1)) for n, x in enumerate(seen)]
+    [[cell]] = rows_of(pieces)
+    assert [piece.text for piece in cell] == ["דוד", "שילם", "120", "Acme", "Ltd", "לשרה"]
+
+
+def test_a_scan_is_read_beside_exact_text_which_stays_as_it_is(saved):
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(as_bytes(scan_of(), "PDF")))
+    stamp = [(20, 770 + 9 * n, "Code lI10O-Il0O1 " * 7) for n in range(3)]
+    writer.pages[0].merge_page(pdf_of(stamp).pages[0])
+    text = read(saved("a.pdf", as_bytes(writer))).text
+    assert text.count("lI10O-Il0O1") == 21 and all(line in text for line in RECEIPT)
+
+
+def test_a_tall_picture_is_read_in_strips(saved):
+    tall = Image.new("RGB", (700, 9000), "white")
+    for top in range(0, 9000, 1400):
+        tall.paste(scan_of(RECEIPT[2:3]), (0, top))
+    assert read(saved("a.png", as_bytes(tall, "PNG"))).text.count(RECEIPT[2]) == 7
+
+
+def test_a_line_in_a_script_that_cannot_be_read_is_counted(monkeypatch):
+    monkeypatch.setattr(tesseract, "_installed", list)
+    assert ocr.read_picture(scan_of([RECEIPT[0], "Общий итог 120,00"])).unread == 1
+    assert ocr.read_picture(scan_of(["Total ................ 120.00"])).unread == 0
+
+
+@pytest.mark.skipif("rus" not in tesseract._installed(), reason="needs Tesseract with Russian")
+def test_tesseract_reads_such_a_line(saved):
+    lines = [RECEIPT[0], "Получатель Иван Жуков"]
+    document = read(saved("a.png", as_bytes(scan_of(lines), "PNG")))
+    assert lines[1] in document.text and not document.unread
+
+
+def test_a_mails_small_pictures_are_read_last_and_one_with_no_text_is_no_fault(saved):
+    mail = email.message.EmailMessage()
+    mail.set_content("<p>See below.", subtype="html")
+    for picture in (
+        scan_of(RECEIPT[2:3]).crop((0, 0, 500, 120)),
+        Image.new("RGB", (90, 90), "red"),
+    ):
+        mail.add_related(as_bytes(picture, "PNG"), "image", "png", disposition="inline")
+    mail.add_attachment(b"<a><b><due>5</due></b></a>", "application", "xml", filename="e.xml")
+    document = read(saved("a.eml", bytes(mail)))
+    parts = ["See below.", "Attachment: e.xml", "b due: 5", "Attachment: unnamed.png", RECEIPT[2]]
+    assert (document.text.split("\n\n"), document.unread) == (parts, [])
+    assert "breaks off" in read(saved("b.eml", bytes(mail)[:-40])).unread[-1]
+
+
+def test_a_flowed_mail_is_unwrapped(saved):
+    head = b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\n"
+    body = b"Ref RE-20- \r\n0412\r\n> old  \r\n> text \r\nBye"
+    assert read(saved("a.eml", head + body)).text == "Ref RE-20-0412\n> old text\nBye"
+
+
+def test_spans_and_cells_of_several_lines_keep_their_columns_in_html(saved):
+    page = "<table><tr><td rowspan=2 colspan=2>A<td>b<br>c<td>1<tr><td>d<td>2</table>"
+    assert read(saved("a.html", page.encode())).text == "A\t\tb c\t1\n\t\td\t2"
+
+
+@pytest.mark.parametrize("name", ["a.html", "a.eml", "a.docx", "a.png"])
+def test_a_zip_under_another_name_is_refused_in_plain_words(saved, name):
+    with zipfile.ZipFile(path := saved(name, b""), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.txt", "Total 5")
+    with pytest.raises(ConfigError, match=f"{name} is .*no (text|Word file|picture)"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Café £5"),
+        ("cp1252", "Niccolò è qui"),
+        ("cp1254", "Ayşe Yıldız, şubemiz"),  # noqa: RUF001
+        ("cp1253", "Παπαδόπουλος"),
+        ("big5", "您的訂單今天已經寄出"),
+    ],
+)
+def test_a_code_page_is_read_rightly(saved, encoding, text):
+    assert read(saved("a.txt", f"text\n{text}\n".encode(encoding))).text.split("\n")[1] == text

@@ -1,4 +1,4 @@
-"""Which encoding a text file is in."""
+"""Which encoding a text is in."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,31 +8,37 @@ import chardet
 
 from typedraft.decoding.errors import ConfigError
 
-ENCODINGS = [
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"),
-]
-"""Those that are guessed. The longer the list, the worse the guesses on short files."""
+WESTERN, TURKISH = "cp1252", "cp1254"
+"""The second differs only in having Turkish letters for Icelandic ones."""
+CLEARLY, FAINT = 3, 0.015
+"""A few accents fit many code pages. Another than Excel's Western one has to be so many times as
+likely, and more than faintly so."""
+
+
+def encoding_of(data: bytes) -> str | None:
+    """None if it is no text, or if nothing tells."""
+    guesses = chardet.detect_all(
+        data,
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(data) + 1,
+        compat_names=False,
+    )
+    best, chances = guesses[0], {each["encoding"]: each["confidence"] for each in guesses}
+    if best["encoding"] not in (None, TURKISH) and CLEARLY * chances.get(WESTERN, -1) >= best["confidence"]:
+        return WESTERN
+    return best["encoding"] if best["confidence"] > FAINT else None
 
 
 def decoded(data: bytes) -> str:
     """For a part of a document, which has no `--encoding` of its own."""
-    return data.decode(_guess(data) or "cp1252", "replace")
-
-
-def _guess(data: bytes) -> str | None:
-    found = chardet.detect(
-        data,
-        max_bytes=len(data) + 1,
-        include_encodings=ENCODINGS,
-        compat_names=False,
-        prefer_superset=False,
-    )
-    return found["encoding"]
+    if (encoding := encoding_of(data)) is None:
+        raise ConfigError("is no text in any known encoding")
+    return data.decode(encoding, "replace")
 
 
 def guess_encoding(path: Path, notify: Callable[[str], object]) -> str:
-    if (encoding := _guess(path.read_bytes())) is None:
+    if (encoding := encoding_of(path.read_bytes())) is None:
         raise ConfigError(f"{path} does not look like text. If it is, name its --encoding.")
     if not encoding.startswith(("ascii", "utf")):
         notify(

@@ -1,17 +1,20 @@
-"""Puts the words of a page in reading order.
+"""Puts the words of a page into lines and cells, in reading order.
 
-A table's row stays on its line, with tabs between its cells, so a label stays beside its value.
-Columns of running text are read one after the other.
+A table's row stays on its line, so a label stays beside its value. Columns of running text are read
+one after the other.
 """
 
+import re
 import statistics
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from typedraft._requests.result import Box
 
-CELL_GAP, PARAGRAPH_GAP = 1.0, 1.2
+CELL_GAP = 0.8
 """In heights of a line."""
 COLUMN_LINES, COLUMN_WORDS = 3, 4.5
 """Both sides of a gutter are running text if they have so many lines, of so many words."""
@@ -39,20 +42,45 @@ class Piece(NamedTuple):
 
 
 Line: TypeAlias = list[Piece]
+Cell: TypeAlias = list[Piece]
 
 
-def in_reading_order(pieces: Sequence[Piece]) -> Iterator[tuple[str, Piece]]:
-    """Each with the blank that goes before it."""
-    lines = [*_by_columns(_lines_of(pieces))]
-    for above, line in zip([None, *lines], lines, strict=False):
-        if above is None:
-            yield "", line[0]
-        else:
-            gap = min(x.top for x in line) - max(x.bottom for x in above)
-            is_apart = gap > PARAGRAPH_GAP * line[0].height or line[0].bottom < above[0].top
-            yield "\n\n" if is_apart else "\n", line[0]
-        for before, piece in pairwise(line):
-            yield "\t" if _is_cell_gap(before, piece) else " ", piece
+def rows_of(pieces: Sequence[Piece]) -> list[list[Cell]]:
+    """A page that is mostly read from the right is mirrored, so that its first cell comes first."""
+    ways = Counter(direction_of(piece.text) for piece in pieces)
+    if is_mirrored := ways["R"] > ways["L"]:
+        pieces = [x._replace(left=-x.right, right=-x.left) for x in pieces]
+
+    def in_order(cell: Cell) -> Cell:
+        seen = cell[::-1] if is_mirrored else cell
+        ways = [direction_of(piece.text) for piece in seen]
+        return [seen[at] for at in reading_order(ways, from_right=is_mirrored and "R" in ways)]
+
+    return [[*map(in_order, _cells_of(line))] for line in _by_columns(_lines_of(pieces))]
+
+
+def direction_of(text: str) -> str:
+    """R for a script that runs leftwards, L for any other, and a dash if it has no letter."""
+    kinds = {*map(unicodedata.bidirectional, text)}
+    return "R" if kinds & {"R", "AL"} else "L" if "L" in kinds else "-"
+
+
+def reading_order(ways: Sequence[str], *, from_right: bool) -> list[int]:
+    """For things that stand from left to right, given their directions. A stretch that runs against
+    the others is read in its own."""
+    order, marks = [*range(len(ways))], "".join(ways)
+    if from_right:
+        order, marks = order[::-1], marks[::-1]
+    for run in re.finditer("L(-*L)*" if from_right else "R(-*R)*", marks):
+        order[run.start() : run.end()] = order[run.start() : run.end()][::-1]
+    return order
+
+
+def _cells_of(line: Line) -> list[Cell]:
+    cells = [[line[0]]]
+    for before, piece in pairwise(line):
+        cells.append([piece]) if _is_cell_gap(before, piece) else cells[-1].append(piece)
+    return cells
 
 
 def _is_cell_gap(before: Piece, piece: Piece) -> bool:

@@ -1,15 +1,17 @@
 """A mail, as its texts and its attachments in their order."""
 
 import email
+import email.errors
 import email.policy
 import mimetypes
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from typedraft._files.encodings import decoded
 from typedraft._files.html import html_text
-from typedraft._files.limits import library
-from typedraft._files.pictures import is_decoration
+from typedraft._files.limits import OLD_OFFICE, library
+from typedraft.decoding.errors import ConfigError
 
 HEADERS = ("From", "To", "Cc", "Date", "Subject")
 WITHOUT_CONTENT = (
@@ -23,12 +25,26 @@ class Attachment(NamedTuple):
     name: str
     data: bytes | None
     """None if it is encrypted."""
+    is_inline: bool = False
+    """A picture that is shown among the text."""
 
 
-def mail_parts(data: bytes) -> Iterator[str | Attachment]:
-    message = email.message_from_bytes(data, policy=email.policy.default)
-    yield "\n".join(f"{name}: {message[name]}" for name in HEADERS if name in message)
-    yield from _parts(message)
+class Mail:
+    def __init__(self, data: bytes) -> None:
+        if data.startswith(OLD_OFFICE):
+            raise ConfigError("is an Outlook .msg file. Save it as .eml")
+        self._message = email.message_from_bytes(data, policy=email.policy.default)
+        if not self._message.keys():
+            decoded(data)  # which refuses what is no text
+
+    def parts(self) -> Iterator[str | Attachment]:
+        message = self._message
+        yield "\n".join(f"{name}: {message[name]}" for name in HEADERS if name in message)
+        yield from _parts(message)
+
+    def breaks_off(self) -> bool:
+        cut = email.errors.CloseBoundaryNotFoundDefect, email.errors.StartBoundaryNotFoundDefect
+        return any(isinstance(x, cut) for part in self._message.walk() for x in part.defects)
 
 
 def _parts(part: Any) -> Iterator[str | Attachment]:
@@ -55,8 +71,9 @@ def _parts(part: Any) -> Iterator[str | Attachment]:
         data, suffix = part.get_payload(decode=True) or b"", mimetypes.guess_extension(kind) or ""
         if kind.startswith("text/"):
             data = _text(part).encode("utf-8-sig", "replace")
-        if part.is_attachment() or not kind.startswith("image/") or not is_decoration(data):
-            yield Attachment(name if name and "." in name else (name or "unnamed") + suffix, data)
+        is_inline = kind.startswith("image/") and not part.is_attachment()
+        name = name if name and "." in name else (name or "unnamed") + suffix
+        yield Attachment(name, data, is_inline)
 
 
 def _text(part: Any) -> str:
@@ -64,4 +81,22 @@ def _text(part: Any) -> str:
     label, data = part.get_content_charset("ascii"), part.get_payload(decode=True) or b""
     known = None if label in ("ascii", "us-ascii") else library("webencodings").lookup(label)
     text = known.codec_info.decode(data, "replace")[0] if known else decoded(data)
-    return str(text).replace("\r\n", "\n")
+    text = str(text).replace("\r\n", "\n")
+    if str(part.get_param("format")).lower() != "flowed":
+        return text
+    return _unwrapped(text, drops_blank=str(part.get_param("delsp")).lower() == "yes")
+
+
+def _unwrapped(text: str, *, drops_blank: bool) -> str:
+    """RFC 3676: a line that ends in a blank goes on in the next, if that is quoted as deeply."""
+    lines: list[str] = []
+    flows_at = None
+    for quotes, line in re.findall(r"^(>*) ?(.*)$", text, re.MULTILINE):
+        flows = line.endswith(" ") and line != "-- "
+        line = line[:-1] if flows and drops_blank else line
+        if flows_at == quotes:
+            lines[-1] += line
+        else:
+            lines.append(f"{quotes} {line}" if quotes else line)
+        flows_at = quotes if flows else None
+    return "\n".join(lines)

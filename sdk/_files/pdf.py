@@ -1,29 +1,43 @@
-"""The words on a PDF's pages, with what has been filled into its forms. It is read by PDFium."""
+"""The words that a person sees on a PDF's page. PDFium finds the words and their order."""
 
 import ctypes
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from typedraft._files import ocr
-from typedraft._files.html import RAISED, RAISED_CHARS
-from typedraft._files.layout import Piece
+import numpy as np
+
+from typedraft._files.html import RAISED
+from typedraft._files.layout import Piece, direction_of, reading_order
 from typedraft._files.limits import check_pages, library
+from typedraft._files.painted import Paint, hidden
+from typedraft._files.pdf_forms import answers
 from typedraft._requests.result import Box
 from typedraft.decoding.errors import ConfigError
 
-SCAN_SHARE, PICTURE_SHARE, STAMP_CHARS = 0.5, 0.08, 300
-"""Pictures that cover so much of a page are a scan, or may hold text, unless more text lies on them
-than a stamp has."""
+DRAWN_PIXELS, DRAWN_SCALE = 5_000_000, 3.0
 DRAWN_TEXT_PATHS = 100
 """A page with no text and so many shapes has its letters as outlines."""
-WORD_GAP = 0.2
-"""In heights of a line."""
-GRID = 10_000
+SMALLEST_PICTURE = 10
+"""In points. A smaller one is a bullet."""
+SLANT = 10
+"""Words whose directions differ by so many degrees are laid out apart."""
+GRID = 1_000_000
 _UNREADABLE = re.compile(r"[\x00-\x08\ufffd\ue000-\uf8ff]")
+_ACCENTS = {
+    **{
+        x: unicodedata.normalize("NFKD", x)[-1]
+        for x in "\xb4\xa8\xaf\xb8\u02d8\u02d9\u02da\u02db\u02dc\u02dd"
+    },
+    "`": "\u0300",
+    "\u02c6": "\u0302",
+    "\u02c7": "\u030c",
+}
+"""From an accent that stands by itself to the one that joins a letter."""
 
 
 def open_pdf(data: bytes) -> Any:
@@ -42,136 +56,147 @@ def open_pdf(data: bytes) -> Any:
 
 
 def attachments(pdf: Any) -> Iterator[tuple[str, bytes]]:
-    """But for XML, in which an e-invoice carries its own values once more."""
     for attachment in map(pdf.get_attachment, range(pdf.count_attachments())):
-        if not (name := attachment.get_name()).lower().endswith(".xml"):
-            yield name, bytes(attachment.get_data())
+        yield attachment.get_name(), bytes(attachment.get_data())
 
 
-def drawn(page: Any) -> Any:
-    return page.render(scale=min(ocr.LONGEST_SIDE / max(page.get_size()), 3)).to_pil()
+def drawn(page: Any, **options: Any) -> Any:
+    width, height = page.get_size()
+    scale = min(math.sqrt(DRAWN_PIXELS / (width * min(height, 2 * width))), DRAWN_SCALE)
+    return page.render(scale=scale, **options).to_pil()
+
+
+class _Char(NamedTuple):
+    text: str
+    owner: int
+    """The index of its text object."""
+    bounds: Box
+    follows_blank: bool
 
 
 class PageReader:
     def __init__(self, page: Any) -> None:
-        self._page, self._raw, self._text = page, library("pypdfium2.raw"), page.get_textpage()
-        self._count = self._text.count_chars()
-        sample = range(0, self._count, self._count // 50 + 1)
-        angles = (self._raw.FPDFText_GetCharAngle(self._text, index) for index in sample)
-        quarters = Counter(round(angle / (math.pi / 2)) % 4 for angle in angles)
-        self._quarters = max(quarters, key=quarters.__getitem__, default=0)
-        self.pieces = [*self._words()]
-        written = "".join(piece.text for piece in self.pieces)
-        self.is_garbled = len(_UNREADABLE.findall(written)) > 0.3 * len(written)
-        """Its fonts do not say which letters they draw."""
-        self.pieces += [*self._answers()]
+        self._page, self._raw = page, library("pypdfium2.raw")
+        self._to_shares = self._page_matrix()
+        self._objects: list[Any] = []
+        self._slants: list[int] = []
+        self.pictures = [*self._pictures()]
+        """Where they are on the page."""
+        self.by_slant: dict[int, list[Piece]] = defaultdict(list)
+        self.layer: set[Box] = set()
+        """The boxes of the words that are not painted, but are a scan's own text layer."""
+        if chars := [*self._chars()]:
+            self._add_words(chars)
+        self._add_answers()
+        written = "".join(piece.text for pieces in self.by_slant.values() for piece in pieces)
+        paths = page.get_objects([self._raw.FPDF_PAGEOBJ_PATH])
+        is_garbled = len(_UNREADABLE.findall(written)) > 0.3 * len(written)
+        if is_garbled or (not written and sum(1 for _ in paths) >= DRAWN_TEXT_PATHS):
+            # Its fonts do not say which letters they draw, or its letters are outlines.
+            self.by_slant, self.pictures, self._objects = {}, [(0, 0, 1, 1)], []
 
-    def covered_share(self) -> float:
-        """Of the page, by what only OCR could read."""
-        raw, pictures, paths = self._raw, list[Box](), 0
-        for each in self._page.get_objects([raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]):
-            paths += each.type == raw.FPDF_PAGEOBJ_PATH
-            if each.type == raw.FPDF_PAGEOBJ_IMAGE:
-                while each.container:  # inside a form, its bounds are not the page's
-                    each = each.container
-                pictures.append(self._box(*each.get_bounds()))
-        if self.is_garbled or (not self.pieces and (pictures or paths >= DRAWN_TEXT_PATHS)):
-            return 1.0
-        share = sum((right - left) * (bottom - top) for left, top, right, bottom in {*pictures})
-        over = [x for x in self.pieces if any(is_inside(x.box, box) for box in {*pictures})]
-        return share if sum(len(x.text) + 1 for x in over) <= STAMP_CHARS * min(share, 1) else 0.0
+    def only_pictures(self) -> Any:
+        """The page with nothing else on it, for the OCR."""
+        with hidden(self._objects):
+            whole = drawn(self._page, draw_annots=False, may_draw_forms=False)
+        paper = library("PIL.Image").new("RGB", whole.size, "white")
+        for box in self.pictures:
+            edges = [round(x * side) for x, side in zip(box, whole.size * 2, strict=True)]
+            paper.paste(whole.crop(edges), edges[:2])
+        return paper
 
-    def _words(self) -> Iterator[Piece]:
-        raw, rect, text, bounds = self._raw, self._raw.FS_RECTF(), "", [0.0] * 4
-        last = (0.0, 0.0, 0.0, 0.0)
-        for index in range(self._count):
-            code = raw.FPDFText_GetUnicode(self._text, index)
+    def _chars(self) -> Iterator[_Char]:
+        raw, text, rect = self._raw, self._page.get_textpage(), self._raw.FS_RECTF()
+        owners, matrix, follows_blank = dict[int, int](), raw.FS_MATRIX(), True
+        for index in range(text.count_chars()):
+            code = raw.FPDFText_GetUnicode(text.raw, index)
             char = "-" if code in (2, 0xFFFE) else chr(min(code, 0x10FFFF))  # at a line's end
-            raw.FPDFText_GetLooseCharBox(self._text, index, rect)
-            own = rect.left, rect.bottom, rect.right, rect.top
-            left, top, right, bottom = level = self._level(*own)
-            gap, rise = max(left - last[2], last[0] - right), abs(bottom - last[3])
-            is_apart = gap > WORD_GAP * (bottom - top) or rise > 0.6 * (bottom - top)
-            if text and (char.isspace() or is_apart):
-                yield self._piece(text, *bounds)
-                text = ""
-            if not char.isspace():
-                is_raised = text and bottom < last[3] - 0.25 * (last[3] - last[1])
-                char = (
-                    char.translate(RAISED)
-                    if is_raised and bottom - top < 0.85 * (last[3] - last[1])
-                    else char
-                )
-                lows, highs = map(min, bounds[:2], own[:2]), map(max, bounds[2:], own[2:])
-                bounds, text = [*lows, *highs] if text else [*own], text + char
-                last = (
-                    (left, last[1], right, last[3])
-                    if char in RAISED_CHARS and len(text) > 1
-                    else level
-                )
-        if text:
-            yield self._piece(text, *bounds)
+            if char.isspace() or not (owner := raw.FPDFText_GetTextObject(text.raw, index)):
+                follows_blank = True
+                continue
+            if (address := ctypes.addressof(owner.contents)) not in owners:
+                owners[address] = len(self._objects)
+                raw.FPDFText_GetMatrix(text.raw, index, matrix)
+                self._objects.append(owner)
+                slant = math.degrees(math.atan2(matrix.b, matrix.a))
+                self._slants.append(round(slant / SLANT) * SLANT % 360)
+            raw.FPDFText_GetLooseCharBox(text.raw, index, rect)
+            bounds = rect.left, rect.bottom, rect.right, rect.top
+            yield _Char(char, owners[address], bounds, follows_blank)
+            follows_blank = False
 
-    def _answers(self) -> Iterator[Piece]:
-        """Each stands where its field does. One with no label on its line gets the field's name."""
-        raw, form = self._raw, self._page.pdf.formenv
-        for index in range(raw.FPDFPage_GetAnnotCount(self._page)):
-            note, rect = raw.FPDFPage_GetAnnot(self._page, index), raw.FS_RECTF()
-            raw.FPDFAnnot_GetRect(note, rect)
-            kind, name, value = raw.FPDFAnnot_GetSubtype(note), "", ""
-            if kind == raw.FPDF_ANNOT_FREETEXT:
-                value = _string(raw.FPDFAnnot_GetStringValue, note, b"Contents")
-            elif kind == raw.FPDF_ANNOT_WIDGET:
-                name, value = self._field(form, note)
-            is_hidden = raw.FPDFAnnot_GetFlags(note) & raw.FPDF_ANNOT_FLAG_HIDDEN
-            raw.FPDFPage_CloseAnnot(note)
-            if value.strip() and not is_hidden:
-                (left, right), (low, high) = (
-                    sorted((rect.left, rect.right)),
-                    sorted((rect.bottom, rect.top)),
-                )
-                piece = self._piece(" ".join(value.split()), left, low, right, high)
-                beside = [x for x in self.pieces if piece.top <= x.middle <= piece.bottom]
-                if label := min(beside, key=lambda x: abs(x.right - piece.left), default=None):
-                    yield piece._replace(top=label.top, bottom=label.bottom)
-                else:
-                    yield piece._replace(text=f"{name}: {piece.text}" if name else piece.text)
-
-    def _field(self, form: Any, widget: Any) -> tuple[str, str]:
-        raw = self._raw
-        name = _string(raw.FPDFAnnot_GetStringValue, widget, b"TU") or _string(
-            raw.FPDFAnnot_GetStringValue, widget, b"T"
+    def _add_words(self, chars: list[_Char]) -> None:
+        paint, owners = Paint(self._page, self._objects), np.array([x.owner for x in chars])
+        bounds, slants = np.array([x.bounds for x in chars]), np.array(self._slants)[owners]
+        boxes, level = self._boxes(bounds), _level(bounds, slants)
+        shown = paint.shows(boxes, owners).tolist()
+        heights = level[:, 3] - level[:, 1]
+        gaps = np.maximum(level[1:, 0] - level[:-1, 2], level[:-1, 0] - level[1:, 2])
+        is_far = np.maximum(gaps, abs(np.diff(level[:, 3]))) > 0.6 * np.maximum(
+            heights[1:], heights[:-1]
         )
-        if form is None:
-            return name, _string(raw.FPDFAnnot_GetStringValue, widget, b"V")
-        name = name or _string(raw.FPDFAnnot_GetFormFieldName, form, widget)
-        ticked = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
-        if raw.FPDFAnnot_GetFormFieldType(form, widget) in ticked:
-            is_box = raw.FPDFAnnot_GetFormFieldType(form, widget) == ticked[0]
-            value = _string(raw.FPDFAnnot_GetStringValue, widget, b"V") if is_box else ""
-            state = value or _string(raw.FPDFAnnot_GetStringValue, widget, b"AS")
-            return name, "☐" if state in ("", "Off") else "☒"
-        return name, _string(raw.FPDFAnnot_GetFormFieldValue, form, widget)
+        is_far |= np.diff(slants) != 0
+        starts = [n for n, x in enumerate(chars) if x.follows_blank or is_far[n - 1]]
+        edges, boxes = level.tolist(), boxes.tolist()
+        for start, end in pairwise([*starts, len(chars)]):
+            kept = [n for n in range(start, end) if shown[n] or self._lacks_glyph(chars[n])]
+            whole = _around(boxes[start:end])
+            if (
+                not kept
+                and any(is_inside(whole, x) for x in self.pictures)
+                and paint.has_ink(whole)
+            ):
+                kept = [start, end - 1]
+                self.layer.add(whole)
+            if kept:
+                own = slice(kept[0], kept[-1] + 1)
+                text = _spelled([x.text for x in chars[own]], edges[own])
+                piece = Piece(text, *_around(edges[own]), _around(boxes[own]))
+                self.by_slant[int(slants[start])].append(piece)
 
-    def _piece(self, text: str, *bounds: float) -> Piece:
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        text = re.sub("[\ufb00-\ufb06]", lambda x: unicodedata.normalize("NFKC", x[0]), text)
-        return Piece(text, *self._level(*bounds), self._box(*bounds))
+    def _lacks_glyph(self, char: _Char) -> bool:
+        """A font that the file only names may be missing here, and be there for its reader."""
+        raw, owner = self._raw, self._objects[char.owner]
+        is_painted = raw.FPDFTextObj_GetTextRenderMode(owner) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
+        is_named = not raw.FPDFFont_GetIsEmbedded(raw.FPDFTextObj_GetFont(owner))
+        return bool(is_painted and is_named and ord(char.text) > 0xFF)
 
-    def _level(self, *bounds: float) -> Box:
-        left, low, right, high = bounds
-        edges = [left, -high, right, -low]
-        for _ in range(self._quarters):
-            edges = [edges[1], -edges[2], edges[3], -edges[0]]
-        return edges[0], edges[1], edges[2], edges[3]
+    def _add_answers(self) -> None:
+        """Each stands where its field does. One with no label on its line gets the field's name."""
+        slant = max(self.by_slant, key=lambda each: len(self.by_slant[each]), default=0)
+        labels = [*self.by_slant.get(slant, ())]
+        for name, text, bounds in answers(self._page):
+            [edges] = _level(np.array([bounds]), np.array([slant])).tolist()
+            piece = Piece(
+                text, *_around([edges]), _around(self._boxes(np.array([bounds])).tolist())
+            )
+            beside = [x for x in labels if piece.top <= x.middle <= piece.bottom]
+            if label := min(beside, key=lambda x: abs(x.right - piece.left), default=None):
+                piece = piece._replace(top=label.top, bottom=label.bottom)
+            elif name:
+                piece = piece._replace(text=f"{name}: {text}")
+            self.by_slant[slant].append(piece)
 
-    def _box(self, *bounds: float) -> Box:
-        x, y, corners = ctypes.c_int(), ctypes.c_int(), []
-        for point in (bounds[:2], bounds[2:]):
+    def _pictures(self) -> Iterator[Box]:
+        for each in self._page.get_objects([self._raw.FPDF_PAGEOBJ_IMAGE]):
+            (left, low, right, high), outer = each.get_bounds(), each.container
+            while outer:  # inside a form, its bounds are not the page's
+                left, low, right, high = outer.get_matrix().on_rect(left, low, right, high)
+                outer = outer.container
+            if max(right - left, high - low) > SMALLEST_PICTURE:
+                yield _around(self._boxes(np.array([[left, low, right, high]])).tolist())
+
+    def _page_matrix(self) -> Any:
+        """From the page's own points to shares of it as it is shown, cropped and turned."""
+        x, y, found = ctypes.c_int(), ctypes.c_int(), []
+        for point in ((1000, 0), (0, 1000), (0, 0)):
             self._raw.FPDF_PageToDevice(self._page, 0, 0, GRID, GRID, 0, *point, x, y)
-            corners.append([min(max(each.value / GRID, 0), 1) for each in (x, y)])
-        (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
-        return left, top, right, bottom
+            found.append(np.array([x.value, y.value]) / GRID)
+        return np.array([(found[0] - found[2]) / 1000, (found[1] - found[2]) / 1000, found[2]])
+
+    def _boxes(self, bounds: Any) -> Any:
+        corners = bounds.reshape(-1, 2, 2) @ self._to_shares[:2] + self._to_shares[2]
+        return np.clip(np.hstack([corners.min(1), corners.max(1)]), 0, 1)
 
 
 def is_inside(box: Box, outer: Box) -> bool:
@@ -180,7 +205,39 @@ def is_inside(box: Box, outer: Box) -> bool:
     return outer[0] <= x <= outer[2] and outer[1] <= y <= outer[3]
 
 
-def _string(getter: Callable[..., int], *arguments: Any) -> str:
-    buffer = ctypes.create_string_buffer(size := getter(*arguments, None, 0))
-    getter(*arguments, ctypes.cast(buffer, ctypes.POINTER(ctypes.c_ushort)), size)
-    return buffer.raw[: max(size - 2, 0)].decode("utf-16-le", "replace")
+def _level(bounds: Any, slants: Any) -> Any:
+    """In a frame that is turned with the text, and runs down the page."""
+    xs, ys, angles = bounds[:, [0, 0, 2, 2]], bounds[:, [1, 3, 1, 3]], np.radians(slants)[:, None]
+    along, down = (
+        xs * np.cos(angles) + ys * np.sin(angles),
+        xs * np.sin(angles) - ys * np.cos(angles),
+    )
+    return np.stack([along.min(1), down.min(1), along.max(1), down.max(1)], axis=1)
+
+
+def _around(boxes: list[Any]) -> Box:
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def _spelled(chars: list[str], edges: list[Any]) -> str:
+    """With raised digits as such, and with each accent on the letter that it is drawn over."""
+    _, top, _, bottom = edges[0]
+    for at, (char, own) in enumerate(zip([*chars], edges, strict=True)):
+        if own[3] < bottom - 0.25 * (bottom - top) and own[3] - own[1] < 0.85 * (bottom - top):
+            chars[at] = chars[at].translate(RAISED)
+        for other in (at + 1, at - 1) if char in _ACCENTS else ():
+            if (
+                0 <= other < len(chars)
+                and edges[other][0] < (own[0] + own[2]) / 2 < edges[other][2]
+            ):
+                letter = chars[other].replace("\u0131", "i")  # TeX takes the dot off first
+                chars[other], chars[at] = unicodedata.normalize("NFC", letter + _ACCENTS[char]), ""
+                break
+    if direction_of("".join(chars)) == "R":  # PDFium's order depends on the program that wrote it
+        chars = [chars[at] for at in sorted(range(len(chars)), key=lambda at: (edges[at][0], -at))]
+        ways = ["L" if char.isdigit() else direction_of(char) for char in chars]
+        chars = [chars[at] for at in reading_order(ways, from_right=True)]
+    text = "".join(chars).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    shaped = "[\ufb00-\ufdff\ufe70-\ufefc]"  # ligatures, and Arabic letters in their joined forms
+    return re.sub(shaped, lambda found: unicodedata.normalize("NFKC", found[0]), text)

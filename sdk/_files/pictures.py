@@ -1,25 +1,25 @@
 """Scans and photos: PNG, JPEG and TIFF."""
 
 import io
+import math
 from collections.abc import Iterator
 from typing import Any
 
-from typedraft._files import ocr
 from typedraft._files.limits import MOST_PIXELS, check_pages, library
 from typedraft.decoding.errors import ConfigError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
-LOGO_PIXELS = 250_000
-"""A picture inside a mail or a Word file that is no larger than this is taken for decoration."""
+SMALL_PIXELS, ICON_SIDE, READ_PIXELS = 250_000, 64, 50_000_000
 
 
-def is_decoration(data: bytes) -> bool:
+def size_of(data: bytes) -> tuple[int, int] | None:
+    """None for a drawing in a format of Office's, or for what is no picture."""
     try:
         width, height = _opened(data).size
-    except OSError:  # a drawing, in a format of Office's
-        return True
-    return bool(width * height <= LOGO_PIXELS)
+    except ConfigError:
+        return None
+    return width, height
 
 
 def frames(data: bytes) -> Iterator[Any]:
@@ -35,7 +35,8 @@ def frame(picture: Any, number: int) -> Any:
     picture.seek(number)
     if (pixels := picture.width * picture.height) > MOST_PIXELS:
         raise ConfigError(f"has a picture of {pixels:,} pixels. The limit is {MOST_PIXELS:,}")
-    picture.draft(None, (ocr.LONGEST_SIDE, ocr.LONGEST_SIDE))
+    scale = min(math.sqrt(READ_PIXELS / pixels), 1)
+    picture.draft(None, (picture.width * scale, picture.height * scale))
     shown = library("PIL.ImageOps").exif_transpose(picture)
     if shown.mode.startswith("I"):  # 16 bits, which converting would clip
         shown = shown.convert("I").point(lambda value: value / 256).convert("L")
@@ -43,7 +44,8 @@ def frame(picture: Any, number: int) -> Any:
     if across and down and abs(across / down - 1) > 0.2:  # a fax has oblong pixels
         shown = shown.convert("L").resize((shown.width, round(shown.height * across / down)))
     shown = shown.convert("L") if shown.mode == "1" else shown
-    shown.thumbnail((ocr.LONGEST_SIDE, ocr.LONGEST_SIDE))
+    shown = shown.convert("RGBA") if shown.mode == "P" else shown
+    shown = shown.reduce(math.ceil(math.sqrt(shown.width * shown.height / READ_PIXELS)))
     paper = library("PIL.Image").new("RGBA", shown.size, "white")
     paper.alpha_composite(shown.convert("RGBA"))
     return paper.convert("RGB")
@@ -52,4 +54,7 @@ def frame(picture: Any, number: int) -> Any:
 def _opened(data: bytes) -> Any:
     images = library("PIL.Image")
     images.MAX_IMAGE_PIXELS = None  # this is the reader's own process, and `frame` has the limit
-    return images.open(io.BytesIO(data), formats=FORMATS)
+    try:
+        return images.open(io.BytesIO(data), formats=FORMATS)
+    except OSError:
+        raise ConfigError("is empty or damaged, or is no picture") from None

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from typedraft._files.html import LOWERED, RAISED
+from typedraft._files.html import LOWERED, MOST_SPANNED, RAISED
 from typedraft._files.limits import OLD_OFFICE, library
 from typedraft._files.word_numbering import Numbering, attribute, child, children, name_of
 from typedraft.decoding.errors import ConfigError
@@ -24,7 +24,11 @@ class WordFile:
     def __init__(self, data: bytes) -> None:
         if data.startswith(OLD_OFFICE):
             raise ConfigError("is locked with a password, or is an old .doc file")
+        if not zipfile.is_zipfile(io.BytesIO(data)):
+            raise ConfigError("is empty or damaged, or is no Word file")
         self._archive = zipfile.ZipFile(io.BytesIO(data))
+        if not self._named(r"word/document\d*\.xml"):
+            raise ConfigError("is a zip archive, and no Word file")
         self._numbering = Numbering(self._part("word/numbering.xml"), self._part("word/styles.xml"))
         self._notes: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -46,6 +50,7 @@ class WordFile:
         return (
             (name.rpartition("/")[2], self._archive.read(name))
             for name in self._named("(word/)?media/.+")
+            if not name.endswith((".svg", ".wdp"))  # Word keeps a plain copy beside these
         )
 
     def embedded(self) -> Iterator[tuple[str, bytes]]:
@@ -76,10 +81,15 @@ class WordFile:
                     yield self._numbering.label(each) + "".join(self._text_of(each)) + "\n"
                 case "tc":
                     span = attribute(child(each, "tcPr", "gridSpan"))
-                    text = " ".join("".join(self._text_of(each)).strip().splitlines())
-                    yield text + "\t" * min(int(span or 1), 50)
+                    text = "".join(self._text_of(each)).strip()
+                    if child(each, "tbl") is None:
+                        text = re.sub(r"\s*[\t\n]\s*", " ", text)
+                    yield text + "\t" * min(int(span or 1), MOST_SPANNED)
                 case "tr":
-                    yield "".join(self._text_of(each)).rstrip("\t") + "\n"
+                    skipped = min(
+                        int(attribute(child(each, "trPr", "gridBefore")) or 0), MOST_SPANNED
+                    )
+                    yield "\t" * skipped + "".join(self._text_of(each)).rstrip("\t") + "\n"
                 case "txbxContent":
                     yield "\n" + "".join(self._text_of(each))
                 case "footnoteReference" | "endnoteReference":

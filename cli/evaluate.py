@@ -25,13 +25,13 @@ def _evaluate(arguments: argparse.Namespace) -> Report:
     from typedraft._extraction.extractor import Extractor
     from typedraft._extraction.precision import promise, trial_of
     from typedraft._learning.labels import read_labels
-    from typedraft._learning.mistakes import review_with
     from typedraft._learning.rows import checked_rows, json_answer
     from typedraft._learning.scoring import Scores
     from typedraft._llm import LLM, engine_of
     from typedraft._requests.collect import collect
     from typedraft._requests.options import read_options
-    from typedraft._review.page import write_page
+    from typedraft._review.mistakes import review_with
+    from typedraft._review.static_page import write_page
 
     answer = json_answer(schema := compiled_without_model(arguments.schema))
     read: dict[str, Any] = {}

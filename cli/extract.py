@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import shlex
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +46,12 @@ def _extract(arguments: argparse.Namespace) -> Report:
     from typedraft._bulk.files import Extraction, checkpoint_of
     from typedraft._llm import LLM, engine_of
     from typedraft._requests.options import read_options
+    from typedraft._review.static_page import review_of_row, write_page
     from typedraft._stored import default_model_of
+
+    def write_html(rows: Any) -> None:
+        hint = f"To correct a value, run: typedraft review {shlex.quote(str(arguments.out))}"
+        write_page(arguments.html, arguments.out.name, starmap(review_of_row, rows), hint)
 
     schema = compiled_without_model(arguments.schema)
     examples, labels = (
@@ -62,5 +69,5 @@ def _extract(arguments: argparse.Namespace) -> Report:
                 shared["quantization"] = quantization
             larger = engine_of(stack.enter_context(LLM(arguments.escalate_to, **shared)))
         accepting = {"precision": arguments.precision, "labels": labels, "larger": larger}
-        retry, html = arguments.retry_failed, arguments.html
-        return job.run(engine_of(llm), settings, schema, retry_failed=retry, html=html, **accepting)
+        own = {"retry_failed": arguments.retry_failed, "on_rows": arguments.html and write_html}
+        return job.run(engine_of(llm), settings, schema, **own, **accepting)

@@ -75,7 +75,7 @@ def _share(text: str) -> float:
 
 def _page(name: str) -> Path:
     """So that it cannot be the input or the output, and fails before the work and not after."""
-    from typedraft._review.page import is_a_page
+    from typedraft._files.html import is_a_page
 
     if (path := Path(name)).suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"{name!r} is no .html file in a folder that exists")

@@ -18,16 +18,16 @@ def add_command(commands: Any) -> None:
 
 
 def _review(arguments: argparse.Namespace) -> None:
-    """Check and correct a job's rows on a local page. What you save becomes a file of labels."""
-    from typedraft._correcting.desk import Desk
-    from typedraft._correcting.server import ReviewServer
+    """Check and correct a job's rows on a local page. What you accept becomes a file of labels."""
+    from typedraft._review.job_review import JobReview
+    from typedraft._review.server import ReviewServer
 
     check_int("--port", arguments.port, 0)
-    desk = Desk(arguments.out, arguments.schema and compiled_without_model(arguments.schema))
+    review = JobReview(arguments.out, arguments.schema and compiled_without_model(arguments.schema))
     try:
-        server = ReviewServer(desk, arguments.out.name, arguments.port)
+        server = ReviewServer(review, arguments.port)
     except (OSError, OverflowError) as error:
         raise OSError(f"Port {arguments.port}: {error}. Choose another --port.") from None
     with server:
-        notify(f"Open {server.url} in a browser. Labels go to {desk.labels}. Ctrl-C ends this.")
+        notify(f"Open {server.url} in a browser. Keep that address to yourself. Ctrl-C ends this.")
         server.serve_forever()

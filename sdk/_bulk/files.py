@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from typedraft._bulk.checkpoint import Checkpoint, Key, Row, digest
 from typedraft._bulk.job import Job
-from typedraft._bulk.outputs import Csv, JsonLines, Output
-from typedraft._bulk.rows import as_row, completed, open_checkpoint, plan_rows, review_of_row
+from typedraft._bulk.outputs import Csv, JsonLines, Output, check_format
+from typedraft._bulk.rows import as_row, completed, open_checkpoint, plan_rows
 from typedraft._bulk.sheet import Sheet, lowest_confidence
 from typedraft._bulk.texts import Texts
 from typedraft._bulk.workbook_output import MAX_ROWS, Workbook
@@ -22,12 +22,10 @@ from typedraft._files.document import Document
 from typedraft._files.documents import unread_error
 from typedraft._files.header import matching
 from typedraft._files.inputs import Input, Record
-from typedraft._files.limits import library
 from typedraft._files.spool import Spool
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan
-from typedraft._review.page import write_page
-from typedraft._review.section import SURE, Review
+from typedraft._requests.result import SURE
 from typedraft._stored import is_read_anew, stored_header
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.handle import Engine
@@ -76,10 +74,11 @@ class Extraction:
         schema: Any,
         *,
         retry_failed: bool,
-        html: Path | None,
+        on_rows: Callable[[Iterable[tuple[Row, str]]], object] | None = None,
         **accepting: Any,
     ) -> dict[str, Any]:
-        """`accepting` has the options of a `Job`."""
+        """`on_rows` gets all rows at the end, with their texts. `accepting` has the options of a
+        `Job`."""
         if self._is_released and any(accepting.values()):
             raise ConfigError(f"{self._checkpoint} is of a job with no precision and one model.")
         job = None if self._is_released else Job(engine, settings, schema, **accepting)
@@ -106,17 +105,13 @@ class Extraction:
                     output.rewrite(checkpoint)
                 raise
             output.rewrite(checkpoint)
-            if html:
-                hint = f"To correct a value, run: typedraft review {shlex.quote(str(self._out))}"
-                write_page(html, self._out.name, map(self._review, checkpoint.rows()), hint)
+            if on_rows:
+                on_rows(map(self._with_text, checkpoint.rows()))
             return self._summary(checkpoint.rows(), before, job)
 
     def _check_out(self) -> None:
         out = self._out
-        if out.suffix.lower() not in (".jsonl", ".ndjson", ".csv", ".xlsx"):
-            raise ConfigError(f"--out must end in .jsonl, .csv or .xlsx, and {out} does not.")
-        if out.suffix.lower() == ".xlsx":
-            library("openpyxl")
+        check_format(out)
         if out.exists() and any(p.exists() and out.samefile(p) for p in self._source.paths):
             raise ConfigError("--out is the input file. Choose another name.")
         if out.exists() and out.stat().st_size and not self._checkpoint.exists():
@@ -222,9 +217,9 @@ class Extraction:
                 checkpoint.record(row | {"prompt": digest(text)})
                 show(row)
 
-    def _review(self, row: Row) -> Review:
+    def _with_text(self, row: Row) -> tuple[Row, str]:
         record = self._records.get(row["key"])
-        return review_of_row(row, self._text_of(record) if record else "")
+        return row, self._text_of(record) if record else ""
 
     def _summary(self, rows: Iterable[Row], before: int, job: Job | None) -> dict[str, Any]:
         done, unsure, accepted, unread = 0, 0, 0, list[str]()

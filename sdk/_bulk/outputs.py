@@ -13,7 +13,16 @@ from typedraft._bulk.checkpoint import Checkpoint, Key, Row
 from typedraft._bulk.sheet import Entry, Sheet
 from typedraft._files.cells import Cell
 from typedraft._files.formula_guard import guarded
+from typedraft._files.limits import library
 from typedraft._replacing import append_whole, replacing
+from typedraft.decoding.errors import ConfigError
+
+
+def check_format(out: Path) -> None:
+    if out.suffix.lower() not in (".jsonl", ".ndjson", ".csv", ".xlsx"):
+        raise ConfigError(f"--out must end in .jsonl, .csv or .xlsx, and {out} does not.")
+    if out.suffix.lower() == ".xlsx":
+        library("openpyxl")
 
 
 class Output:
@@ -25,6 +34,10 @@ class Output:
             self._write(fresh, checkpoint.rows())
             if keep_edits and self.path.exists() and self._is_edited(checkpoint):
                 self.keep_a_copy("edited", "differs from what this job wrote")
+
+    def write(self, rows: Iterable[Row]) -> None:
+        with replacing(self.path) as fresh:
+            self._write(fresh, rows)
 
     def keep_a_copy(self, label: str, why: str) -> None:
         names = (self.path.with_stem(f"{self.path.stem}.{label}-{number}") for number in count(1))

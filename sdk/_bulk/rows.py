@@ -17,7 +17,6 @@ from typedraft._requests.dispatch import Dispatcher, SamplesOf
 from typedraft._requests.options import Settings
 from typedraft._requests.plan import Plan, make_plan
 from typedraft._requests.result import Result, Source, content_of
-from typedraft._review.section import Review
 from typedraft._stored import DEFAULT_MODEL_KEY, digested_spec, precision_mark, stored_header
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
@@ -147,19 +146,17 @@ def as_row(key: Key, result: Result[Any], *, is_json: bool) -> Row:
     if result.invalid is not None or not result.error:
         row["confidence"] = {field: round(x, 4) for field, x in result.confidence.items()}
         if result.sources or result.document:
-            row["sources"] = {pointer: _as_json(x) for pointer, x in result.sources.items()}
+            row["sources"] = {pointer: source_as_json(x) for pointer, x in result.sources.items()}
     unread = (result.document and result.document.unread) or None
     about = {"accepted": result.accepted, "model": result.model, "unread": unread}
     return row | {name: value for name, value in about.items() if value is not None}
 
 
-def review_of_row(row: Row, text: str) -> Review:
-    sources = {pointer: Source(**place) for pointer, place in row.get("sources", {}).items()}
-    about = row.get("confidence", {}), sources, row.get("error")
-    return Review(str(row["key"]), text, row.get("value", row.get("invalid")), *about)
+def sources_of(row: Row) -> dict[str, Source]:
+    return {pointer: Source(**place) for pointer, place in row.get("sources", {}).items()}
 
 
-def _as_json(source: Source) -> dict[str, Any]:
+def source_as_json(source: Source) -> dict[str, Any]:
     on_page = {"page": source.page, "boxes": [*map(list, source.boxes)]} if source.page else {}
     return {"start": source.start, "end": source.end, **on_page}
 

@@ -13,7 +13,7 @@ from typedraft._bulk.readable import readable
 from typedraft._extraction.findings import read_findings
 from typedraft._files.cells import Cell
 from typedraft._files.inputs import Record
-from typedraft._review.section import SURE
+from typedraft._requests.result import SURE
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.parts import fields_of, inside
 from typedraft.grammars.json_text import pointer_step
@@ -23,6 +23,8 @@ from typedraft.grammars.specs import JsonSchema
 
 FIRST_COLUMNS = ("key", "value", "error", "confidence")
 FINGERPRINT, FINGERPRINT_VERSION = "fingerprint", 1
+CHECKED = "checked"
+"""In an export, whether a person has accepted the row."""
 ITEMS_KEY = "row key"
 """On a list's own sheet, the column that says which row an item belongs to."""
 TEXT_FORMAT = "@"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from typedraft._bulk.checkpoint import Key, file_digest
-from typedraft._files.document import Document, dumps, loads
+from typedraft._files.document import Document, dumps, loads, text_in
 from typedraft._files.documents import PLAIN
 from typedraft._files.inputs import Record
 from typedraft.decoding.errors import ConfigError
@@ -76,10 +76,25 @@ class Texts:
         text, name, digest, stored = found
         if not stored:
             return Document(json.loads(text or '""')), None
-        with contextlib.suppress(OSError):
-            if file_digest(path := Path(json.loads(name))) == digest:
-                return loads(stored), path
-        return loads(stored), None
+        places = self._places_of(Path(json.loads(name)))
+        return loads(stored), next((x for x in places if _has_digest(x, digest)), None)
+
+    def plain_texts(self) -> dict[Key, str]:
+        """Of all rows, in the order of the input."""
+        if not self.path.exists():
+            return {}
+        query = "SELECT key, text, document FROM rows LEFT JOIN readings USING (digest)"
+        with self._database() as database:
+            return {
+                json.loads(key): text_in(stored) if stored else json.loads(text or '""')
+                for key, text, stored in database.execute(f"{query} ORDER BY rows.rowid")
+            }
+
+    def _places_of(self, path: Path) -> Iterator[Path]:
+        """Where it was read, and where it is if it has moved along with the output."""
+        yield path
+        for folder in self._out.absolute().parents[:3]:
+            yield from (folder.joinpath(*path.parts[n:]) for n in range(1, len(path.parts)))
 
     def close(self) -> None:
         if self._opened:
@@ -112,3 +127,9 @@ class Texts:
             raise ConfigError(f"{self.path} is from a later version. Upgrade typedraft.")
         database.executescript(f"{TABLES} PRAGMA user_version = {VERSION};")
         return database
+
+
+def _has_digest(path: Path, digest: str) -> bool:
+    with contextlib.suppress(OSError):
+        return path.is_file() and file_digest(path) == digest
+    return False

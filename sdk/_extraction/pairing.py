@@ -33,6 +33,19 @@ def matches(given: Any, wanted: Any) -> Iterator[tuple[str, str]]:
             yield pointer_step(own) + inner, pointer_step(other) + theirs
 
 
+def counterpart(given: Any, wanted: Any, keys: Sequence[str]) -> list[Any]:
+    """The label's value at that place of `given`, in the record that is paired with its own. Empty
+    if that is null, and a KeyError if the place has no pair."""
+    for key in keys:
+        if isinstance(given, list) and isinstance(wanted, list):
+            given, wanted = given[int(key)], wanted[paired(given, wanted)[int(key)]]
+        elif isinstance(given, dict) and isinstance(wanted, dict):
+            given, wanted = given[key], wanted.get(key)
+        else:
+            raise KeyError(key)
+    return [wanted] * (wanted is not None)
+
+
 def paired(given: Sequence[Any], wanted: Sequence[Any]) -> dict[int, int]:
     """From an item's index to its label's. The most alike are paired first."""
     shared = {

@@ -18,8 +18,7 @@ from typedraft._prompts.messages import Framed, message_of
 from typedraft._requests.dispatch import Steps
 from typedraft._requests.follow_ups import chances_after
 from typedraft._requests.plan import Plan
-from typedraft._requests.result import Source
-from typedraft._review.section import SURE
+from typedraft._requests.result import SURE, Source
 from typedraft.grammars.json_text import pointer_keys
 from typedraft.grammars.schema.decimals import is_decimal_text
 from typedraft.grammars.schema.render import dumps

@@ -73,6 +73,11 @@ def loads(stored: str) -> Document:
     return Document(**fields | {"words": words, "pages": [Page(*x) for x in fields["pages"]]})
 
 
+def text_in(stored: str) -> str:
+    """It is stored first, and the words after it take far longer to parse."""
+    return str(json.JSONDecoder().raw_decode(stored, len('{"text": '))[0])
+
+
 def _part_of(word: Word, source: Source) -> Box:
     left, top, right, bottom = word.box
     step = (right - left) / (word.end - word.start)

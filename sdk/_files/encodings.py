@@ -25,7 +25,10 @@ def encoding_of(data: bytes) -> str | None:
         compat_names=False,
     )
     best, chances = guesses[0], {each["encoding"]: each["confidence"] for each in guesses}
-    if best["encoding"] not in (None, TURKISH) and CLEARLY * chances.get(WESTERN, -1) >= best["confidence"]:
+    if (
+        best["encoding"] not in (None, TURKISH)
+        and CLEARLY * chances.get(WESTERN, -1) >= best["confidence"]
+    ):
         return WESTERN
     return best["encoding"] if best["confidence"] > FAINT else None
 

@@ -1,6 +1,7 @@
 """The text of a web page as a reader sees it, and the values in XML."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from typedraft._files.limits import library
@@ -8,8 +9,15 @@ from typedraft._files.limits import library
 RAISED = str.maketrans("0123456789+-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻")
 LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 """Written level, 10⁶ would read as 106."""
+OUR_OPENING = '<!doctype html><meta charset="utf-8"><meta name="generator" content="typedraft">'
 MOST_SPANNED = 50
 _EMPTY_CELL = "\u2063"
+
+
+def is_a_page(path: Path) -> bool:
+    """Whether it is a static review page, or empty."""
+    with path.open("rb") as file:
+        return file.read(len(OUR_OPENING)) in (OUR_OPENING.encode(), b"")
 
 
 def html_text(markup: str | bytes) -> str:

@@ -17,9 +17,9 @@ from typedraft._files.document import Document
 from typedraft._files.documents import SUFFIXES, read_document
 from typedraft._files.folders import files_of, folder_of, is_glob
 from typedraft._files.header import find_column
+from typedraft._files.html import is_a_page
 from typedraft._files.limits import MissingExtraError
 from typedraft._files.tables import table_rows
-from typedraft._review.page import is_a_page
 from typedraft.decoding.errors import ConfigError
 
 STANDARD_INPUT = Path("-")

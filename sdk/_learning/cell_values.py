@@ -21,6 +21,12 @@ from typedraft.grammars.spellings.scan import readings_of
 from typedraft.grammars.verbatim import VERBATIM, Passage
 
 
+class TwoReadingsError(ConfigError):
+    def __init__(self, text: str, readings: list[str]) -> None:
+        super().__init__(f"{text!r} may be {' or '.join(readings)}. Write it so, or pass --locale.")
+        self.readings = readings
+
+
 @dataclass(frozen=True)
 class CellReader:
     """Of the cells of one row."""
@@ -82,8 +88,7 @@ class CellReader:
         if stays and self.document.admits(part, plain):
             return plain
         if len(distinct := [*dict.fromkeys(meant)]) > 1:
-            choices = " or ".join(map(str, distinct))
-            raise ConfigError(f"{text!r} may be {choices}. Write it so, or pass --locale.")
+            raise TwoReadingsError(text, [*map(str, distinct)])
         return distinct[0] if distinct else plain
 
     def _of_typed(self, cell: Cell, part: Part) -> list[Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from typedraft._bulk.readable import readable
-from typedraft._bulk.sheet import FINGERPRINT, FIRST_COLUMNS, Fingerprint, mark_of
+from typedraft._bulk.sheet import CHECKED, FINGERPRINT, FIRST_COLUMNS, Fingerprint, mark_of
 from typedraft._bulk.workbook_output import CUT
 from typedraft._files.cells import Cell
 from typedraft._files.documents import unread_error
@@ -45,17 +45,23 @@ def read_labels(
     records = _with_texts(source, other_columns) if source.is_table else [*source.records()]
     table = _Table(document, records, sheets, locale)
     rows: dict[str, Any] = {}
-    failed = []
+    failed, unchecked = [], []
     for record in records:
+        if source.is_table and (key := record.cells.get("key")) and key.text:
+            record = record._replace(place=f"{record.place} (key {key.text:.60})")
         try:
             if not source.is_table:
                 rows[record.place] = record.text, _beside(record)
+            elif _is_unchecked(record):
+                unchecked.append(record.place)
             elif table.has_failed(record):
                 failed.append(record.place)
             else:
                 rows[record.place] = table.labelled(record)
         except ConfigError as error:
             rows[record.place] = error
+    if unchecked:
+        source.notify(f"These rows are not checked, and are skipped: {_named(unchecked)}.")
     if failed:
         source.notify(f"These rows have an error and no value, and are skipped: {_named(failed)}.")
     if table.overruled:
@@ -230,6 +236,12 @@ class _Table:
             self.overruled.append(record.place)
             return value
         raise ConfigError(f"its columns {' and '.join(edited)} disagree. Make them say the same.")
+
+
+def _is_unchecked(record: Record) -> bool:
+    """In an export of a review."""
+    cell, is_ours = record.cells.get(CHECKED), {"key", "value"} <= record.cells.keys()
+    return bool(is_ours and cell and cell.text.casefold() == "false")
 
 
 def _is_output(record: Record) -> bool:

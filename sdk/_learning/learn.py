@@ -34,8 +34,7 @@ from typedraft._learning.teacher_labels import TeacherLabels, teacher_labels
 from typedraft._learning.teachers import labelled_by
 from typedraft._llm import LLM, engine_of
 from typedraft._requests.options import read_options
-from typedraft._requests.result import Result
-from typedraft._review.section import SURE
+from typedraft._requests.result import SURE, Result
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.checks import check_choice, check_int, check_number

@@ -1,5 +1,6 @@
 """Precision, recall and F1 over the values that are not null, and what confidence is worth."""
 
+import contextlib
 import json
 import re
 from collections import Counter, defaultdict
@@ -7,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from typedraft._extraction.pairing import matches
+from typedraft._extraction.pairing import counterpart, matches
 from typedraft._requests.result import Result, content_of
-from typedraft.grammars.json_text import leaves
+from typedraft.grammars.json_text import leaves, pointer_keys
 
 THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 WHOLE = "(value)"
@@ -22,7 +23,7 @@ class Mistake(NamedTuple):
     given: Any
     """None for a value that was missed."""
     wanted: list[Any]
-    """The field's labelled values that were not given."""
+    """The value of the same record, or else the field's labelled values that were not given."""
     confidence: float
     pointer: str
 
@@ -70,7 +71,10 @@ class Scores:
             self.fields[name].right += pointer in right
             self.values.append((sure := result.confidence.get(pointer, 0.0), pointer in right))
             if pointer not in right:
-                wrong.append(Mistake(row, name, value, missing[name], sure, pointer))
+                wanted = missing[name]
+                with contextlib.suppress(KeyError):
+                    wanted = counterpart(given, label, pointer_keys(pointer))
+                wrong.append(Mistake(row, name, value, wanted, sure, pointer))
         for name in sorted(missing.keys() - {mistake.field for mistake in wrong}):
             if missing[name]:
                 sure = result.confidence.get(f"/{name}", 0.0)

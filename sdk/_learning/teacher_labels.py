@@ -11,9 +11,9 @@ from tqdm.auto import tqdm
 
 from typedraft._bulk.checkpoint import Row, digest
 from typedraft._extraction.labelled import Labelled
+from typedraft._learning.reviewed import labels_path, saved_labels
 from typedraft._learning.rows import checked_rows
 from typedraft._learning.teachers import Rows
-from typedraft._review.labels import labels_path, saved_labels
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.errors import ConfigError, ModelError
 
@@ -43,7 +43,7 @@ def teacher_labels(
     """`label` gets only the texts that have no label yet."""
     wanted = {digest(text): text for text in texts if text.strip()}
     rows = _stored(path)
-    corrections = saved_labels(labels_path(path))
+    corrections = {label["key"]: label for label in saved_labels(labels_path(path))}
     known = {key for key, row in rows.items() if "value" in row} | corrections.keys()
     if lacking := {key: text for key, text in wanted.items() if key not in known}:
         with contextlib.closing(label(lacking)) as made:

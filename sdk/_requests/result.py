@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from typedraft._review.page import fragment, review_of
-from typedraft._review.section import SURE
+from typedraft._requests.notebook import as_html
 from typedraft._tools.call import ToolCall, as_message_part
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Box = tuple[float, float, float, float]
+SURE = 0.9
+"""A value with less confidence counts as unsure."""
 
 
 @dataclass(frozen=True, order=True)
@@ -104,7 +105,9 @@ class Result(Generic[T]):
 
     def _repr_html_(self) -> str | None:
         """For a notebook. With None, it shows the plain `repr`."""
-        return fragment(review_of("", self._passage, self)) if self._passage else None
+        places = {pointer: (x.start, x.end) for pointer, x in self.sources.items()}
+        answer = str(self.error or self._content)
+        return as_html(self._passage, answer, places, self.confidence) if self._passage else None
 
 
 def content_of(result: Result[Any]) -> str:

@@ -1,1 +1,1 @@
-"""Results as a person checks them."""
+"""Results as a person checks them: a static page, and `typedraft review` with its export."""

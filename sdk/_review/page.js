@@ -1,13 +1,15 @@
 // Outlines all pieces of a value and scrolls to them, inside the document's own pane. The page and
 // the focus stay where they are.
 function showPlace(row) {
-  const section = row.closest("section"), pane = section.querySelector(".document");
-  const marks = [...section.querySelectorAll("mark")];
+  const section = row.closest("section"), marks = [...section.querySelectorAll("mark")];
   for (const mark of marks)
     mark.classList.toggle("current", mark.dataset.values.split(" ").includes(row.dataset.value));
   const first = marks.find((mark) => mark.classList.contains("current") && mark.offsetParent);
-  if (!first) return;
-  const place = first.getBoundingClientRect(), frame = pane.getBoundingClientRect();
+  if (first) showMark(first);
+}
+
+function showMark(mark) {
+  const pane = mark.closest(".document"), place = mark.getBoundingClientRect(), frame = pane.getBoundingClientRect();
   pane.scrollTop += place.top - frame.top - frame.height / 3;
   if (place.left < frame.left || place.right > frame.right) pane.scrollLeft += place.left - frame.left - 20;
 }

@@ -7,15 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from html import escape
 from itertools import pairwise
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from typedraft.grammars.json_text import pointer_step
-
-if TYPE_CHECKING:
-    from typedraft._requests.result import Source
-
-SURE = 0.9
-"""A value with less confidence is shown as unsure."""
+from typedraft._requests.result import SURE, Source
+from typedraft.grammars.json_text import leaves, pointer_step
 
 
 class Review(NamedTuple):
@@ -24,12 +19,12 @@ class Review(NamedTuple):
     value: Any
     """As JSON."""
     confidence: Mapping[str, float]
-    sources: Mapping[str, "Source"]
+    sources: Mapping[str, Source]
     error: str | None = None
     mistakes: Sequence[str] = ()
     wrong: Collection[str] = ()
     """The pointers of the values that the label does not have."""
-    wanted: Mapping[str, "Source"] = MappingProxyType({})
+    wanted: Mapping[str, Source] = MappingProxyType({})
     """Where the label's values stand that were not given, by their pointers in it."""
 
 
@@ -56,10 +51,23 @@ def as_shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _is_evidence(value: Any, words: str) -> bool:
+    """The source of a boolean or a choice is a sentence, whose mark would hide the others."""
+    is_word = isinstance(value, str) and not any(map(str.isdigit, value))
+    differs = is_word and " " in words and value.casefold().split() != words.casefold().split()
+    return isinstance(value, bool) or differs
+
+
 class Section:
     def __init__(self, review: Review, name: str) -> None:
-        self.review, self._name = review, name
-        self.numbers = {pointer: str(number) for number, pointer in enumerate(review.sources)}
+        values = dict(leaves(review.value))
+        sources = {
+            pointer: place
+            for pointer, place in review.sources.items()
+            if not _is_evidence(values.get(pointer), review.text[place.start : place.end])
+        }
+        self.review, self._name = review._replace(sources=sources), name
+        self.numbers = {pointer: str(number) for number, pointer in enumerate(sources)}
         """Of the values that have a place. A mark names those that it is part of."""
 
     def html(self) -> str:
@@ -79,7 +87,7 @@ class Section:
 
     def rows(self) -> Iterator[str]:
         review = self.review
-        fields = () if review.error else fields_of(review.value)
+        fields = () if review.error and review.value is None else fields_of(review.value)
         leaves = (x for x in fields if not (x.value and isinstance(x.value, dict | list)))
         for field in sorted(leaves, key=lambda x: min(review.confidence.get(x.pointer, 1), SURE)):
             text = escape(as_shown(field.value))

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from typedraft import _llm
+from typedraft import _llm, learn  # noqa: F401 (it must import the real LLM)
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
+import reviews
 from commands import SCHEMA, capitalised
 
 
@@ -22,3 +23,11 @@ def run(tmp_path, monkeypatch, capsys):
         return json.loads(out) if out else run.notices
 
     return run
+
+
+@pytest.fixture
+def extract_bills(run):
+    reviews.save_bills()
+    return lambda out="out.jsonl", *more: run(
+        "extract", "bills", "--out", out, *more, reply=reviews.REPLY, schema=reviews.SCHEMA
+    )

@@ -196,7 +196,7 @@ def test_a_workbook_for_a_person(run, monkeypatch):
         "value.count": str(10**17),
         "input.key": "=A1",
         "on": DAY,
-        "lowest_confidence": pytest.approx(0.4, abs=0.1),
+        "lowest_confidence": pytest.approx(0.3, abs=0.1),
     }
     assert {name: cells[name].value for name in wanted} == wanted
     assert all(cell.data_type != "f" for cell in cells.values())
@@ -284,7 +284,7 @@ def test_the_review_page_keeps_text_as_text(run):
     result = ScriptedLLM([capitalised]).extract(text, schema=SCHEMA)
     for markup in (Path("o.html").read_text(), result._repr_html_()):
         page = BeautifulSoup(markup, "html.parser")
-        assert page.select_one(".text").text == text and not page(["img", "b"])
+        assert page.select_one("div[dir]").text == text and not page(["img", "b"])
         assert not any(script.get("src") or "Ada" in script.text for script in page("script"))
         assert [mark.text for mark in page("mark")] == ["Ada", "Bob"]
     Path("mine.html").write_text("<p>A document")

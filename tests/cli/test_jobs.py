@@ -17,12 +17,14 @@ import openpyxl
 import pypdf
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 
 from typedraft._files.inputs import Input
 from typedraft.testing import ScriptedLLM
 
 from commands import SCHEMA, capitalised, lines
 from documents import save_document
+from pages import as_bytes
 
 OUTPUTS = ["o.jsonl", "o.csv", "o.xlsx"]
 TABLE = ("extract", "in.csv", "--column", "text", "--out")
@@ -196,7 +198,8 @@ def test_a_document_with_a_part_that_is_not_read_is_an_error(run):
     mail = EmailMessage()
     mail.set_content("See Below")
     mail.add_alternative('<p>See Below<img src="cid:logo">', subtype="html")
-    mail.get_payload()[1].add_related(b"png", "image", "png", cid="<logo>")
+    logo = as_bytes(Image.new("RGB", (120, 80), "teal"), "PNG")
+    mail.get_payload()[1].add_related(logo, "image", "png", cid="<logo>")
     Path("in/logo.eml").write_bytes(bytes(mail))
     outer = EmailMessage()
     outer.set_content("Forwarded")

@@ -118,7 +118,9 @@ def test_json_lines_are_labels_and_examples_too(extracted, run):
 
 def test_columns_that_disagree_name_their_row(extracted):
     edit(extracted("o.csv"), {"value.tags": '["x"]', "readable.tags": "y"})
-    assert "line 2: its columns value.tags and readable.tags disagree" in str(labels("o.csv")[0])
+    assert "line 2 (key 1): its columns value.tags and readable.tags disagree" in str(
+        labels("o.csv")[0]
+    )
     edit("o.csv", {"readable.tags": "x"}, drop="fingerprint")
     assert labels("o.csv", other_columns=["body"])[0][1]["tags"] == ["x"]
     assert "line 2" in labels.notices[-1]

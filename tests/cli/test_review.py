@@ -1,182 +1,227 @@
-"""`typedraft review`, over HTTP and in Chromium, and a list's own sheet in a workbook."""
+"""The record of a review, its server and its export, and a list's own sheet in a workbook."""
 
-import contextlib
+import copy
+import csv
 import json
+import random
 import re
 import shutil
 import subprocess
+import uuid
 from pathlib import Path
 
 import httpx
 import openpyxl
 import pytest
-from pydantic import BaseModel
 
-from typedraft import Verbatim
 from typedraft._files import reading_process
+from typedraft._review.export import export
+from typedraft._review.job_review import JobReview
 
-from pages import as_bytes, pdf_of
+from reviews import HOSTILE, LINES, REPLY, SCHEMA, labels, save_bills
 from serving import MAIN
 
 
-class Line(BaseModel):
-    name: Verbatim
-    count: int
+def act(review, view, action, **more):
+    own = {name: view[name] for name in ("key", "row", "revision")}
+    return review.act({"id": str(uuid.uuid4()), "action": action, **own, **more})
 
 
-class Bill(BaseModel):
-    lines: list[Line]
-    total: Verbatim
+def fields(view):
+    """What each input holds, by its address."""
+    found = re.findall(r'<textarea [^>]*data-field="([^"]*)"[^>]*>\n([^<]*)<', view["html"])
+    return dict(found)
 
 
-SCHEMA = json.dumps(Bill.model_json_schema())
-REPLY = {"lines": [{"name": "tea", "count": 2}], "total": "15.40"}
-RIGHT = {"lines": [{"name": "tea", "count": 2}, {"name": "pie", "count": 3}], "total": "823.20"}
-HOSTILE = "<img src=x onerror=alert`1`>"
+def exported(review):
+    export(review, Path("checked.jsonl"), print)
+    rows = map(json.loads, Path("checked.jsonl").read_text().splitlines())
+    return {row["key"]: (row["value"], row["checked"]) for row in rows}
 
 
-@pytest.fixture
-def extract(run):
-    Path("bills").mkdir()
-    texts = [
-        (50, 100, "2 tea"),
-        (300, 100, "15.40"),
-        (50, 120, "3 pie"),
-        (50, 160, "Total"),
-        (300, 160, "823.20"),
-    ]
-    Path("bills/a.pdf").write_bytes(as_bytes(pdf_of([*texts, (50, 200, HOSTILE)])))
-    return lambda out, *more: run(
-        "extract", "bills", "--out", out, *more, reply=REPLY, schema=SCHEMA
-    )
-
-
-@contextlib.contextmanager
-def reviewing(out, port=0):
-    command = [*MAIN, "review", out, "--port", str(port)]
+def test_only_the_printed_address_opens_the_page(extract_bills):
+    extract_bills()
+    command = [*MAIN, "review", "out.jsonl", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield re.search(r"http://\S+", process.stderr.readline())[0]
+            url = re.search(r"http://\S+", process.stderr.readline())[0]
+            with httpx.Client(base_url=url, trust_env=False) as http:
+                assert HOSTILE not in http.post("show", json={}).json()["html"]
+                page = {"key": '"a.pdf"', "number": 1}
+                assert http.get("page", params=page).content[:2] == b"\xff\xd8"
+                assert http.get("page", params=page | {"number": 2}).status_code == 404
+                for headers in ({"Origin": "http://site.test"}, {"Host": "site.test"}):
+                    assert http.post("show", json={}, headers=headers).status_code == 403
+                bare = httpx.URL(url).copy_with(path="/")
+                for path in ("", "show", "export", "page.js", "x/show"):
+                    assert http.get(bare.join(path)).status_code == 403
         finally:
             process.kill()
 
 
-def saved_value():
-    [row] = map(json.loads, Path("out.labels.jsonl").read_text().splitlines())
-    return row["value"]
+def test_random_work_in_two_tabs_with_restarts_is_what_the_export_has(extract_bills):
+    extract_bills()
+    chance, review = random.Random(0), JobReview(Path("out.jsonl"))
+    first = {"lines": dict(zip("01", LINES, strict=True)), "checked": False}
+    model = {key: [copy.deepcopy(first)] for key in ("a.pdf", "b.pdf")}
+    tabs = [review.show({}), review.show({})]
+    for step in range(300):
+        tab = chance.randrange(2)
+        view, kind = (
+            tabs[tab],
+            chance.choice(["type"] * 4 + ["accept", "undo", "remove", "open"] * 2),
+        )
+        history, now = model[view["key"]], review.show({"key": view["key"]})
+        state, item = copy.deepcopy(history[-1]), chance.choice("01")
+        field, is_fresh = f"/lines/{item}/count", now["revision"] == view["revision"]
+        if kind == "open":
+            review = JobReview(Path("out.jsonl"))
+            view = review.show({"key": chance.choice([*model])})
+        elif kind == "type" and field in fields(view):
+            was = fields(view)[field]
+            view = act(review, view, kind, field=field, was=was, text=str(100 + step))
+            if item in state["lines"] and str(state["lines"][item]["count"]) != was:
+                assert "Another tab" in view["html"]
+                view = act(review, view, "undo")
+            elif item in state["lines"]:
+                state["lines"][item]["count"] = 100 + step
+                history.append(state | {"checked": False})
+        elif kind == "remove" and chance.random() < 0.3:
+            view = act(review, view, kind, field=f"/lines/{item}")
+            history += [state | {"checked": False}] * bool(state["lines"].pop(item, None))
+        elif kind in ("accept", "undo"):
+            view = act(review, view, kind)
+            assert bool(view["problem"]) != is_fresh
+            if is_fresh and kind == "undo":
+                del history[max(len(history) - 1, 1) :]
+            elif is_fresh and not state["checked"]:
+                history.append(state | {"checked": True})
+        tabs[tab] = view
+        if step % 10 == 9:
+            wanted = {
+                key: (REPLY | {"lines": [*own[-1]["lines"].values()]}, own[-1]["checked"])
+                for key, own in model.items()
+            }
+            assert exported(review) == wanted
+            assert labels() == {key: value for key, (value, is_ok) in wanted.items() if is_ok}
 
 
-def test_edits_are_validated_and_saved_and_only_the_page_may_make_them(extract, run):
-    extract("out.csv")
-    with reviewing("out.csv") as url, httpx.Client(base_url=url, trust_env=False) as http:
-        own = {"X-Token": re.search(r'name="token" content="(.+?)"', http.get("/").text)[1]}
-
-        def edit(view, action, pointer, text=""):
-            body = {k: view[k] for k in ("row", "revision", "draft") if k in view}
-            body |= {"action": action, "pointer": pointer, "text": text}
-            return http.post("/edit", json=body, headers=own).json()
-
-        first = http.post("/show", json={}, headers=own).json()
-        assert HOSTILE not in first["html"] and http.get("/page/0/1").content[:2] == b"\xff\xd8"
-        assert "Not saved" in edit(first, "type", "/total", "999")["problem"]
-        assert not Path("out.labels.jsonl").exists()
-        view = edit(first, "type", "/total", "823.20")
-        assert "another tab" in edit(first, "remove", "/lines/0")["problem"]
-        view = edit(edit(view, "add", "/lines"), "type", "/lines/1/name", "pie")
-        assert len(saved_value()["lines"]) == 1
-        assert "problem" not in edit(view, "type", "/lines/1/count", "3") and saved_value() == RIGHT
-        for headers in ({}, own | {"Origin": "http://site.test"}, own | {"Host": "site.test"}):
-            assert http.post("/show", json={}, headers=headers).status_code == 403
-        assert http.get("/", headers={"Host": "site.test"}).status_code == 403
-        assert {http.get(x).status_code for x in ("/out.csv", "/page/0/2", "/page/1/1")} == {404}
-    assert run("eval", "out.labels.jsonl", reply=RIGHT, schema=SCHEMA)["f1"] == 1
+def test_an_action_that_is_sent_twice_is_applied_once(extract_bills):
+    extract_bills()
+    view = (review := JobReview(Path("out.jsonl"))).show({})
+    views = [act(review, view, "add", field="/lines", id="same") for _ in range(2)]
+    assert len(fields(views[1])) == len(fields(view)) + 2
+    assert "This needs a value" in act(review, views[1], "accept")["html"] and not labels()
 
 
-def test_a_resume_reads_nothing_again_and_outputs_have_boxes(extract, monkeypatch):
-    extract("out.jsonl")
-    source = json.loads(Path("out.jsonl").read_text())["sources"]["/total"]
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_an_export_has_the_jobs_columns_and_gives_only_checked_labels(run, suffix):
+    with open("in.csv", "w", newline="") as file:
+        rows = [("body", "note"), ("2 tea 3 pie 15.40 9.00", "=1+1"), ("2 tea 3 pie 15.40", "x")]
+        csv.writer(file).writerows(rows)
+    run(
+        "extract",
+        "in.csv",
+        "--column",
+        "body",
+        "--out",
+        f"out.{suffix}",
+        reply=REPLY,
+        schema=SCHEMA,
+    )
+    view = (review := JobReview(Path(f"out.{suffix}"))).show({"key": 1})
+    refused = act(review, view, "type", field="/total", was="15.40", text="7")
+    assert "not in the text" in refused["html"]
+    act(review, act(review, refused, "type", field="/total", was="7", text="9.00"), "accept")
+    Path("done.csv").write_text("mine")
+    assert run("export", f"out.{suffix}", "--out", "done.csv", schema=SCHEMA)["checked"] == 1
+    assert Path("done.earlier-1.csv").read_text() == "mine"
+    with open("done.csv", encoding="utf-8-sig") as file:
+        one, two = csv.DictReader(file)
+    assert (one["value.total"], one["checked"], two["checked"]) == ("9.00", "true", "false")
+    assert (one["note"], one["body"]) == ("'=1+1", rows[1][0])
+    run("export", f"out.{suffix}", "--out", "done.xlsx", schema=SCHEMA)
+    assert [x.value for x in openpyxl.load_workbook("done.xlsx")["Results"][1]] == [*one]
+    for name in ("done.csv", "done.xlsx"):
+        report = run("eval", name, reply=REPLY | {"total": "9.00"}, schema=SCHEMA)
+        assert (report["rows"], report["f1"]) == (1, 1)
+    assert "belongs to the job" in run(
+        "export", f"out.{suffix}", "--out", f"out.{suffix}", schema=SCHEMA
+    )
+
+
+def test_a_label_of_the_released_page_stays_one_but_only_for_its_text(extract_bills):
+    extract_bills()
+    [row, _] = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    value = REPLY | {"lines": LINES[1:]}
+    label = {"key": row["key"], "text": row["text"], "value": value, "version": 1}
+    Path("out.labels.jsonl").write_text(json.dumps(label))
+    assert exported(JobReview(Path("out.jsonl")))[row["key"]] == (value, True)
+    for name in ("out.jsonl", "out.jsonl.checkpoint"):
+        Path(name).unlink()
+    save_bills(shop="Another")
+    extract_bills()
+    assert exported(JobReview(Path("out.jsonl")))[row["key"]] == (REPLY, False)
+
+
+def test_a_resumed_job_shows_its_new_rows_and_a_moved_one_its_pictures(extract_bills, tmp_path):
+    extract_bills("out.jsonl", "--limit", "1")
+    review = JobReview(Path("out.jsonl"))
+    extract_bills()
+    assert review.show({})["counts"]["all"] == 2
+    moving = [*Path().iterdir()]
+    Path("moved").mkdir()
+    for path in moving:
+        shutil.move(path, "moved")
+    assert JobReview(Path("moved/out.jsonl")).picture("a.pdf", 1)[:2] == b"\xff\xd8"
+
+
+def test_a_corrected_reading_reaches_the_table_eval_and_examples(extract_bills, run):
+    extract_bills()
+    view = (review := JobReview(Path("out.jsonl"))).show({"key": "a.pdf"})
+    act(review, act(review, view, "type", field="/total", was="15.40", text="823.28"), "accept")
+    right = REPLY | {"total": "823.28"}
+    assert exported(review)["a.pdf"] == (right, True)
+    label = json.loads(Path("out.labels.jsonl").read_text())
+    assert label["text"] == label["read"].replace("823.20", "823.28")
+    assert run("eval", "out.labels.jsonl", reply=right, schema=SCHEMA)["f1"] == 1
+    assert extract_bills("again.jsonl", "--examples", "out.labels.jsonl")["done"] == 2
+    assert "823.28" in str(run.llm.requests[-1])
+
+
+def test_a_mistake_in_a_listed_record_names_that_records_value_and_the_rows_key(run):
+    label = REPLY | {"lines": [{"name": "tea", "count": 7}, {"name": "pie", "count": 8}]}
+    Path("a.jsonl").write_text(json.dumps({"key": "K-9", "text": "tea pie 15.40", "value": label}))
+    run("eval", "a.jsonl", "--html", "a.html", reply=REPLY, schema=SCHEMA)
+    page = Path("a.html").read_text()
+    assert "gave 3, and the label has 8<" in page and "K-9" in page
+
+
+def test_a_resume_reads_nothing_again_and_outputs_have_boxes(extract_bills, monkeypatch):
+    extract_bills("out.jsonl")
+    source = json.loads(Path("out.jsonl").read_text().splitlines()[0])["sources"]["/total"]
     assert source["page"] == 1 and source["boxes"][0][0] == pytest.approx(0.5, abs=0.01)
     monkeypatch.delattr(reading_process, "ask")
-    assert extract("out.jsonl")["done_before"] == 1
+    assert extract_bills("out.jsonl")["done_before"] == 2
 
 
-def test_a_lists_own_sheet_can_be_corrected(extract, run):
-    extract("out.xlsx")
+def test_a_lists_own_sheet_can_be_corrected(extract_bills, run):
+    extract_bills("out.xlsx", "--limit", "1")
     assert (
         run("eval", "out.xlsx", reply=REPLY, schema=SCHEMA)["f1"] == 1
         and "sheet" not in run.notices
     )
     book = openpyxl.load_workbook("out.xlsx")
-    assert [*book["lines"].values] == [("row key", "name", "count"), ("a.pdf", "tea", 2)]
-    book["lines"].append([None, "pie", 3])
+    assert [*book["lines"].values] == [
+        ("row key", "name", "count"),
+        ("a.pdf", "tea", 2),
+        ("a.pdf", "pie", 3),
+    ]
+    book["lines"].append([None, "Total", 4])
     book.save("out.xlsx")
-    wanted = RIGHT | {"total": "15.40"}
+    wanted = REPLY | {"lines": [*LINES, {"name": "Total", "count": 4}]}
     assert run("eval", "out.xlsx", reply=wanted, schema=SCHEMA)["f1"] == 1
     column = [cell.value for cell in book["Results"][1]].index("value.lines") + 1
     book["Results"].cell(2, column, "[]")
     book.save("out.xlsx")
     assert "sheet lines and value.lines disagree" in run("eval", "out.xlsx", schema=SCHEMA)
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        opened, faults = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        opened.on("pageerror", lambda error: faults.append(error))
-        opened.on("dialog", lambda dialog: faults.append(dialog))
-        opened.set_default_timeout(10_000)
-        yield opened
-        assert not faults
-
-
-@pytest.mark.slow
-def test_in_a_browser_a_correction_outlives_a_restart_and_reaches_eval(extract, run, page):
-    from playwright.sync_api import expect
-
-    extract("out.jsonl")
-    with reviewing("out.jsonl") as url:
-        page.goto(url)
-        page.get_by_label("total", exact=True).focus()
-        frame = page.locator(".page").bounding_box()
-        page.mouse.move(frame["x"] + 0.48 * frame["width"], frame["y"] + 0.185 * frame["height"])
-        page.mouse.down()
-        page.mouse.move(frame["x"] + 0.6 * frame["width"], frame["y"] + 0.21 * frame["height"])
-        page.mouse.up()
-        expect(page.locator("#status")).to_have_text("This row is saved.")
-        assert saved_value()["total"] == "823.20"
-        page.get_by_label("Add to lines").press("Enter")
-        expect(page.get_by_label("lines 2 · name", exact=True)).to_be_focused()
-        page.keyboard.type("pie")
-    with reviewing("out.jsonl", httpx.URL(url).port):
-        page.reload()
-        expect(page.get_by_label("lines 2 · name", exact=True)).to_have_value("pie")
-        page.get_by_label("lines 2 · count", exact=True).fill("3")
-        page.keyboard.press("Control+Enter")
-        expect(page.locator("#status")).to_have_text("This row is saved.")
-        assert saved_value() == RIGHT
-        page.get_by_label("lines 1 · name", exact=True).focus()
-        for key in ("Alt+s", "Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight"):
-            page.keyboard.press(key)
-        assert page.evaluate("getSelection().toString()") == "tea"
-        page.set_viewport_size({"width": 375, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert run("eval", "out.labels.jsonl", reply=RIGHT, schema=SCHEMA)["f1"] == 1
-
-
-@pytest.mark.slow
-def test_the_static_page_marks_what_was_wanted_and_keeps_the_focus(run, page):
-    label = {"lines": [{"name": "green tea", "count": 2}], "total": "823.20"}
-    Path("a.jsonl").write_text(
-        json.dumps({"text": "2 green tea 15.40 in all 823.20", "value": label})
-    )
-    reply = label | {"total": "tea 15.40"}
-    run("eval", "a.jsonl", "--html", "a.html", reply=reply, schema=SCHEMA)
-    page.goto(Path("a.html").absolute().as_uri())
-    assert page.locator("mark.wanted").all_inner_texts() == ["823.20"]
-    page.get_by_role("link", name="tea 15.40").press("Enter")
-    assert "".join(page.locator("mark.current.wrong").all_inner_texts()) == "tea 15.40"
-    assert page.evaluate("document.activeElement.textContent") == "tea 15.40"

@@ -9,24 +9,23 @@ from collections.abc import Iterable
 from html import escape
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from typedraft._bulk.checkpoint import Row
+from typedraft._bulk.rows import sources_of
+from typedraft._files.html import OUR_OPENING
 from typedraft._replacing import replacing
-from typedraft._review.section import SURE, Review, Section
-
-if TYPE_CHECKING:
-    from typedraft._requests.result import Result
+from typedraft._requests.result import SURE, Result
+from typedraft._review.section import Review, Section
 
 MAX_REVIEWS = 1000
-OPENING = '<!doctype html><meta charset="utf-8"><meta name="generator" content="typedraft">'
-_fragments = count()
 
 
 def asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
-def review_of(title: str, text: str, result: "Result[Any]") -> Review:
+def review_of(title: str, text: str, result: Result[Any]) -> Review:
     if result.error:
         return Review(title, text, None, {}, {}, f"{type(result.error).__name__}: {result.error}")
     value = result.message["content"]
@@ -35,13 +34,9 @@ def review_of(title: str, text: str, result: "Result[Any]") -> Review:
     return Review(title, text, value, result.confidence, result.sources)
 
 
-def fragment(review: Review) -> str:
-    return f"<style>{asset('page.css')}</style>{Section(review, f'n{next(_fragments)}').html()}"
-
-
-def is_a_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(OPENING)) in (OPENING.encode(), b"")
+def review_of_row(row: Row, text: str) -> Review:
+    about = row.get("confidence", {}), sources_of(row), row.get("error")
+    return Review(str(row["key"]), text, row.get("value", row.get("invalid")), *about)
 
 
 def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str = "") -> None:
@@ -56,7 +51,7 @@ def write_page(path: Path, title: str, reviews: Iterable[Review], summary: str =
     signature = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{signature}'"
     page = [
-        OPENING,
+        OUR_OPENING,
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title><style>{asset('page.css')}",

@@ -9,8 +9,8 @@ from typedraft._extraction.pairing import matches
 from typedraft._extraction.teaching import as_example
 from typedraft._learning.scoring import Mistake
 from typedraft._requests.result import Result
-from typedraft._review.page import review_of
 from typedraft._review.section import Review
+from typedraft._review.static_page import review_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.grammars.schema.document import Document
 from typedraft.grammars.specs import JsonSchema

@@ -1,1 +1,0 @@
-"""`typedraft review`: a local page on which a person checks a job, and so makes labels."""

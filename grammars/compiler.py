@@ -315,7 +315,7 @@ def _is_small(tree: Expr) -> bool:
     """Whether the automaton is sure to have few states, with few tokens leaving each."""
     nodes = list(e.walk(tree))
     classes = [node.ranges for node in nodes if isinstance(node, e.Chars)]
-    narrow = all(high < 128 for ranges in classes for _, high in ranges)
+    narrow = all(low > 0 and high < 128 for ranges in classes for low, high in ranges)
     shortest, longest = e.length_range(tree)
     # After a loop of unknown length, each further position can double the states.
     loops = any(isinstance(node, e.Repeat) and node.low != node.high for node in nodes)

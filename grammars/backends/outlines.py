@@ -70,14 +70,16 @@ class Outlines(Backend):
             if piece:
                 tokens.setdefault(piece, []).append(token)
         # Without the anchor, the automaton would stop at the first alternative that matches.
-        # With it, outlines refuses a regex that matches "", so a letter goes first and is skipped.
-        job = (rf"a(?:{source.text})\z", min(self.vocabulary.end_ids), tokens)
+        # With it, outlines refuses a regex that matches "", so a byte goes first and is skipped.
+        # It also prepares a search from every such byte, which explodes if the regex has them too.
+        lead = min(piece for piece in tokens if len(piece) == 1)
+        job = (rf"\x{lead.hex()}(?:{source.text})\z", min(self.vocabulary.end_ids), tokens)
         try:
             automaton = Automaton(self.vocabulary, run_isolated(self.name, BUILD_INDEX, *job))
         except SchemaError as error:
             raise SchemaError(f"{error} {ADVICE}") from None
         start = OutlinesMatcher(automaton, automaton.index.get_initial_state())
-        start.consume(self.vocabulary.ids[b"a"])
+        start.consume(self.vocabulary.ids[lead])
         return start.fork
 
 

@@ -243,6 +243,7 @@ def test_routing(compile_with):
         Grammar('root ::= "a"'): "xgrammar",
         TAGS: "xgrammar",
         Regex(r"\d{4}-\d\d"): "outlines",
+        Regex("[0-9a-f]{40}"): "outlines",
         Regex("[ab]*a[ab]{30}"): "llguidance",
     }
     assert {spec: compile_with("auto", spec).backend for spec in routes} == routes

@@ -6,21 +6,34 @@ BIN := .venv/bin
 VIEW := build/view
 KIT ?= gpu-kit
 REPORT ?= gpu-report.txt
+EXTRAS := dev,server,ray,parquet,plot,mcp,files,ocr,pandas,learn,langchain,pydantic-ai
 FOLDERS := bench cli decoding draft_models engine grammars server
 
 .PHONY: install demo test test-slow wheel docs lint view gpu-kit gpu-check clean
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml setup.py $(wildcard engine/kernels/cpu/csrc/*)
+SOURCES := pyproject.toml setup.py $(wildcard engine/kernels/cpu/csrc/*)
+# Python compiles a module when it is first imported, and most of torch's never are.
+PIP := $(BIN)/pip install --quiet --no-compile
+
+.venv/base:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)'
-	$(BIN)/pip install --quiet --editable '.[dev,server,ray,parquet,plot,mcp,files,ocr,pandas,learn]'
-	$(MAKE) --no-print-directory view
+	$(PIP) '$(TORCH)'
 	touch $@
 
-demo: install
-	$(BIN)/python examples/extract.py
+.venv/installed: .venv/base $(SOURCES)
+	$(PIP) --editable '.[$(EXTRAS)]'
+	$(MAKE) --no-print-directory view
+	touch $@ .venv/demo
+
+# No extras, and only the kernels that this machine runs best.
+.venv/demo: .venv/base $(SOURCES)
+	TYPEDRAFT_BUILD=native $(PIP) --editable .
+	touch $@
+
+demo: .venv/demo
+	$(BIN)/python examples/demo.py
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow" -n 2 --dist worksteal
@@ -30,7 +43,9 @@ test-slow: install
 
 # Holds the kernels for every instruction set, so it installs where there is no compiler.
 wheel: install
-	TYPEDRAFT_REQUIRE_KERNELS=1 $(BIN)/python -m build --no-isolation
+	rm -rf build/wheel
+	TYPEDRAFT_REQUIRE_KERNELS=1 $(BIN)/python -m build --no-isolation --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 docs: install
 	$(BIN)/python tools/api_reference.py > docs/api.md
@@ -56,4 +71,4 @@ lint: install view
 	PYTHONPATH=$(VIEW) $(BIN)/lint-imports
 
 clean:
-	rm -rf build *.egg-info engine/kernels/cpu/*.so .venv/installed
+	rm -rf build *.egg-info engine/kernels/cpu/*.so .venv/installed .venv/demo

@@ -1,7 +1,11 @@
 """Builds the CPU kernels: one source, compiled once for each instruction set."""
 
+import contextlib
+import copy
 import os
 import platform
+import shlex
+import subprocess
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -33,33 +37,58 @@ if platform.system() == "Darwin":
     os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", "11.0")
 
 
+def best_of_this_machine() -> str:
+    """The last instruction set all of whose macros the compiler also defines for this processor."""
+
+    def macros(flags: list[str]) -> set[str]:
+        command = [*shlex.split(os.environ.get("CXX", "c++")), *flags, "-dM", "-E", "-xc++", "-"]
+        lines = subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout
+        return {word for word in lines.split() if word.startswith(("__AVX", "__ARM_FEATURE"))}
+
+    native = macros(["-march=native"])
+    return [name for name, flags in INSTRUCTION_SETS.items() if macros(flags) <= native][-1]
+
+
+def instruction_sets() -> list[str]:
+    """All of them by default, since an image is often built on one machine and run on another."""
+    if os.environ.get("TYPEDRAFT_BUILD") == "native":
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            return [best_of_this_machine()]
+    return [*INSTRUCTION_SETS]
+
+
 class BuildKernels(build_ext):
-    """Gives each library its own object folder, since all come from the same source file."""
+    """Builds side by side. The libraries share a source, so each gets its own object folder."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or True
 
     def build_extension(self, ext: Extension) -> None:
-        shared = self.build_temp
-        self.build_temp = str(Path(shared, ext.name))
-        try:
-            super().build_extension(ext)
-        finally:
-            self.build_temp = shared
+        own = copy.copy(self)
+        own.build_temp = str(Path(self.build_temp, ext.name))
+        build_ext.build_extension(own, ext)
+
+
+def library(name: str, source: str, flags: list[str]) -> Extension:
+    return Extension(
+        f"typedraft.engine.kernels.cpu._{name}",
+        sources=[str(SOURCES / source)],
+        depends=sorted(map(str, SOURCES.glob("*.h"))),
+        extra_compile_args=[*FLAGS, *flags, "-pthread"],
+        extra_link_args=["-pthread"],
+        language="c++",
+        py_limited_api=True,
+        # Without a compiler the package runs on plain torch. A wheel for others must not.
+        optional=not os.environ.get("TYPEDRAFT_REQUIRE_KERNELS"),
+    )
 
 
 setup(
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     ext_modules=[
-        Extension(
-            f"typedraft.engine.kernels.cpu._{name}",
-            sources=[str(SOURCES / "program.cpp")],
-            depends=sorted(map(str, SOURCES.glob("*.h"))),
-            extra_compile_args=[*FLAGS, *flags, "-pthread"],
-            extra_link_args=["-pthread"],
-            language="c++",
-            py_limited_api=True,
-            # Without a compiler the package runs on plain torch. A wheel for others must not.
-            optional=not os.environ.get("TYPEDRAFT_REQUIRE_KERNELS"),
-        )
-        for name, flags in INSTRUCTION_SETS.items()
+        *(library(name, "program.cpp", INSTRUCTION_SETS[name]) for name in instruction_sets()),
+        library("processor", "processor.cpp", []),
     ],
 )

@@ -24,20 +24,28 @@ def test_the_wheel_is_whole_and_runs(tmp_path, model, has_compiler):
     broken = {} if has_compiler else {"CC": "false", "CXX": "false"}
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
     subprocess.run(command, check=True, capture_output=True, env=os.environ | broken, cwd=tmp_path)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        names = set(wheel.namelist())
-        wheel.extractall(tmp_path / "site")
+    [wheel] = tmp_path.glob("*.whl")
+    if has_compiler and sys.platform == "linux":
+        repair = [sys.executable, "-m", "auditwheel", "repair", "-w", tmp_path / "dist", wheel]
+        tools = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        subprocess.run(repair, check=True, capture_output=True, env=os.environ | {"PATH": tools})
+        [wheel] = (tmp_path / "dist").glob("*manylinux*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    no_compiler = os.environ | {"PATH": str(tmp_path / "nothing")}
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site"]
+    subprocess.run([*install, wheel], check=True, capture_output=True, env=no_compiler)
     modules = [
         path.relative_to(ROOT) for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")
     ]
     assert {f"typedraft/{path}" for path in [*modules, "py.typed", "_llm.py"]} <= names
-    assert {name.split("/")[0].split("-")[0] for name in names} == {"typedraft"}
+    assert {name.split("/")[0].split("-")[0].removesuffix(".libs") for name in names} == {"typedraft"}
 
     # -S leaves out the editable install's import hook, which would find the checkout's libraries.
     paths = [str(tmp_path / "site"), *(path for path in sys.path if path.endswith("site-packages"))]
     script = "import sys, typedraft as t; m = t.LLM(sys.argv[1])\n"
     script += "print(m.generate('', schema=bool), m.stats().kernels)"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    environment = no_compiler | {"PYTHONPATH": os.pathsep.join(paths)}
     output = subprocess.check_output(
         [sys.executable, "-S", "-c", script, model], env=environment, cwd=tmp_path, text=True
     )

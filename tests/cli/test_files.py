@@ -202,6 +202,8 @@ def test_a_workbook_for_a_person(run, monkeypatch):
     assert all(cell.data_type != "f" for cell in cells.values())
     assert [name for name, c in cells.items() if c.fill.fill_type] == [
         "value.due",
+        "value.total",
+        "value.count",
         "lowest_confidence",
     ]
     run(*command, schema="test_files:Bill")

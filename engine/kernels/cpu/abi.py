@@ -113,7 +113,6 @@ class Op(Structure):
 STRUCTURES = (Matrix, Batch, Cache, Attention, Recurrence, Experts, LowRank, Rows, Op)
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "td_size_of": (c_int64, [c_char_p]),
-    "td_supports": (c_int, [c_char_p]),
     "td_open": (c_void_p, [c_int]),
     "td_close": (None, [c_void_p]),
     "td_packed_bytes": (c_int64, [POINTER(Matrix)]),
@@ -148,13 +147,15 @@ def build_digest(instruction_set: str) -> str:
 
 def lacks_a_build() -> bool:
     """Whether this processor runs an instruction set whose library is missing."""
-    supports = load("portable").td_supports
-    return any(not _path(name) and supports(name.encode()) for name in INSTRUCTION_SETS)
+    return any(not _path(name) and _is_supported(name) for name in INSTRUCTION_SETS)
 
 
 def usable_instruction_sets() -> list[str]:
     """Those that were built and that this processor runs, fastest first."""
-    built = [name for name in INSTRUCTION_SETS if _path(name)]
-    if "portable" not in built:
-        return []
-    return [name for name in built if load("portable").td_supports(name.encode())]
+    return [name for name in INSTRUCTION_SETS if _path(name) and _is_supported(name)]
+
+
+@functools.cache
+def _is_supported(instruction_set: str) -> bool:
+    probe = _path("processor")
+    return bool(probe and ctypes.CDLL(probe).td_supports(instruction_set.encode()))

@@ -70,7 +70,11 @@ def tune(
     """One option after another. The winner then meets the defaults in runs of their own, since
     the runs that chose it also flatter it."""
     space = {name: values for name, values in space.items() if values}
-    bar = tqdm(total=rounds * (sum(len(values) + 1 for values in space.values()) + 2), unit="run")
+    bar = tqdm(
+        total=rounds * (sum(len(values) + 1 for values in space.values()) + 2),
+        unit="run",
+        disable=None,
+    )
 
     def race(*each: Options) -> list[Candidate]:
         candidates = [Candidate(options) for options in each]

@@ -53,6 +53,9 @@ class SamplingParams:
     prediction: str | None = option(
         None, "Text that the output is likely to repeat. It feeds the drafts, and changes no token."
     )
+    speculate: bool = option(
+        True, "False turns guessing off for this request, to compare. It changes no token."
+    )
 
     def __post_init__(self) -> None:
         check_number("temperature", self.temperature, 0)

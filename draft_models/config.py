@@ -1,13 +1,16 @@
 """The speculation options."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from typedraft.decoding.checks import check_int, check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import check_choices, declared, option
+
+T = TypeVar("T")
 
 OTHER_METHODS = {
     "eagle": 'heads of EAGLE 1 and 2 are not read. Use "eagle3", for which learn-draft trains one',
@@ -35,6 +38,33 @@ class Proposer(Protocol):
         """The token ids that probably follow `output`, or none. Runs on the engine's thread."""
 
 
+def _from_vllm(options: Mapping[str, Any]) -> dict[str, Any]:
+    given = {key: each for key, each in options.items() if key not in CONTROLLED}
+    for key, (usual, cause) in FIXED.items():
+        if given.pop(key, usual) not in (usual, None):
+            raise ConfigError(f"In speculative_config, {key} can only be {usual!r}: {cause}.")
+    if str(given.get("method")).endswith("_mtp"):
+        given["method"] = "mtp"
+    if given.get("model") in ("ngram", "[ngram]"):
+        given |= {"method": "ngram", "model": None}
+    return given
+
+
+def _taking_vllms_keys(config: type[T]) -> type[T]:
+    """Makes the class take the same keys as the dict, and refuse others in the same words."""
+    construct = config.__init__
+
+    @functools.wraps(construct)
+    def __init__(self: T, **options: Any) -> None:
+        given = _from_vllm(options)
+        check_names("speculative_config key", given, declared(config))
+        construct(self, **given)
+
+    config.__init__ = __init__  # type: ignore[assignment, method-assign]
+    return config
+
+
+@_taking_vllms_keys
 @dataclass(frozen=True, kw_only=True)
 class SpeculativeConfig:
     """How the engine guesses ahead. No setting changes a token on the native kernels."""
@@ -91,13 +121,4 @@ def read_speculative_config(value: object) -> SpeculativeConfig:
         return value
     if not isinstance(value, Mapping | None):
         raise ConfigError(f"speculative_config must be a dict, not {value!r}.")
-    given = {key: each for key, each in (value or {}).items() if key not in CONTROLLED}
-    for key, (usual, cause) in FIXED.items():
-        if given.pop(key, usual) not in (usual, None):
-            raise ConfigError(f"In speculative_config, {key} can only be {usual!r}: {cause}.")
-    if str(given.get("method")).endswith("_mtp"):
-        given["method"] = "mtp"
-    if given.get("model") in ("ngram", "[ngram]"):
-        given |= {"method": "ngram", "model": None}
-    check_names("speculative_config key", given, declared(SpeculativeConfig))
-    return SpeculativeConfig(**given)
+    return SpeculativeConfig(**{str(key): each for key, each in (value or {}).items()})

@@ -102,6 +102,9 @@ class Speculator:
         self.spent: defaultdict[str, float] = defaultdict(float)
         self.saved: defaultdict[str, float] = defaultdict(float)
         """Both in seconds, by proposer."""
+        self.idle: Counter[str] = Counter()
+        """By drafter, the steps in which asking it would not have paid."""
+        self._paying: set[str] = set()
         self._row_seconds = 0.0
 
     def load_of(self, start: int, end: int) -> float:
@@ -121,6 +124,7 @@ class Speculator:
         """Extends the walks by at most `room` tokens in all, in a step that has `load` already."""
         self._load, self._room, self._consulting_seconds = load, room, 0.0
         self._worth = self._worth_among(len(walks))
+        self._paying.clear()
         live, started = list(walks), time.thread_time()
         while live := [walk for walk in live if not walk.cursor.time.is_slow]:
             chances = {walk: self._look_up(walk) for walk in live}
@@ -131,6 +135,8 @@ class Speculator:
             live.sort(key=lambda walk: -walk.reach * chances[walk])
             live = [walk for walk in live if self._extend(walk, chances[walk])]
             live = [walk for walk in live if len(walk.rows) <= self._max_guesses]
+        if walks:
+            self.idle.update({account.drafter.name for account in self._accounts} - self._paying)
         if self._leaves:
             self._add_leaves(walks)
         self._host.charge(time.thread_time() - started)
@@ -264,6 +270,8 @@ class Speculator:
         self._consulting_seconds += seconds
         if probing:
             account.credit_seconds -= seconds
+        else:
+            self._paying.add(drafter.name)
         if any(backlogs):
             account.cost.observe(sum(backlogs), seconds)
         for walk, own in zip(walks, guesses, strict=True):

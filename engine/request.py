@@ -145,6 +145,32 @@ class Stats:
     """On guessing, and on checking the guesses that were wrong."""
     seconds_saved_by_proposer: dict[str, float] = field(default_factory=dict)
     """An estimate: the share of a step that each right guess has made needless."""
+    idle_steps_by_proposer: dict[str, int] = field(default_factory=dict)
+    """For a draft model, a head or your own proposer, the steps in which it would not have paid."""
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.output_tokens:,} output tokens in {self.steps:,} steps on {self.kernels}: "
+            f"{self.output_tokens / max(self.steps, 1):.2f} tokens a step",
+            f"  {self.forced_tokens:,} were dictated by a grammar, and "
+            f"{self.accepted_tokens:,} were right guesses",
+            f"  {self.cached_tokens:,} of {self.prompt_tokens:,} prompt tokens came from the cache",
+        ]
+        proposers = sorted({*self.acceptance_by_proposer, *self.idle_steps_by_proposer})
+        return "\n".join([*lines, *(f"  {name}: {self._record_of(name)}" for name in proposers)])
+
+    def _record_of(self, name: str) -> str:
+        record = "no guesses"
+        if counts := self.acceptance_by_proposer.get(name):
+            gain = self.seconds_saved_by_proposer.get(name, 0)
+            gain -= self.seconds_spent_by_proposer.get(name, 0)
+            record = (
+                f"{counts.drafted:,} guesses, {counts.accepted / counts.drafted:.0%} right, "
+                f"{abs(gain):.2f} s {'saved' if gain >= 0 else 'lost'}"
+            )
+        if idle := self.idle_steps_by_proposer.get(name):
+            record += f"; idle in {idle:,} of the steps, because it does not pay there"
+        return record
 
     @classmethod
     def total(cls, each: "list[Stats]") -> "Stats":
@@ -156,7 +182,11 @@ class Stats:
 
         counters = [field.name for field in fields(cls) if field.type is int]
         sums: dict[str, Any] = {name: sum(getattr(s, name) for s in each) for name in counters}
-        for name in ("seconds_spent_by_proposer", "seconds_saved_by_proposer"):
+        for name in (
+            "seconds_spent_by_proposer",
+            "seconds_saved_by_proposer",
+            "idle_steps_by_proposer",
+        ):
             parts = [getattr(stats, name) for stats in each]
             sums[name] = {key: sum(x.get(key, 0) for x in parts) for own in parts for key in own}
         proposers = sorted({name for stats in each for name in stats.acceptance_by_proposer})

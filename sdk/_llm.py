@@ -52,6 +52,11 @@ class LLM:
         model, options = read_config(path)
         return cls(model, **{**options, **overrides})
 
+    @property
+    def name(self) -> str:
+        """The model's name on the hub, or its path."""
+        return self._engine.info.name
+
     @TypedAs[signatures.Generate]()
     def generate(
         self, prompt: Any, sampling_params: Params = None, *, schema: Any = None, **options: Any

@@ -111,7 +111,7 @@ class EngineCore:
             self._slow.wait()
             return
         load_of = self.speculator.load_of
-        sampling = [work for work in step if work.rows]
+        sampling = [x for x in step if x.rows and _owner(x.sequence).request.params.speculate]
         self.speculator.draft(
             [*map(self._walk, sampling[: self.speculator.capacity(len(sampling))])],
             load=sum(load_of(work.start, work.end) for work in step),
@@ -172,6 +172,7 @@ class EngineCore:
             acceptance_by_position=[acceptance(1, position) for position in positions],
             seconds_spent_by_proposer=dict(speculator.spent),
             seconds_saved_by_proposer=dict(speculator.saved),
+            idle_steps_by_proposer=dict(speculator.idle),
             kernels=self.kernels,
             **{f"{name}_tokens": self._totals[name] for name in COUNTED},
         )

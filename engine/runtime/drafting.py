@@ -171,8 +171,11 @@ def drafting_for(
     if head and obstacle:
         raise ConfigError(f"A draft head cannot run {obstacle}. Use a draft model, or lookups.")
     if head or name:
+        kind = head.name if head else "draft_model"
         _log.info(
-            "Drafting with %s (%s)", name or "its own head", head.name if head else "draft_model"
+            "Drafting with %s (%s) in the steps where it pays. `llm.stats()` says which those are.",
+            name or "its own head",
+            kind,
         )
     if head:
         return _WithHead(head, target, tokenizer)

@@ -59,7 +59,7 @@ class Extraction:
         self._limit, self._allows_unread = limit, False
         # The output shows the input of rows that an earlier run did beyond the limit too.
         records = islice(self._source.records(), None if self._checkpoint.exists() else limit)
-        self._records = Spool(tqdm(records, desc="Reading", unit="row", delay=3))
+        self._records = Spool(tqdm(records, desc="Reading", unit="row", delay=3, disable=None))
         if out.suffix.lower() == ".xlsx" and self._records.count > MAX_ROWS:
             raise ConfigError(f"A workbook holds {MAX_ROWS:,} rows. Write to .csv or .jsonl.")
 
@@ -183,7 +183,7 @@ class Extraction:
         total = min(self._records.count, self._limit or self._records.count)
         with (
             output.appending() as append,
-            tqdm(total=total, initial=min(before, total), unit="row") as bar,
+            tqdm(total=total, initial=min(before, total), unit="row", disable=None) as bar,
         ):
 
             def show(row: Row) -> None:

@@ -23,7 +23,7 @@ from typedraft.decoding.params import SamplingParams
 from typedraft.engine.handle import Engine
 from typedraft.grammars.specs import JsonSchema
 
-NEUTRAL = {"priority", "timeout", "cache_salt", "prediction", "logprobs", "retries"}
+NEUTRAL = {"priority", "timeout", "cache_salt", "prediction", "speculate", "logprobs", "retries"}
 """Options that may change between the runs of one job."""
 
 

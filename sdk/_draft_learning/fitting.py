@@ -79,7 +79,7 @@ class Fitter:
                 seconds,
                 initial=min(state["seconds"], seconds),
                 bar_format=shape,
-                disable=not progress,
+                disable=None if progress else True,
             ) as bar,
         ):
             started, right = time.monotonic() - state["seconds"], 0.0

@@ -132,7 +132,12 @@ def _answer(
         time.monotonic() - state["seconds"],
     )
     bar = tqdm(
-        None, "Answering", seconds, initial=state["seconds"], bar_format=shape, disable=not progress
+        None,
+        "Answering",
+        seconds,
+        initial=state["seconds"],
+        bar_format=shape,
+        disable=None if progress else True,
     )
     pool, took, most = ThreadPoolExecutor(AT_ONCE), 0.0, MOST_ROUNDS * len(prompts)
     with bar:

@@ -47,7 +47,9 @@ def teacher_labels(
     known = {key for key, row in rows.items() if "value" in row} | corrections.keys()
     if lacking := {key: text for key, text in wanted.items() if key not in known}:
         with contextlib.closing(label(lacking)) as made:
-            bar = tqdm(made, "Labelling", len(lacking), unit="row", disable=not progress)
+            bar = tqdm(
+                made, "Labelling", len(lacking), unit="row", disable=None if progress else True
+            )
             rows |= _appended(path, bar, wanted, may_give_up=not known)
     values = {key: rows[key] for key in wanted if "value" in rows.get(key, ())}
     values |= {

@@ -48,7 +48,9 @@ def train(
             is_last = epoch + 1 == state["epochs"]
             steps = _steps(lessons_for(epoch, is_last), random.Random(f"{seed}/{epoch}"))
             title, first = f"Learning, epoch {epoch + 1}", int(state["step"])
-            for step in tqdm(range(first, len(steps)), title, unit="step", disable=not progress):
+            for step in tqdm(
+                range(first, len(steps)), title, unit="step", disable=None if progress else True
+            ):
                 rising = 1 if epoch else min((step + 1) / WARM_UP_STEPS, 1)
                 falling = 1 - step / len(steps) if is_last else 1
                 optimizer.param_groups[0]["lr"] = rate * rising * falling

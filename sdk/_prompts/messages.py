@@ -7,7 +7,7 @@ from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.spellings.found import Kind
 
 Message: TypeAlias = Mapping[str, Any]
-Prompt: TypeAlias = str | Sequence[Message]
+Prompt: TypeAlias = str | Sequence[Message | tuple[str, str]]
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 ERROR, REFUSAL = "Error: ", "The user refused this call."
@@ -53,7 +53,7 @@ def as_batch(prompt: object) -> list[Any] | None:
         return None
     if isinstance(prompt, Mapping | bytes | set) or not isinstance(prompt, Iterable):
         raise _not_a_prompt(prompt)
-    if isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping):
+    if isinstance(prompt, Sequence) and prompt and isinstance(_as_dict(prompt[0]), Mapping):
         return None
     return list(prompt)
 
@@ -80,7 +80,16 @@ def _not_a_prompt(prompt: object) -> ConfigError:
     return ConfigError(f"A prompt is a string or a list of chat messages, not {prompt!r:.100}.")
 
 
+def _as_dict(message: object) -> object:
+    """A message may also be a pair of a role and a text, with LangChain's names for roles too."""
+    match message:
+        case (str(role), str(text)):
+            return message_of({"human": "user", "ai": "assistant"}.get(role, role), text)
+    return message
+
+
 def checked_message(message: object) -> Message:
+    message = _as_dict(message)
     if not isinstance(message, Mapping) or message.get("role") not in ROLES:
         raise ConfigError(f"A chat message needs a role out of {ROLES}: {message!r:.100}.")
     content = message.get("content")
@@ -88,6 +97,8 @@ def checked_message(message: object) -> Message:
         raise ConfigError(f"A chat message's tool_calls must be a list: {message!r:.100}.")
     if content is None and message["role"] == "assistant":
         content = ""
+    if message.get("images") or any(map(_is_picture, content if isinstance(content, list) else ())):
+        raise ConfigError("A message holds a picture, which typedraft cannot show to a model.")
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         texts = [part.get("text") for part in content]
         content = "\n".join(texts) if all(isinstance(text, str) for text in texts) else None
@@ -96,3 +107,7 @@ def checked_message(message: object) -> Message:
     role = "system" if message["role"] == "developer" else message["role"]
     checked = {**message, "role": role, "content": content}
     return Correction(checked) if isinstance(message, Correction) else checked
+
+
+def _is_picture(part: object) -> bool:
+    return isinstance(part, Mapping) and "image" in str(part.get("type"))

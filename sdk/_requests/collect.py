@@ -58,7 +58,7 @@ class _Collector:
         self._bar: tqdm[Any] | None = None
         total = self._n * len(self.prompts)
         if plan.settings.progress and self._is_batch and total > 1:
-            self._bar = tqdm(total=total, desc="Generating", unit="prompt")
+            self._bar = tqdm(total=total, desc="Generating", unit="prompt", disable=None)
 
     def keep(self, event: Event) -> None:
         assert isinstance(event.item, Result)

@@ -57,6 +57,7 @@ class Options(TypedDict, total=False):
     on_limit: Literal["raise", "close"]
     cache_salt: str | None
     prediction: str | None
+    speculate: bool
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,10 @@ REQUEST_OPTIONS: dict[str, Field[Any]] = {
     for group in (PromptOptions, Settings, ToolOptions, SamplingParams)
     for name, each in declared(group).items()
 }
+OTHER_NAMES_FOR_SCHEMA = {
+    *("response_model", "output_type", "result_type", "response_format", "text_format", "format")
+}
+"""Of instructor, pydantic-ai, OpenAI and Ollama."""
 
 
 def read_options(params: SamplingParams | None, options: Mapping[str, Any]) -> Settings:
@@ -117,6 +122,8 @@ def read_options(params: SamplingParams | None, options: Mapping[str, Any]) -> S
             f"The second argument must be a SamplingParams, not {params!r}. "
             "A schema goes in by keyword: schema=..."
         )
+    for name in options.keys() & OTHER_NAMES_FOR_SCHEMA:
+        raise ConfigError(f"Unknown option {name!r}. The type of the answer goes in as schema=...")
     check_names("option", options, REQUEST_OPTIONS)
 
     def given(group: type) -> dict[str, Any]:

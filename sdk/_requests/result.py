@@ -1,9 +1,11 @@
 """What a request returns."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from typedraft._requests.notebook import as_html
+from typedraft._schemas.partial_values import partial_value
 from typedraft._tools.call import ToolCall, as_message_part
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
@@ -128,3 +130,14 @@ class Partial(Generic[T]):
     """On the last piece."""
     reasoning: str | None = None
     """The model's thought so far."""
+    answer_delta: str = ""
+    """The part of `delta` that is no thought."""
+    _type: Any = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def value(self) -> T | None:
+        """`data` as an object of the schema's type, in which a field that has not begun is None.
+        Only the last piece's is whole and validated."""
+        if self.result and not self.result.error:
+            return self.result.value
+        return cast(T, self.data if self._type is None else partial_value(self._type, self.data))

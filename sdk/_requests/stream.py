@@ -32,7 +32,9 @@ class PartialReader:
         self._shows_thought = parse and has_budget and plan.answer is not None
         self._thought: str | None = None
         self._request = -1
-        self._output = self._shown = ""
+        self._output = self._shown = self._answer = ""
+        is_typed = self._is_json and plan.answer and plan.answer.source.adapters
+        self._type = plan.answer.source.given if plan.answer and is_typed else None
         self._data: Any = None
         self.turn = Turn()
 
@@ -61,9 +63,10 @@ class PartialReader:
             self.turn = read_turn(self._tools, value, final=result is not None)
             text = value = self.turn.answer
         delta, self._shown = text[len(self._shown) :], text
+        answer_delta, self._answer = value[len(self._answer) :], value
         with contextlib.suppress(ValueError):  # no value has begun, or a literal is half written
             self._data = self._so_far(value, is_final=result is not None)
-        return Partial(delta, text, self._data, result, self._thought)
+        return Partial(delta, text, self._data, result, self._thought, answer_delta, self._type)
 
     def _so_far(self, text: str, *, is_final: bool) -> Any:
         """The start of a number, a date or a choice would be another value, so it is left out."""

@@ -112,6 +112,7 @@ class Common(Body):
     repetition_penalty: float = 1.0
     priority: int = 0
     cache_salt: str | None = None
+    speculate: bool = True
     locale: str | None = None
     response_format: dict[str, Any] | None = None
     structured_outputs: StructuredOutputs = StructuredOutputs.model_validate({})

@@ -1,4 +1,4 @@
-"""Builds the CPU kernels: one source, compiled once for each instruction set."""
+"""Finds the packages, and builds the CPU kernels: one source, once for each instruction set."""
 
 import contextlib
 import copy
@@ -8,9 +8,11 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
+FOLDERS = ["bench", "cli", "decoding", "draft_models", "engine", "grammars", "server"]
+ROOTS = {"typedraft": "sdk"} | {f"typedraft.{folder}": folder for folder in FOLDERS}
 SOURCES = Path("engine/kernels/cpu/csrc")
 # Contraction is off because the compiler could fuse a multiply-add in one tile shape and not in
 # another, and a row's bits would then depend on its batch.
@@ -85,6 +87,11 @@ def library(name: str, source: str, flags: list[str]) -> Extension:
 
 
 setup(
+    package_dir=ROOTS,
+    packages=[
+        *ROOTS,
+        *(f"{root}.{x}" for root, folder in ROOTS.items() for x in find_packages(folder)),
+    ],
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     ext_modules=[

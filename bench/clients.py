@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import httpx
 
+from typedraft._calls.collect import collect
+from typedraft._calls.options import REQUEST_OPTIONS, read_options
+from typedraft._calls.plan import make_plan
+from typedraft._calls.result import Result
 from typedraft._llm import LLM, engine_of
 from typedraft._remote.http import lines_of, open_client
-from typedraft._requests.collect import collect
-from typedraft._requests.options import REQUEST_OPTIONS, read_options
-from typedraft._requests.plan import make_plan
-from typedraft._requests.result import Result
 from typedraft.bench.workload import Case
 from typedraft.decoding.errors import ConfigError, SchemaError
 

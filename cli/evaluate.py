@@ -22,14 +22,14 @@ def add_command(commands: Any) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> Report:
     """Score `extract` on labelled rows: by field, by confidence, and its worst mistakes."""
+    from typedraft._calls.collect import collect
+    from typedraft._calls.options import read_options
     from typedraft._extraction.extractor import Extractor
     from typedraft._extraction.precision import promise, trial_of
-    from typedraft._learning.labels import read_labels
-    from typedraft._learning.rows import checked_rows, json_answer
-    from typedraft._learning.scoring import Scores
+    from typedraft._labels.checking import checked_rows, json_answer
+    from typedraft._labels.files import read_labels
+    from typedraft._labels.scoring import Scores
     from typedraft._llm import LLM, engine_of
-    from typedraft._requests.collect import collect
-    from typedraft._requests.options import read_options
     from typedraft._review.mistakes import review_with
     from typedraft._review.static_page import write_page
 

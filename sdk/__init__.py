@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     from typedraft._agents.mcp import MCPTools
     from typedraft._agents.policy import Policy, PolicyTurn
     from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn, Intervention
-    from typedraft._bulk.frames import to_pandas
+    from typedraft._calls.result import Partial, Result, Source
     from typedraft._default import generate
-    from typedraft._files.document import Document
-    from typedraft._files.documents import read
+    from typedraft._documents.document import Document
+    from typedraft._documents.read import read
+    from typedraft._jobs.frames import to_pandas
     from typedraft._learning.learn import learn
     from typedraft._llm import LLM
     from typedraft._remote.connect import connect
-    from typedraft._requests.result import Partial, Result, Source
     from typedraft._schemas.annotations import Seen, Verbatim
     from typedraft._schemas.constraint import Constraint
     from typedraft._tools.call import ToolCall
@@ -104,11 +104,11 @@ _HOMES = {
     "_schemas.constraint": ["Constraint"],
     "_default": ["generate"],
     "_learning.learn": ["learn"],
-    "_bulk.frames": ["to_pandas"],
-    "_files.document": ["Document"],
-    "_files.documents": ["read"],
+    "_jobs.frames": ["to_pandas"],
+    "_documents.document": ["Document"],
+    "_documents.read": ["read"],
     "_llm": ["LLM"],
-    "_requests.result": ["Partial", "Result", "Source"],
+    "_calls.result": ["Partial", "Result", "Source"],
     "_schemas.annotations": ["Seen", "Verbatim"],
     "_tools.call": ["ToolCall"],
     "_tools.tool": ["Tool", "read_only"],

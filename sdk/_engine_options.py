@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from typedraft._replacing import replacing
+from typedraft._files.replacing import replacing
 from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import declared

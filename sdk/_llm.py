@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from typedraft import _signatures as signatures
-from typedraft._bulk.job import Job
-from typedraft._bulk.rows import plan_rows, run_bulk
+from typedraft._calls.collect import collect, collect_async, values_of
+from typedraft._calls.dispatch import Dispatcher, run_all, run_all_async
+from typedraft._calls.options import read_options
+from typedraft._calls.plan import Plan, make_plan
+from typedraft._calls.prompts.messages import Prompt, as_batch
+from typedraft._calls.result import Partial, Result
+from typedraft._calls.scoring import ScoreOptions, reply_scorer, totals
+from typedraft._calls.stream import PartialReader
+from typedraft._documents.document import Document
 from typedraft._engine_options import EngineOptions, default_model, engine_config, read_config
 from typedraft._extraction.extractor import Extractor
-from typedraft._files.document import Document
-from typedraft._prompts.messages import Prompt, as_batch
-from typedraft._requests.collect import collect, collect_async, values_of
-from typedraft._requests.dispatch import Dispatcher, run_all, run_all_async
-from typedraft._requests.options import read_options
-from typedraft._requests.plan import Plan, make_plan
-from typedraft._requests.result import Partial, Result
-from typedraft._requests.scoring import ScoreOptions, reply_scorer, totals
-from typedraft._requests.stream import PartialReader
+from typedraft._jobs.job import Job
+from typedraft._jobs.rows import plan_rows, run_bulk
 from typedraft._schemas.constraint import Constraint, compile_schema
 from typedraft._signatures import Params, TypedAs
 from typedraft._stored import default_model_of

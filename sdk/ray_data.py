@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from typedraft._bulk.job import Job
-from typedraft._bulk.rows import as_row, completed, plan_rows
+from typedraft._calls.options import Options, read_options
 from typedraft._engine_options import engine_config
+from typedraft._jobs.job import Job
+from typedraft._jobs.rows import as_row, completed, plan_rows
 from typedraft._llm import LLM, engine_of
-from typedraft._requests.options import Options, read_options
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 

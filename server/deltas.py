@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from typedraft._requests.dispatch import Dispatcher, SamplesOf
-from typedraft._requests.plan import Plan
-from typedraft._requests.result import Result, content_of
-from typedraft._requests.stream import PartialReader
+from typedraft._calls.dispatch import Dispatcher, SamplesOf
+from typedraft._calls.plan import Plan
+from typedraft._calls.result import Result, content_of
+from typedraft._calls.stream import PartialReader
 from typedraft._tools.call import as_message_part, new_call_id
 from typedraft.decoding.errors import TruncatedError
 from typedraft.decoding.sampler import TokenLogprob

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from typedraft._requests.dispatch import SamplesOf
-from typedraft._requests.plan import Plan
+from typedraft._calls.dispatch import SamplesOf
+from typedraft._calls.plan import Plan
 from typedraft.server.deltas import Delta, deltas
 from typedraft.server.protocols.body import Json
 

@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import StrictInt
 
-from typedraft._requests.options import read_options
-from typedraft._requests.plan import make_plan
+from typedraft._calls.options import read_options
+from typedraft._calls.plan import make_plan
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.handle import Engine

@@ -16,7 +16,7 @@ if not os.environ.get("TYPEDRAFT_GPU_CHECK"):
 pytest.register_assert_rewrite("oracle")
 
 from typedraft import LLM
-from typedraft._files import reading_process
+from typedraft._documents import reading_process
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.runtime import device

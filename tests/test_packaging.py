@@ -39,7 +39,9 @@ def test_the_wheel_is_whole_and_runs(tmp_path, model, has_compiler):
         path.relative_to(ROOT) for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")
     ]
     assert {f"typedraft/{path}" for path in [*modules, "py.typed", "_llm.py"]} <= names
-    assert {name.split("/")[0].split("-")[0].removesuffix(".libs") for name in names} == {"typedraft"}
+    assert {name.split("/")[0].split("-")[0].removesuffix(".libs") for name in names} == {
+        "typedraft"
+    }
 
     # -S leaves out the editable install's import hook, which would find the checkout's libraries.
     paths = [str(tmp_path / "site"), *(path for path in sys.path if path.endswith("site-packages"))]

@@ -11,7 +11,7 @@ from typing import Any
 
 import typedraft
 from typedraft import ray_data, testing
-from typedraft._requests.options import REQUEST_OPTIONS
+from typedraft._calls.options import REQUEST_OPTIONS
 from typedraft.decoding.options import choices_of, declared
 from typedraft.engine.config import EngineConfig
 

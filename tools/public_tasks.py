@@ -169,7 +169,7 @@ TASKS = {
 
 
 def make(name: str, clone: Path, folder: Path) -> None:
-    from typedraft._learning.rows import checked_rows, json_answer
+    from typedraft._labels.checking import checked_rows, json_answer
     from typedraft.decoding.errors import ConfigError
 
     def is_valid(row: tuple[str, Any]) -> bool:

@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, Unpack, cas
 from pydantic import TypeAdapter
 from typing_extensions import TypeForm, TypeVar
 
-from typedraft._files.document import Document
-from typedraft._prompts.messages import Prompt
-from typedraft._requests.options import Options
-from typedraft._requests.result import Partial, Result
+from typedraft._documents.document import Document
+from typedraft._calls.prompts.messages import Prompt
+from typedraft._calls.options import Options
+from typedraft._calls.result import Partial, Result
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.params import SamplingParams
 from typedraft.grammars.schema.render import Layout

@@ -14,10 +14,10 @@ from typedraft._agents.run import AgentEvent, AgentRun
 from typedraft._agents.steps import drive, drive_async
 from typedraft._agents.toolbox import Toolbox
 from typedraft._agents.transcript import Approvals, Transcript
+from typedraft._calls.options import Options, Settings, read_options
+from typedraft._calls.plan import make_plan
+from typedraft._calls.prompts.messages import Message, Prompt
 from typedraft._llm import LLM, engine_of
-from typedraft._prompts.messages import Message, Prompt
-from typedraft._requests.options import Options, Settings, read_options
-from typedraft._requests.plan import make_plan
 from typedraft._signatures import Schema, T
 from typedraft._tools.tool import ToolLike
 from typedraft.decoding.checks import check_int

@@ -16,8 +16,8 @@ from typing import Any
 from typedraft._agents.execution import sameness
 from typedraft._agents.policy import PolicyTurn
 from typedraft._agents.run import Intervention
-from typedraft._prompts.messages import REFUSAL, checked_message
-from typedraft._requests.follow_ups import shares
+from typedraft._calls.follow_ups import shares
+from typedraft._calls.prompts.messages import REFUSAL, checked_message
 from typedraft._tools.call import ToolCall
 
 LIKELY = 0.5

@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
-from typedraft._prompts.messages import ERROR
-from typedraft._requests.tracing import Span
+from typedraft._calls.prompts.messages import ERROR
+from typedraft._calls.tracing import Span
 from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction

@@ -15,8 +15,8 @@ from typedraft._agents.steps import Steps, awaited
 from typedraft._agents.toolbox import Toolbox
 from typedraft._agents.transcript import Transcript
 from typedraft._agents.turn import TurnTaker
-from typedraft._prompts.messages import correction
-from typedraft._requests.result import content_of
+from typedraft._calls.prompts.messages import correction
+from typedraft._calls.result import content_of
 from typedraft._tools.tool import Tool, function_of
 from typedraft._tools.turn import MAX_CALLS, ToolOptions
 from typedraft.decoding.errors import ConfigError, OutputValidationError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
-from typedraft._requests.result import Result
+from typedraft._calls.result import Result
 from typedraft._tools.call import ToolCall
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.request import Usage

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from typedraft._agents.event_loops import EventLoops
 from typedraft._agents.run import AgentEvent
+from typedraft._calls import dispatch
+from typedraft._calls.plan import Plan
+from typedraft._calls.result import Partial
+from typedraft._calls.tracing import Span
 from typedraft._llm import LLM
-from typedraft._requests import dispatch
-from typedraft._requests.plan import Plan
-from typedraft._requests.result import Partial
-from typedraft._requests.tracing import Span
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from typedraft._agents.execution import Outcome, sameness
-from typedraft._agents.results import as_text
 from typedraft._agents.run import AgentRun
 from typedraft._agents.steps import Steps, awaited
-from typedraft._prompts.messages import ERROR, REFUSAL, Message, Prompt, checked_message
-from typedraft._requests.result import Result
+from typedraft._agents.tool_results import as_text
+from typedraft._calls.prompts.messages import ERROR, REFUSAL, Message, Prompt, checked_message
+from typedraft._calls.result import Result
 from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall, as_message_part, with_parsed_arguments
 from typedraft._tools.context import check_context

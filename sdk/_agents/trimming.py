@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
-from typedraft._requests.plan import Plan
+from typedraft._calls.plan import Plan
 from typedraft.decoding.errors import ContextLengthError
 
 LEFT_OUT = "[This result was left out, since the conversation is too long.]"

@@ -12,19 +12,19 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
+from typedraft._agents.call_odds import chance_of_calling, tool_odds, weighed_calls
 from typedraft._agents.execution import sameness
 from typedraft._agents.policy import Policy, PolicyTurn, Verdict
 from typedraft._agents.run import AgentEvent, Intervention
 from typedraft._agents.steps import Ask, Complete, Steps, Stream, awaited
 from typedraft._agents.transcript import Transcript
 from typedraft._agents.trimming import trimmed
-from typedraft._agents.weighing import chance_of_calling, tool_odds, weighed_calls
-from typedraft._prompts.messages import ERROR, Correction, correction
-from typedraft._requests.dispatch import run_all_async
-from typedraft._requests.follow_ups import chances_after
-from typedraft._requests.options import read_options
-from typedraft._requests.plan import Plan, make_plan
-from typedraft._requests.result import Result, content_of
+from typedraft._calls.dispatch import run_all_async
+from typedraft._calls.follow_ups import chances_after
+from typedraft._calls.options import read_options
+from typedraft._calls.plan import Plan, make_plan
+from typedraft._calls.prompts.messages import ERROR, Correction, correction
+from typedraft._calls.result import Result, content_of
 from typedraft._tools.call import Doubt, ToolCall, as_message_part
 from typedraft.decoding.errors import (
     ConfigError,

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
 
+from typedraft._extraction.fitted.selector import Selector
+from typedraft._extraction.fitted.tagger import Tagger
 from typedraft._extraction.precision import Trial
-from typedraft._extraction.selector import Selector
-from typedraft._extraction.tagger import Tagger
 from typedraft.decoding.errors import ModelError
 
 FORMAT, VERSION = "typedraft-adapter", 3

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
+from typedraft._calls.result import Source
 from typedraft._extraction.findings import Finding, overlap, words_of
 from typedraft._extraction.places import Places
 from typedraft._extraction.similarity import TextIndex
-from typedraft._requests.result import Source
 
 LEAST_LIKENESS = 0.05
 

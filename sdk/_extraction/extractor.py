@@ -9,6 +9,14 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from typedraft._calls.attempts import may_be_mended
+from typedraft._calls.dispatch import Steps, Together
+from typedraft._calls.options import Settings
+from typedraft._calls.parsing import as_failure
+from typedraft._calls.prompts.messages import Message, correction
+from typedraft._calls.result import Result, Source, content_of
+from typedraft._documents.document import Document
+from typedraft._documents.read import read, unread_error
 from typedraft._extraction.doubts import weigh_doubts
 from typedraft._extraction.evidence import find_evidence
 from typedraft._extraction.findings import MODEL, Finding, single_values
@@ -18,15 +26,7 @@ from typedraft._extraction.places import Places
 from typedraft._extraction.reader import Reader, Reading
 from typedraft._extraction.schemas import has_lists, lists_choices
 from typedraft._extraction.validators import search
-from typedraft._files.document import Document
-from typedraft._files.documents import read, unread_error
 from typedraft._files.limits import MissingExtraError
-from typedraft._prompts.messages import Message, correction
-from typedraft._requests.attempts import may_be_mended
-from typedraft._requests.dispatch import Steps, Together
-from typedraft._requests.options import Settings
-from typedraft._requests.reading import as_failure
-from typedraft._requests.result import Result, Source, content_of
 from typedraft._schemas.constraint import compile_schema
 from typedraft._schemas.typed_values import validating_with
 from typedraft.decoding.errors import ConfigError, TruncatedError, TypedraftError

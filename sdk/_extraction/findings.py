@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from typedraft._requests.result import Source
+from typedraft._calls.result import Source
 from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.schema.document import Document, Part
 from typedraft.grammars.schema.render import dumps

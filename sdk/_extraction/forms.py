@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+from typedraft._calls.result import Result, Source, content_of
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.findings import ExactNumber, Finding, read_findings
 from typedraft._extraction.labelled import Labelled
@@ -14,7 +15,6 @@ from typedraft._extraction.merging import merge
 from typedraft._extraction.places import Places, ground
 from typedraft._extraction.schemas import COPIED, NULL, is_plain_list, plain_members, without_notes
 from typedraft._extraction.short_form import ShortForm
-from typedraft._requests.result import Result, Source, content_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars.json_text import value_spans

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from typedraft._prompts.examples import example_answer
+from typedraft._calls.prompts.examples import example_answer
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.verbatim import Passage, held_to

@@ -5,8 +5,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from typedraft._calls.result import Source
 from typedraft._extraction.findings import Finding, overlap, single_values
-from typedraft._requests.result import Source
 from typedraft.grammars.schema.validation import identity
 
 FORCED = 0.25

@@ -10,10 +10,10 @@ from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
+from typedraft._calls.result import Source
+from typedraft._calls.sources import choose_places
 from typedraft._extraction.findings import ExactNumber, Finding
 from typedraft._extraction.parts import BREAKS
-from typedraft._requests.result import Source
-from typedraft._requests.sources import choose_places
 from typedraft.grammars.schema.decimals import is_decimal_text
 from typedraft.grammars.schema.validation import identity
 from typedraft.grammars.spellings import table

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count, groupby
 from typing import Any, NamedTuple
 
+from typedraft._calls.result import Result, content_of
 from typedraft._extraction.pairing import matches
-from typedraft._requests.result import Result, content_of
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.json_text import leaves
 

@@ -8,12 +8,12 @@ from itertools import islice
 
 import numpy as np
 
+from typedraft._calls.prompts.describe import describe
+from typedraft._calls.prompts.messages import Framed, Message, message_of
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.forms import Form
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.similarity import TextIndex
-from typedraft._prompts.describe import describe
-from typedraft._prompts.messages import Framed, Message, message_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import leaves

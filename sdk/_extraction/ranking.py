@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import regex
 
+from typedraft._calls.dispatch import Steps
+from typedraft._calls.follow_ups import chances_after
+from typedraft._calls.plan import Plan
+from typedraft._calls.prompts.messages import Framed, message_of
+from typedraft._calls.result import SURE, Source
 from typedraft._extraction.findings import ExactNumber, Finding, overlap, words_of
 from typedraft._extraction.places import Places
-from typedraft._prompts.messages import Framed, message_of
-from typedraft._requests.dispatch import Steps
-from typedraft._requests.follow_ups import chances_after
-from typedraft._requests.plan import Plan
-from typedraft._requests.result import SURE, Source
 from typedraft.grammars.json_text import pointer_keys
 from typedraft.grammars.schema.decimals import is_decimal_text
 from typedraft.grammars.schema.render import dumps

@@ -6,33 +6,33 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from typedraft._calls.attempts import run_sample
+from typedraft._calls.dispatch import Steps, Together
+from typedraft._calls.options import Settings
+from typedraft._calls.plan import Plan, make_plan
+from typedraft._calls.prompts.messages import Framed, Message
+from typedraft._calls.result import Result, Source, content_of
 from typedraft._extraction.adapter_card import AdapterCard, card_for, text_mark
-from typedraft._extraction.candidates import Decision, decisions_of, propose_from_text
 from typedraft._extraction.doubts import weigh_doubts
 from typedraft._extraction.findings import Finding, single_values
-from typedraft._extraction.fitted_sources import FittedSources
+from typedraft._extraction.fitted.candidates import Decision, decisions_of, propose_from_text
+from typedraft._extraction.fitted.fitting import Judges, taught
+from typedraft._extraction.fitted.priors import PRIOR
+from typedraft._extraction.fitted.questions import score_in_place
+from typedraft._extraction.fitted.sources import FittedSources
 from typedraft._extraction.forms import Form, JsonForm, MarksForm, form_of
 from typedraft._extraction.labelled import labelled
-from typedraft._extraction.labels import Labels, described_labels
-from typedraft._extraction.loops import without_loops
+from typedraft._extraction.many_labels import Labels, described_labels
 from typedraft._extraction.places import Places, ground
-from typedraft._extraction.priors import PRIOR
 from typedraft._extraction.prompts import Prompts
-from typedraft._extraction.questions import score_in_place
 from typedraft._extraction.ranking import Ranking
+from typedraft._extraction.repetition import without_loops
 from typedraft._extraction.schemas import (
     as_json_schema,
     for_a_part,
     has_lists,
     with_optional_values_unmasked,
 )
-from typedraft._extraction.teaching import Judges, taught
-from typedraft._prompts.messages import Framed, Message
-from typedraft._requests.attempts import run_sample
-from typedraft._requests.dispatch import Steps, Together
-from typedraft._requests.options import Settings
-from typedraft._requests.plan import Plan, make_plan
-from typedraft._requests.result import Result, Source, content_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.errors import TruncatedError
 from typedraft.engine.handle import Engine

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from typedraft._calls.result import Result, content_of
 from typedraft._extraction.findings import ExactNumber, Finding, read_findings
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.schemas import NOTES, NULL, OBJECT_KEYWORDS
-from typedraft._requests.result import Result, content_of
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.schema.document import Document

@@ -1,1 +1,1 @@
-"""Reads texts from tables and documents, as people save them."""
+"""What all reading and writing of files shares: encodings, limits, and safe replacing."""

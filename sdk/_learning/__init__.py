@@ -1,1 +1,1 @@
-"""Scoring on labelled rows, and learning an adapter from them."""
+"""Training: an adapter from labelled rows, and a draft head from prompts."""

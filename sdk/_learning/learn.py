@@ -14,27 +14,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from typedraft._bulk.checkpoint import digest
+from typedraft._calls.options import read_options
+from typedraft._calls.result import SURE, Result
 from typedraft._engine_options import engine_config
 from typedraft._extraction.adapter_card import AdapterCard, text_mark
-from typedraft._extraction.fitted_sources import FittedSources
+from typedraft._extraction.fitted.fitting import as_example
+from typedraft._extraction.fitted.priors import STUDENT
+from typedraft._extraction.fitted.sources import FittedSources
 from typedraft._extraction.forms import MarksForm
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.precision import row_confidence, trial_of
-from typedraft._extraction.priors import STUDENT
 from typedraft._extraction.prompts import usual_chars
 from typedraft._extraction.reader import Reader
 from typedraft._extraction.short_form import ShortForm
-from typedraft._extraction.teaching import as_example
-from typedraft._learning.lessons import Lesson, lesson_of
-from typedraft._learning.rows import checked_rows, json_answer
-from typedraft._learning.scoring import Scores
-from typedraft._learning.swaps import Swaps
+from typedraft._jobs.checkpoint import digest
+from typedraft._labels.checking import checked_rows, json_answer
+from typedraft._labels.scoring import Scores
+from typedraft._learning.augmentation import Swaps
 from typedraft._learning.teacher_labels import TeacherLabels, teacher_labels
 from typedraft._learning.teachers import labelled_by
+from typedraft._learning.training_rows import Lesson, lesson_of
 from typedraft._llm import LLM, engine_of
-from typedraft._requests.options import read_options
-from typedraft._requests.result import SURE, Result
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.checks import check_choice, check_int, check_number

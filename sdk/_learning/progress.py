@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import torch
 
-from typedraft._replacing import replacing
+from typedraft._files.replacing import replacing
 
 VERSION, SAVE_SECONDS = 1, 30.0
 

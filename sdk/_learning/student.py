@@ -11,9 +11,9 @@ import torch
 import transformers
 from peft.tuners.lora import Linear as LoraLinear
 
-from typedraft._learning.frozen import AdaptedLinear, FrozenLinear, open_products
-from typedraft._learning.lessons import Choice, Lesson
-from typedraft._replacing import replacing
+from typedraft._files.replacing import replacing
+from typedraft._learning.frozen_layers import AdaptedLinear, FrozenLinear, open_products
+from typedraft._learning.training_rows import Choice, Lesson
 from typedraft.decoding.prompt import shared_length
 from typedraft.engine.limits import thread_count
 

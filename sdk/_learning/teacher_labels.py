@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-from typedraft._bulk.checkpoint import Row, digest
 from typedraft._extraction.labelled import Labelled
-from typedraft._learning.reviewed import labels_path, saved_labels
-from typedraft._learning.rows import checked_rows
+from typedraft._jobs.checkpoint import Row, digest
+from typedraft._labels.checking import checked_rows
+from typedraft._labels.reviewed import labels_path, saved_labels
 from typedraft._learning.teachers import Rows
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.errors import ConfigError, ModelError

@@ -12,11 +12,11 @@ from typing import Any
 
 import httpx
 
-from typedraft._bulk.checkpoint import Row
-from typedraft._bulk.rows import as_row
+from typedraft._calls.prompts.describe import describe
 from typedraft._extraction.labelled import Labelled, labelled
+from typedraft._jobs.checkpoint import Row
+from typedraft._jobs.rows import as_row
 from typedraft._llm import LLM
-from typedraft._prompts.describe import describe
 from typedraft._remote.http import open_client
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import Constraint

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from tqdm.auto import tqdm
 
-from typedraft._learning.lessons import Lesson
 from typedraft._learning.progress import Progress
 from typedraft._learning.student import Student
+from typedraft._learning.training_rows import Lesson
 from typedraft.decoding.errors import ModelError
 from typedraft.decoding.prompt import shared_length
 

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from typedraft._bulk.checkpoint import Key, Row, file_digest
-from typedraft._bulk.outputs import Csv, JsonLines, Output, check_format
-from typedraft._bulk.rows import source_as_json
-from typedraft._bulk.sheet import CHECKED, FINGERPRINT, Fingerprint, Sheet
-from typedraft._bulk.workbook_output import Workbook
-from typedraft._files.cells import Cell
-from typedraft._files.formula_guard import unguarded
-from typedraft._files.inputs import Input, Record
+from typedraft._jobs.checkpoint import Key, Row, file_digest
+from typedraft._jobs.columns import CHECKED, FINGERPRINT, Fingerprint, Sheet
+from typedraft._jobs.inputs import Input, Record
+from typedraft._jobs.outputs import Csv, JsonLines, Output, check_format
+from typedraft._jobs.rows import source_as_json
+from typedraft._jobs.workbook_output import Workbook
 from typedraft._review.job_review import JobReview
 from typedraft._review.row_work import RefusedError
+from typedraft._tables.cells import Cell
+from typedraft._tables.formula_guard import unguarded
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.json_text import leaves
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from typedraft._bulk.checkpoint import Key, digest
-from typedraft._bulk.sheet import lowest_confidence
-from typedraft._files import reading_process
-from typedraft._files.pdf import is_inside
-from typedraft._learning.reviewed import Label
-from typedraft._learning.rows import json_answer
-from typedraft._requests.result import SURE
+from typedraft._calls.result import SURE
+from typedraft._documents import reading_process
+from typedraft._documents.pdf import is_inside
+from typedraft._jobs.checkpoint import Key, digest
+from typedraft._jobs.columns import lowest_confidence
+from typedraft._labels.checking import json_answer
+from typedraft._labels.reviewed import Label
 from typedraft._review.form import Form
 from typedraft._review.job_rows import JobRows
 from typedraft._review.row_work import RefusedError, RowWork

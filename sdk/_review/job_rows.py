@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from typedraft._bulk.checkpoint import FORMAT, Key, Row
-from typedraft._bulk.files import checkpoint_of
-from typedraft._bulk.sheet import lowest_confidence
-from typedraft._bulk.texts import Texts
-from typedraft._files.document import Document
+from typedraft._documents.document import Document
+from typedraft._jobs.checkpoint import FORMAT, Key, Row
+from typedraft._jobs.columns import lowest_confidence
+from typedraft._jobs.file_job import checkpoint_of
+from typedraft._jobs.texts import Texts
 from typedraft.decoding.errors import ConfigError
 
 

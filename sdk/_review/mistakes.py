@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from typedraft._calls.result import Result
+from typedraft._extraction.fitted.fitting import as_example
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.pairing import matches
-from typedraft._extraction.teaching import as_example
-from typedraft._learning.scoring import Mistake
-from typedraft._requests.result import Result
+from typedraft._labels.scoring import Mistake
 from typedraft._review.section import Review
 from typedraft._review.static_page import review_of
 from typedraft._schemas.compiled import CompiledSchema

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from typedraft._bulk.checkpoint import Row, digest
-from typedraft._bulk.rows import sources_of
+from typedraft._documents.document import Document
+from typedraft._extraction.fitted.fitting import as_example
 from typedraft._extraction.labelled import Labelled, labelled
-from typedraft._extraction.teaching import as_example
-from typedraft._files.document import Document
-from typedraft._learning.reviewed import Label
+from typedraft._jobs.checkpoint import Row, digest
+from typedraft._jobs.rows import sources_of
+from typedraft._labels.reviewed import Label
 from typedraft._review.draft import Node, blank, changed, is_container, nodes_of, tree_of, value_of
 from typedraft._review.section import Review, as_shown
 from typedraft._review.store import State

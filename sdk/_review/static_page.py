@@ -11,11 +11,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from typedraft._bulk.checkpoint import Row
-from typedraft._bulk.rows import sources_of
-from typedraft._files.html import OUR_OPENING
-from typedraft._replacing import replacing
-from typedraft._requests.result import SURE, Result
+from typedraft._calls.result import SURE, Result
+from typedraft._documents.html import OUR_OPENING
+from typedraft._files.replacing import replacing
+from typedraft._jobs.checkpoint import Row
+from typedraft._jobs.rows import sources_of
 from typedraft._review.section import Review, Section
 
 MAX_REVIEWS = 1000

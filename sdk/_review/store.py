@@ -13,8 +13,8 @@ from typing import Any
 
 import filelock
 
-from typedraft._bulk.checkpoint import Key, digest
-from typedraft._learning.reviewed import Label, add_label, labels_path, saved_labels, write_labels
+from typedraft._jobs.checkpoint import Key, digest
+from typedraft._labels.reviewed import Label, add_label, labels_path, saved_labels, write_labels
 from typedraft._review.draft import Tree
 from typedraft._review.job_rows import stamp_of
 from typedraft.decoding.errors import ConfigError

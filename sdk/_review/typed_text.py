@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from typedraft._files.cells import Cell
-from typedraft._files.document import Document
-from typedraft._learning.cell_values import CellReader, TwoReadingsError
+from typedraft._documents.document import Document
+from typedraft._labels.cell_values import CellReader, TwoReadingsError
 from typedraft._review.draft import Node
 from typedraft._review.section import as_shown
 from typedraft._schemas.parts import branches
+from typedraft._tables.cells import Cell
 from typedraft.grammars.schema import document as schemas
 from typedraft.grammars.schema.decimals import is_decimal_text
 from typedraft.grammars.spellings.scan import evidence_in

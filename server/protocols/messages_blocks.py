@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from typedraft._files.documents import read, unread_error
+from typedraft._documents.read import read, unread_error
 from typedraft.decoding.errors import ConfigError
 from typedraft.server.protocols.body import Json, function_tool, is_hosted, text_of, unsupported
 

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from typedraft._requests.plan import Plan
-from typedraft._requests.result import Result
+from typedraft._calls.plan import Plan
+from typedraft._calls.result import Result
 from typedraft.server.deltas import Delta
 from typedraft.server.errors import anthropic_body, failure_body
 from typedraft.server.protocols.body import Json

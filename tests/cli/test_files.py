@@ -20,8 +20,9 @@ from bs4 import BeautifulSoup
 from pydantic import BaseModel
 
 from typedraft import ConfigError, Verbatim
-from typedraft._files import limits, workbook
-from typedraft._files.inputs import Input
+from typedraft._files import limits
+from typedraft._jobs.inputs import Input
+from typedraft._tables import workbook
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
@@ -177,7 +178,7 @@ def test_tables_and_headers_of_documents_are_read(tmp_path):
 
 
 def test_a_workbook_for_a_person(run, monkeypatch):
-    from typedraft._requests import reading
+    from typedraft._calls import parsing as reading
 
     save_workbook("in.xlsx", S=[["key", "text", "on"], ["=A1", "=Ada()\x07", (DAY, "d/m/yyyy")]])
     monkeypatch.setattr(reading, "confidence_of", lambda *_, **__: {"/due": 0.4})

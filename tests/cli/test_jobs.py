@@ -19,7 +19,7 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from typedraft._files.inputs import Input
+from typedraft._jobs.inputs import Input
 from typedraft.testing import ScriptedLLM
 
 from commands import SCHEMA, capitalised, lines

@@ -13,9 +13,9 @@ import pytest
 from pydantic import BaseModel
 
 from typedraft import ModelError, Verbatim
-from typedraft._files.inputs import Input
-from typedraft._learning.labels import read_labels
-from typedraft._learning.rows import json_answer
+from typedraft._jobs.inputs import Input
+from typedraft._labels.checking import json_answer
+from typedraft._labels.files import read_labels
 
 from documents import save_workbook
 

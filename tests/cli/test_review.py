@@ -14,7 +14,7 @@ import httpx
 import openpyxl
 import pytest
 
-from typedraft._files import reading_process
+from typedraft._documents import reading_process
 from typedraft._review.export import export
 from typedraft._review.job_review import JobReview
 

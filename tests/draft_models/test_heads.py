@@ -12,9 +12,9 @@ from families import FAMILIES
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 
 from typedraft import LLM, ConfigError, ModelError, Regex
-from typedraft._draft_learning.head import Head, layer_config
-from typedraft._draft_learning.learn_draft import Asked, learn_draft
-from typedraft._draft_learning.recording import Recorder
+from typedraft._learning.draft_head.head import Head, layer_config
+from typedraft._learning.draft_head.learn_draft import Asked, learn_draft
+from typedraft._learning.draft_head.recording import Recorder
 from typedraft.engine.executors.head_runner import HeadRunner
 
 import tiny

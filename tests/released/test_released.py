@@ -93,7 +93,7 @@ def test_a_job_goes_on_with_the_default_model_that_it_began_on(
     model, tmp_path, monkeypatch, capsys
 ):
     other = str(tiny.save_model(tmp_path / "other"))
-    for module in ("_engine_options", "_bulk.rows"):
+    for module in ("_engine_options", "_jobs.rows"):
         monkeypatch.setattr(f"typedraft.{module}.DEFAULT_MODEL", other)
     monkeypatch.setattr("typedraft._stored.UNNAMED_MODEL", str(model))
     monkeypatch.delenv("TYPEDRAFT_MODEL", raising=False)

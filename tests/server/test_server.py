@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 
 import typedraft
 from typedraft import Agent, Choice, Grammar, Regex, StructuralTags, Tag
+from typedraft._calls.options import read_options
+from typedraft._calls.plan import make_plan
 from typedraft._remote.wire import ROOT
-from typedraft._requests.options import read_options
-from typedraft._requests.plan import make_plan
 from typedraft._tools.tool import function_of
 from typedraft.cli.main import main
 from typedraft.server.deltas import Delta

@@ -23,7 +23,7 @@ import jsonschema
 import lark
 
 from typedraft import ConfigError, Grammar, OutputValidationError, Regex, SchemaError
-from typedraft._files.inputs import Input
+from typedraft._jobs.inputs import Input
 from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.grammars.compiler import Compiler
 from typedraft.grammars.schema.keywords import KINDS

@@ -1,7 +1,7 @@
 """Taggers, as adapters of versions 1 and 2 have them."""
 
-from typedraft._extraction.fitted_sources import FittedSources
-from typedraft._extraction.teaching import as_example
+from typedraft._extraction.fitted.fitting import as_example
+from typedraft._extraction.fitted.sources import FittedSources
 from typedraft.grammars.schema.document import Document
 
 

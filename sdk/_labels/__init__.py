@@ -1,0 +1,1 @@
+"""Labelled rows: reading them, checking them, and scoring results against them."""

@@ -1,0 +1,1 @@
+"""Reads the rows of tables, as people save them."""

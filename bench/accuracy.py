@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typedraft._llm import LLM
+from typedraft import LLM
 from typedraft.bench.workload import Case, same_value
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.json_text import pointer_step

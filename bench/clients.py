@@ -10,12 +10,16 @@ from typing import Any, TypeAlias
 
 import httpx
 
-from typedraft._calls.collect import collect
-from typedraft._calls.options import REQUEST_OPTIONS, read_options
-from typedraft._calls.plan import make_plan
-from typedraft._calls.result import Result
-from typedraft._llm import LLM, engine_of
-from typedraft._remote.http import lines_of, open_client
+from typedraft import LLM, Result
+from typedraft._interface.calls import (
+    REQUEST_OPTIONS,
+    collect,
+    engine_of,
+    lines_of,
+    make_plan,
+    open_client,
+    read_options,
+)
 from typedraft.bench.workload import Case
 from typedraft.decoding.errors import ConfigError, SchemaError
 

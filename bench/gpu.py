@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from typedraft._llm import LLM
+from typedraft import LLM
 from typedraft.engine.kernels.choose import choose_device
 
 LLAMA_1B = {

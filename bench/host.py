@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from typedraft._calls.options import read_options
-from typedraft._calls.plan import make_plan
+from typedraft._interface.calls import make_plan, read_options
 from typedraft.bench.workload import Case
 from typedraft.decoding import bitmask
 from typedraft.decoding.errors import ConfigError

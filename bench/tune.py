@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tqdm import tqdm
 
-from typedraft._llm import LLM
+from typedraft import LLM
 from typedraft.bench.clients import in_process
 from typedraft.bench.throughput import run_workload
 from typedraft.bench.workload import Case

@@ -13,7 +13,7 @@ from typedraft.decoding.options import declared
 from typedraft.decoding.params import SamplingParams
 
 if TYPE_CHECKING:
-    from typedraft._schemas.constraint import Constraint
+    from typedraft import Constraint
 
 SCHEMA_HELP = "a JSON Schema file, the schema itself, or module:Class"
 LOCALE_HELP = "of the texts, such as de_DE: it settles spellings such as 03.04.2026 and 1.234"
@@ -50,7 +50,8 @@ def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def compiled_without_model(argument: str, backend: str = "auto") -> "Constraint[Any]":
     """What is enforced how depends on no tokenizer, so one with a token for each byte will do."""
-    from typedraft._schemas.constraint import Constraint, compile_schema
+    from typedraft import Constraint
+    from typedraft._interface.calls import compile_schema
     from typedraft.decoding.vocabulary import byte_vocabulary
     from typedraft.grammars.compiler import Compiler
 

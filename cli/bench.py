@@ -74,7 +74,7 @@ def add_command(commands: Any) -> None:
 @contextlib.contextmanager
 def _client(arguments: argparse.Namespace, extras: Report, *, stream: bool) -> Iterator["Client"]:
     """Adds to `extras` what is known of the engine after the run."""
-    from typedraft._llm import LLM
+    from typedraft import LLM
     from typedraft.bench import clients
     from typedraft.bench.throughput import peak_memory_mb
 
@@ -145,7 +145,7 @@ def _serve(arguments: argparse.Namespace) -> Report:
 
 def _kernels(arguments: argparse.Namespace) -> Report:
     """Time bare forward passes, beside the machine's memory bandwidth."""
-    from typedraft._engine_options import engine_config
+    from typedraft._interface.calls import engine_config
     from typedraft.bench.kernels import measure_kernels
 
     config = engine_config(*engine_arguments(arguments))
@@ -154,7 +154,7 @@ def _kernels(arguments: argparse.Namespace) -> Report:
 
 def _accuracy(arguments: argparse.Namespace) -> Report:
     """Score extraction with the SDK's own prompt and a few examples, by confidence."""
-    from typedraft._llm import LLM
+    from typedraft import LLM
     from typedraft.bench.accuracy import measure_accuracy
     from typedraft.bench.workload import read_cases
 
@@ -165,7 +165,7 @@ def _accuracy(arguments: argparse.Namespace) -> Report:
 
 def _schemas(arguments: argparse.Namespace) -> Report:
     """Try the masks on schemas with valid and invalid instances, with no weights loaded."""
-    from typedraft._engine_options import default_model
+    from typedraft._interface.calls import default_model
     from typedraft.bench.schemas import measure_schemas
     from typedraft.bench.workload import read_rows
     from typedraft.engine.chat.tokenizer import Tokenizer
@@ -187,7 +187,7 @@ def _gpu(arguments: argparse.Namespace) -> Report:
 
 def _host(arguments: argparse.Namespace) -> Report:
     """Time the host's part of a step, beside a simulated card that replays the expected outputs."""
-    from typedraft._engine_options import engine_config
+    from typedraft._interface.calls import engine_config
     from typedraft.bench.host import measure_host
     from typedraft.bench.workload import made_up_cases, read_cases
 

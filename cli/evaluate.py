@@ -22,16 +22,19 @@ def add_command(commands: Any) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> Report:
     """Score `extract` on labelled rows: by field, by confidence, and its worst mistakes."""
-    from typedraft._calls.collect import collect
-    from typedraft._calls.options import read_options
-    from typedraft._extraction.extractor import Extractor
-    from typedraft._extraction.precision import promise, trial_of
-    from typedraft._labels.checking import checked_rows, json_answer
-    from typedraft._labels.files import read_labels
-    from typedraft._labels.scoring import Scores
-    from typedraft._llm import LLM, engine_of
-    from typedraft._review.mistakes import review_with
-    from typedraft._review.static_page import write_page
+    from typedraft import LLM
+    from typedraft._interface.calls import collect, engine_of, read_options
+    from typedraft._interface.jobs import (
+        Extractor,
+        Scores,
+        checked_rows,
+        json_answer,
+        promise,
+        read_labels,
+        review_with,
+        trial_of,
+        write_page,
+    )
 
     answer = json_answer(schema := compiled_without_model(arguments.schema))
     read: dict[str, Any] = {}

@@ -18,8 +18,7 @@ def add_command(commands: Any) -> None:
 
 def _export(arguments: argparse.Namespace) -> Report:
     """Write a job's table with the corrections of its review, and a column `checked`."""
-    from typedraft._review.export import export
-    from typedraft._review.job_review import JobReview
+    from typedraft._interface.jobs import JobReview, export
 
     schema = arguments.schema and compiled_without_model(arguments.schema)
     return export(JobReview(arguments.job, schema), arguments.out, notify)

@@ -43,11 +43,9 @@ def add_command(commands: Any) -> None:
 
 def _extract(arguments: argparse.Namespace) -> Report:
     """Extract a value from each row of a table, or each document. Run it again to resume."""
-    from typedraft._calls.options import read_options
-    from typedraft._jobs.file_job import Extraction, checkpoint_of
-    from typedraft._llm import LLM, engine_of
-    from typedraft._review.static_page import review_of_row, write_page
-    from typedraft._stored import default_model_of
+    from typedraft import LLM
+    from typedraft._interface.calls import default_model_of, engine_of, read_options
+    from typedraft._interface.jobs import Extraction, checkpoint_of, review_of_row, write_page
 
     def write_html(rows: Any) -> None:
         hint = f"To correct a value, run: typedraft review {shlex.quote(str(arguments.out))}"

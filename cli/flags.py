@@ -8,7 +8,7 @@ from dataclasses import Field
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
-from typedraft._engine_options import default_model, read_config
+from typedraft._interface.calls import default_model, read_config
 from typedraft.decoding.options import choices_of, declared
 from typedraft.engine.config import EngineConfig
 

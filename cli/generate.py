@@ -24,7 +24,7 @@ def add_command(commands: Any) -> None:
 
 def _generate(arguments: argparse.Namespace) -> None:
     """Print one answer: validated JSON with --schema, and otherwise text."""
-    from typedraft._llm import LLM
+    from typedraft import LLM
 
     schema = None if arguments.schema is None else compiled_without_model(arguments.schema)
     prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt

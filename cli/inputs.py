@@ -9,7 +9,7 @@ from typedraft.cli.asking import SCHEMA_HELP
 from typedraft.cli.terminal import notify
 
 if TYPE_CHECKING:
-    from typedraft._jobs.inputs import Input
+    from typedraft._interface.jobs import Input
 
 
 def add_input_flags(parser: argparse.ArgumentParser, *, is_needed: bool = True) -> None:
@@ -42,7 +42,7 @@ def add_review_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def input_of(arguments: argparse.Namespace) -> "Input":
-    from typedraft._jobs.inputs import Input
+    from typedraft._interface.jobs import Input
 
     columns, key = [*dict.fromkeys(arguments.column)], getattr(arguments, "key", None)
     return Input(arguments.file, columns, key, arguments.sheet, arguments.encoding, notify)
@@ -52,10 +52,8 @@ def labels_in(
     path: Path | None, arguments: argparse.Namespace, schema: Any
 ) -> list[tuple[str, Any]]:
     """Checked here, so that a bad one is found before a model loads."""
-    from typedraft._files.encodings import is_unicode
-    from typedraft._jobs.inputs import Input
-    from typedraft._labels.checking import checked_rows, json_answer
-    from typedraft._labels.files import read_labels
+    from typedraft._interface.files import is_unicode
+    from typedraft._interface.jobs import Input, checked_rows, json_answer, read_labels
 
     if path is None:
         return []
@@ -75,7 +73,7 @@ def _share(text: str) -> float:
 
 def _page(name: str) -> Path:
     """So that it cannot be the input or the output, and fails before the work and not after."""
-    from typedraft._documents.html import is_a_page
+    from typedraft._interface.files import is_a_page
 
     if (path := Path(name)).suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"{name!r} is no .html file in a folder that exists")

@@ -47,9 +47,8 @@ def add_command(commands: Any) -> None:
 
 def _learn(arguments: argparse.Namespace) -> Report:
     """Train a LoRA on labelled rows, or on a teacher's labels, for `extract --adapter`."""
-    from typedraft._labels.checking import json_answer
-    from typedraft._labels.files import read_labels
-    from typedraft._learning.learn import learn
+    from typedraft import learn
+    from typedraft._interface.jobs import json_answer, read_labels
 
     schema = compiled_without_model(arguments.schema)
     if not (arguments.file or arguments.unlabelled):

@@ -9,7 +9,7 @@ from typedraft.cli.terminal import notify
 from typedraft.decoding.errors import ConfigError
 
 if TYPE_CHECKING:
-    from typedraft._learning.draft_head.learn_draft import Asked
+    from typedraft._interface.training import Asked
 
 
 def add_command(commands: Any) -> None:
@@ -27,7 +27,7 @@ def add_command(commands: Any) -> None:
 
 def _learn_draft(arguments: argparse.Namespace) -> Report:
     """Train a draft head on the model's own answers to your prompts. Run it again to resume."""
-    from typedraft._learning.draft_head.learn_draft import learn_draft
+    from typedraft._interface.training import learn_draft
 
     prompts, (model, options) = _prompts(arguments.prompts), engine_arguments(arguments)
     budget = {"minutes": arguments.minutes, "seed": arguments.seed}
@@ -37,9 +37,9 @@ def _learn_draft(arguments: argparse.Namespace) -> Report:
 def _prompts(path: Path) -> "list[Asked]":
     import json
 
-    from typedraft._calls.prompts.messages import as_messages
-    from typedraft._files.encodings import guess_encoding
-    from typedraft._learning.draft_head.learn_draft import Asked
+    from typedraft._interface.calls import as_messages
+    from typedraft._interface.files import guess_encoding
+    from typedraft._interface.training import Asked
 
     prompts = []
     lines = path.read_bytes().decode(guess_encoding(path, notify)).split("\n")

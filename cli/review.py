@@ -19,8 +19,7 @@ def add_command(commands: Any) -> None:
 
 def _review(arguments: argparse.Namespace) -> None:
     """Check and correct a job's rows on a local page. What you accept becomes a file of labels."""
-    from typedraft._review.job_review import JobReview
-    from typedraft._review.server import ReviewServer
+    from typedraft._interface.jobs import JobReview, ReviewServer
 
     check_int("--port", arguments.port, 0)
     review = JobReview(arguments.out, arguments.schema and compiled_without_model(arguments.schema))

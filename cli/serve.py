@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any
 
-from typedraft._engine_options import engine_config
+from typedraft._interface.calls import engine_config
 from typedraft.cli.asking import add_locale_flag
 from typedraft.cli.flags import add_engine_flags, command, engine_arguments, positive
 from typedraft.decoding.errors import ConfigError

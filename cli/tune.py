@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from typedraft._engine_options import read_config, write_config
+from typedraft._interface.calls import read_config, write_config
 from typedraft.cli.flags import (
     Report,
     add_engine_flags,

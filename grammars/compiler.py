@@ -24,7 +24,7 @@ from typedraft.grammars.lengths import MAX_REPEATS, counted_repeats, finite_rule
 from typedraft.grammars.marks import marked_language, read_marks
 from typedraft.grammars.matcher import Backend, MatcherFactory, PrintedGrammar
 from typedraft.grammars.pattern import Pattern, PatternError, parse_pattern
-from typedraft.grammars.schema.document import MAX_BYTES, Document
+from typedraft.grammars.schema.document import MAX_BYTES, SchemaDocument
 from typedraft.grammars.schema.prepare import prepare
 from typedraft.grammars.schema.render import Layout, dumps
 from typedraft.grammars.schema.shapes import Constant, Node
@@ -225,7 +225,7 @@ class _Writer:
             case Grammar():
                 return self.grammar(spec)
             case JsonSchema(text):
-                return self.json(Document(text))
+                return self.json(SchemaDocument(text))
             case Regex(source):
                 pattern = _pattern(source)
                 language, is_exact = pattern.language(self.abilities.max_repeat, whole=True)
@@ -237,7 +237,7 @@ class _Writer:
                 self.repeats = MAX_REPEATS
                 return _Written(e.lexeme(e.alt(*map(e.Lit, options))), str, options)
             case StructuralTags(tags):
-                documents = {tag.begin: Document(tag.schema.text) for tag in tags}
+                documents = {tag.begin: SchemaDocument(tag.schema.text) for tag in tags}
                 values = {begin: self.json(doc, begin).start for begin, doc in documents.items()}
                 start = tags_grammar(spec, values, self.abilities, self.rules)
                 return _Written(start, lambda text: read_tags(text, spec, documents))
@@ -259,7 +259,7 @@ class _Writer:
         self.rules |= read_gbnf(spec.source, for_lexer=self.abilities.lexer)
         return _Written(e.Ref(ROOT), str)
 
-    def json(self, document: Document, label: str = "", syntax: Syntax = "json") -> _Written:
+    def json(self, document: SchemaDocument, label: str = "", syntax: Syntax = "json") -> _Written:
         prepared = prepare(document, self.abilities, any_keys=self.wide)
         self.narrowed |= prepared.narrowed
         self.repeats = max(self.repeats, document.largest_count)
@@ -274,7 +274,9 @@ class _Writer:
         self.repeats = spec.max_calls
         for name, schema in spec.tools:
             try:
-                tools[name] = self.json(Document(schema.text), name, FORMATS[spec.format].syntax)
+                tools[name] = self.json(
+                    SchemaDocument(schema.text), name, FORMATS[spec.format].syntax
+                )
             except SchemaError as error:
                 raise SchemaError(f"In the parameters of {name}: {error}") from None
         answer = self.write(spec.answer) if spec.answer else None
@@ -303,7 +305,7 @@ def _preferred_backend(spec: Spec) -> str:
 def _has_verbatim(spec: Spec | None) -> bool:
     match spec:
         case JsonSchema(text):
-            return f'"{VERBATIM}"' in text and Document(text).has_verbatim
+            return f'"{VERBATIM}"' in text and SchemaDocument(text).has_verbatim
         case StructuralTags(tags):
             return any(_has_verbatim(tag.schema) for tag in tags)
         case ToolTurn(tools=tools, answer=answer):

@@ -13,7 +13,7 @@ import regex
 from cachetools import LRUCache, cached
 
 from typedraft.decoding.errors import SchemaError
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.keywords import levels
 from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.verbatim import UNSPACED_CLASS
@@ -79,7 +79,7 @@ class SeenValues:
                 raise SchemaError(f"Only a string or an integer can be Seen: {rules}.")
             found = [value for kind in values if kind in kinds for value in values[kind]]
             if level.keys() - {"type"}:
-                document = Document(rules)
+                document = SchemaDocument(rules)
                 found = [value for value in found if document.admits(document.root, value)]
             self._fitting[rules] = found
         return self._fitting[rules]

@@ -7,7 +7,7 @@ from typedraft.decoding.errors import OutputValidationError
 from typedraft.grammars import budget
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr, Lit, Ref, Rules
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.validation import DECODER
 from typedraft.grammars.specs import StructuralTags, Tagged
 
@@ -77,7 +77,7 @@ def _by_automaton(islands: dict[str, Expr], rules: Rules, last: bool) -> Expr:
 
 
 def read_tags(
-    text: str, spec: StructuralTags, documents: Mapping[str, Document]
+    text: str, spec: StructuralTags, documents: Mapping[str, SchemaDocument]
 ) -> list[str | Tagged]:
     triggers = re.compile("|".join(map(re.escape, spec.triggers)))
     pieces: list[str | Tagged] = []

@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from typedraft._agents.mcp import MCPTools
     from typedraft._agents.policy import Policy, PolicyTurn
     from typedraft._agents.run import AgentEvent, AgentRun, AgentTurn, Intervention
-    from typedraft._calls.result import Partial, Result, Source
+    from typedraft._calls.result import Partial, Result
     from typedraft._default import generate
     from typedraft._documents.document import Document
     from typedraft._documents.read import read
+    from typedraft._documents.source import Source
     from typedraft._jobs.frames import to_pandas
     from typedraft._learning.learn import learn
     from typedraft._llm import LLM
@@ -108,7 +109,8 @@ _HOMES = {
     "_documents.document": ["Document"],
     "_documents.read": ["read"],
     "_llm": ["LLM"],
-    "_calls.result": ["Partial", "Result", "Source"],
+    "_calls.result": ["Partial", "Result"],
+    "_documents.source": ["Source"],
     "_schemas.annotations": ["Seen", "Verbatim"],
     "_tools.call": ["ToolCall"],
     "_tools.tool": ["Tool", "read_only"],

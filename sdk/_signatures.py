@@ -8,7 +8,7 @@ tools/signatures.py writes this file. Change that, and run `make docs`.
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
+from typing import Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
 
 from pydantic import TypeAdapter
 from typing_extensions import TypeForm, TypeVar
@@ -19,11 +19,9 @@ from typedraft._calls.result import Partial, Result
 from typedraft._documents.document import Document
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.params import SamplingParams
+from typedraft.engine.request import Stats
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, Grammar, Regex
-
-if TYPE_CHECKING:
-    from typedraft._llm import LLM
 
 K = TypeVar("K", bound=str | int)
 T = TypeVar("T", default=str)
@@ -34,6 +32,12 @@ Params: TypeAlias = SamplingParams | None
 Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
 Text: TypeAlias = str | os.PathLike[str] | Document
 Texts: TypeAlias = Iterable[tuple[K, Text]] | Mapping[K, Text]
+
+
+class AnyLLM(Protocol):
+    """Stands for `LLM`, which imports this file."""
+
+    def stats(self) -> Stats: ...
 
 
 class TypedAs(Generic[Signature]):
@@ -489,7 +493,7 @@ class ExtractEach(Protocol):
         checkpoint: str | os.PathLike[str] | None = None,
         precision: float | None = None,
         labels: Iterable[tuple[str, Any]] | None = None,
-        escalate_to: "LLM | None" = None,
+        escalate_to: AnyLLM | None = None,
         **options: Unpack[Options],
     ) -> Generator[tuple[K, Result[T]], None, None]: ...
     @overload
@@ -502,7 +506,7 @@ class ExtractEach(Protocol):
         checkpoint: str | os.PathLike[str] | None = None,
         precision: float | None = None,
         labels: Iterable[tuple[str, Any]] | None = None,
-        escalate_to: "LLM | None" = None,
+        escalate_to: AnyLLM | None = None,
         **options: Unpack[Options],
     ) -> Generator[tuple[K, Result[T]], None, None]: ...
     @overload
@@ -515,7 +519,7 @@ class ExtractEach(Protocol):
         checkpoint: str | os.PathLike[str] | None = None,
         precision: float | None = None,
         labels: Iterable[tuple[str, Any]] | None = None,
-        escalate_to: "LLM | None" = None,
+        escalate_to: AnyLLM | None = None,
         **options: Unpack[Options],
     ) -> Generator[tuple[K, Result[Any]], None, None]: ...
 

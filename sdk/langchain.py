@@ -13,6 +13,7 @@ from langchain_core.messages import (
     BaseMessage,
     convert_to_openai_messages,
 )
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda, RunnableMap, RunnablePassthrough
 from langchain_core.tools import BaseTool
@@ -148,13 +149,15 @@ class ChatTypedraft(BaseChatModel):
 
     def _chunk(self, piece: Partial[Any]) -> ChatGenerationChunk:
         if piece.result is None:
-            return ChatGenerationChunk(message=AIMessageChunk(piece.answer_delta))
+            return ChatGenerationChunk(message=AIMessageChunk(content=piece.answer_delta))
         calls = [
-            {"name": call.name, "args": json.dumps(call.arguments), "id": call.id, "index": index}
-            for index, call in enumerate(piece.result.tool_calls)
+            tool_call_chunk(name=x.name, args=json.dumps(x.arguments), id=x.id, index=index)
+            for index, x in enumerate(piece.result.tool_calls)
         ]
-        fields = self._closing_fields(piece.result) | {"chunk_position": "last"}
-        message = AIMessageChunk(piece.answer_delta, tool_call_chunks=calls, **fields)
+        fields = self._closing_fields(piece.result)
+        message = AIMessageChunk(
+            content=piece.answer_delta, tool_call_chunks=calls, chunk_position="last", **fields
+        )
         return ChatGenerationChunk(message=message)
 
     def _closing_fields(self, result: Result[Any]) -> dict[str, Any]:

@@ -6,11 +6,16 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from typedraft._calls.dispatch import Dispatcher, SamplesOf
-from typedraft._calls.plan import Plan
-from typedraft._calls.result import Result, content_of
-from typedraft._calls.stream import PartialReader
-from typedraft._tools.call import as_message_part, new_call_id
+from typedraft import Result
+from typedraft._interface.calls import (
+    Dispatcher,
+    PartialReader,
+    Plan,
+    SamplesOf,
+    as_message_part,
+    content_of,
+    new_call_id,
+)
 from typedraft.decoding.errors import TruncatedError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import Update

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from typedraft._calls.dispatch import Steps
-from typedraft._calls.plan import Plan
-from typedraft._calls.result import Result
-from typedraft._calls.scoring import prompt_scorer
+from typedraft import Result
+from typedraft._interface.calls import Plan, Steps, prompt_scorer
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.sampler import TokenLogprob, TokenScore
 from typedraft.engine.chat.tokenizer import Tokenizer

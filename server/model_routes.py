@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 
-from typedraft._calls.options import read_options
-from typedraft._calls.plan import Plan, make_plan
+from typedraft._interface.calls import Plan, make_plan, read_options
 from typedraft.engine.handle import Engine
 from typedraft.grammars.budget import in_thread
 from typedraft.server.echo import echoes, no_output

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from typedraft._calls.dispatch import SamplesOf
-from typedraft._calls.plan import Plan
+from typedraft._interface.calls import Plan, SamplesOf
 from typedraft.server.deltas import Delta, deltas
 from typedraft.server.protocols.body import Json
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from typedraft._remote import wire
+from typedraft._interface.calls import wire
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine import request as core

@@ -6,8 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import StrictInt
 
-from typedraft._calls.options import read_options
-from typedraft._calls.plan import make_plan
+from typedraft._interface.calls import make_plan, read_options
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.handle import Engine

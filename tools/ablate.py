@@ -28,10 +28,10 @@ def nothing(*_: object) -> Iterator[Any]:
 WITHOUT: dict[str, tuple[str, object] | None] = {
     "nothing": None,
     "ranking": ("ranking.Ranking.reconsider", nothing),
-    "labels' names": ("labels.Labels.reconsider", nothing),
+    "labels' names": ("many_labels.Labels.reconsider", nothing),
     "unmasked optional values": ("reader.with_optional_values_unmasked", lambda schema: schema),
     "used-up places": ("places.are_repeats", lambda items, places: [False] * len(items)),
-    "closing loops": ("loops._end_of_sense", lambda text, places: None),
+    "closing loops": ("repetition._end_of_sense", lambda text, places: None),
 }
 """What stands in for each part."""
 

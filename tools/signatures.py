@@ -13,22 +13,20 @@ tools/signatures.py writes this file. Change that, and run `make docs`.
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
+from typing import Any, Generic, Protocol, TypeAlias, Unpack, cast, overload
 
 from pydantic import TypeAdapter
 from typing_extensions import TypeForm, TypeVar
 
-from typedraft._documents.document import Document
-from typedraft._calls.prompts.messages import Prompt
 from typedraft._calls.options import Options
+from typedraft._calls.prompts.messages import Prompt
 from typedraft._calls.result import Partial, Result
+from typedraft._documents.document import Document
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.params import SamplingParams
+from typedraft.engine.request import Stats
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.specs import Choice, Grammar, Regex
-
-if TYPE_CHECKING:
-    from typedraft._llm import LLM
 
 K = TypeVar("K", bound=str | int)
 T = TypeVar("T", default=str)
@@ -39,6 +37,12 @@ Params: TypeAlias = SamplingParams | None
 Pairs: TypeAlias = Iterable[tuple[K, Prompt]] | Mapping[K, Prompt]
 Text: TypeAlias = str | os.PathLike[str] | Document
 Texts: TypeAlias = Iterable[tuple[K, Text]] | Mapping[K, Text]
+
+
+class AnyLLM(Protocol):
+    """Stands for `LLM`, which imports this file."""
+
+    def stats(self) -> Stats: ...
 
 
 class TypedAs(Generic[Signature]):
@@ -78,7 +82,7 @@ def overloads_of(verb: str) -> Iterator[str]:
     own = ["checkpoint: str | os.PathLike[str] | None = None"] * (verb in ("Map", "ExtractEach"))
     if verb == "ExtractEach":
         own += ["precision: float | None = None", "labels: Iterable[tuple[str, Any]] | None = None"]
-        own += ['escalate_to: "LLM | None" = None']
+        own += ["escalate_to: AnyLLM | None = None"]
     for (first, wrapper), (schema, value) in product(firsts, SCHEMAS):
         given = f"schema: {schema.format(default=default)}"
         yield overload(

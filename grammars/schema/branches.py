@@ -6,7 +6,7 @@ from typing import Any
 
 from typedraft.decoding.errors import SchemaError
 from typedraft.grammars import budget
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 
 MAX_COMBINATIONS = 64
 TYPES = ("object", "array", "string", "number", "boolean", "null")
@@ -26,7 +26,7 @@ Item = Part | Fork
 
 
 class Unfolder:
-    def __init__(self, document: Document, relax: Callable[[str], None]) -> None:
+    def __init__(self, document: SchemaDocument, relax: Callable[[str], None]) -> None:
         self._document = document
         self._relax = relax
         self._unfolded: dict[tuple[int, bool], list[Item]] = {}

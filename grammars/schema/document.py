@@ -57,7 +57,7 @@ class Part:
         return self.place if self.derived else self.place + pointer_step(keyword)
 
 
-class Document:
+class SchemaDocument:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_BYTES:
             raise SchemaError(

@@ -16,7 +16,7 @@ from typedraft.grammars.pattern import parse_pattern
 from typedraft.grammars.schema import shapes
 from typedraft.grammars.schema.branches import MAX_COMBINATIONS, TYPES, Fork, Item, Unfolder
 from typedraft.grammars.schema.decimals import decimal_shapes, decimality
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.schema.keywords import CHECKED_AFTER
 from typedraft.grammars.schema.scalars import Scalars, having
 from typedraft.grammars.schema.shapes import Array, Constant, Node, Number, Object, Shape, Text
@@ -47,12 +47,12 @@ class Prepared:
     """Whether an object leaves out keys that the schema allows but does not name."""
 
 
-def prepare(document: Document, abilities: Abilities, *, any_keys: bool) -> Prepared:
+def prepare(document: SchemaDocument, abilities: Abilities, *, any_keys: bool) -> Prepared:
     return _Preparer(document, abilities, any_keys).run()
 
 
 class _Preparer:
-    def __init__(self, document: Document, abilities: Abilities, any_keys: bool) -> None:
+    def __init__(self, document: SchemaDocument, abilities: Abilities, any_keys: bool) -> None:
         self.document, self.abilities, self.any_keys = document, abilities, any_keys
         self.narrowed = False
         self.relaxed: set[str] = set()

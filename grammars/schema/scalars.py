@@ -11,7 +11,7 @@ from typing import Any
 from typedraft.grammars import expr as e
 from typedraft.grammars.expr import Abilities, Expr
 from typedraft.grammars.pattern import parse_pattern
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.schema.formats import FORMATS, LOOSE_FORMATS
 from typedraft.grammars.schema.shapes import Bound, Number, Text
 from typedraft.grammars.schema.validation import DECODER, exact
@@ -44,7 +44,7 @@ class _Rule:
 
 class Scalars:
     def __init__(
-        self, document: Document, abilities: Abilities, relax: Callable[[str], None]
+        self, document: SchemaDocument, abilities: Abilities, relax: Callable[[str], None]
     ) -> None:
         self._document = document
         self._abilities = abilities

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from typedraft.grammars.expr import Abilities
 from typedraft.grammars.json_text import json_tokens, value_end
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.prepare import prepare
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.schema.shapes import Constant, Number, Object, Shape, json_type
@@ -104,5 +104,5 @@ def _shapes_of(schema: JsonSchema, key: str) -> list[Shape]:
 
 @functools.lru_cache(maxsize=256)
 def _objects(schema: JsonSchema) -> list[Object]:
-    root = prepare(Document(schema.text), _ANY_BACKEND, any_keys=False).root
+    root = prepare(SchemaDocument(schema.text), _ANY_BACKEND, any_keys=False).root
     return [shape for shape in root.shapes if isinstance(shape, Object)]

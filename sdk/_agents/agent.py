@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, Unpack, overload
 from typedraft._agents.default_policy import DefaultPolicy
 from typedraft._agents.event_loops import EventLoops
 from typedraft._agents.limits import Budget, Limits
-from typedraft._agents.loop import Check, Loop, Prepare
+from typedraft._agents.loop import AgentLoop, Check, Prepare
 from typedraft._agents.mcp import MCPTools
 from typedraft._agents.policy import Policy
 from typedraft._agents.run import AgentEvent, AgentRun
@@ -208,7 +208,7 @@ class Agent(Generic[T]):
         own: Mapping[str, Any],
         *,
         streamed: bool,
-    ) -> Loop:
+    ) -> AgentLoop:
         settings = self._settings(own)
         calling, context = settings.calling, settings.context
         transcript = Transcript(
@@ -222,6 +222,6 @@ class Agent(Generic[T]):
             "schema": self._schema,
         }
         hooks = self._prepare, self._check, self._policy
-        return Loop(
+        return AgentLoop(
             engine_of(self._llm), self._toolbox, transcript, budget, options, *hooks, streamed
         )

@@ -23,7 +23,7 @@ from typedraft._schemas.declared import as_spec
 from typedraft._tools.call import Doubt, ToolCall
 from typedraft._tools.function import ToolFunction
 from typedraft.decoding.errors import TypedraftError
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.seen import SEEN, has_seen
 from typedraft.grammars.tools.turns import read_turn
 
@@ -125,5 +125,5 @@ def weighed_calls(
 def _seen_values(tool: ToolFunction, call: ToolCall) -> list[Any]:
     if SEEN not in (text := as_spec(tool.schema).text):
         return []
-    nodes = read_findings(Document(text), call.arguments, {}).walk()
+    nodes = read_findings(SchemaDocument(text), call.arguments, {}).walk()
     return [x.content for _, x in nodes if x.rules.get(SEEN) and x.content is not None]

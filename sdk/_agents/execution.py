@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from typedraft._calls.prompts.messages import ERROR
-from typedraft._calls.tracing import Span
+from typedraft._calls.tracing import TraceSpan
 from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall
 from typedraft._tools.function import ToolFunction
@@ -18,7 +18,7 @@ from typedraft.decoding.errors import OutputValidationError, RequestTimeoutError
 from typedraft.grammars.schema.validation import identity
 
 
-class Outcome(NamedTuple):
+class ToolOutcome(NamedTuple):
     value: Any = None
     failed: bool = False
     """Whether `value` tells the model of an error."""
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 async def execute(
     tools: Mapping[str, ToolFunction], calls: list[ToolCall], context: object, seconds: float | None
-) -> list[Outcome]:
+) -> list[ToolOutcome]:
     """`seconds` is what the whole run has left."""
     keys = [sameness(call) if tools[call.name].once else n for n, call in enumerate(calls)]
     firsts = {key: keys.index(key) for key in keys}
@@ -40,14 +40,18 @@ async def execute(
 
 async def _traced(
     tool: ToolFunction, call: ToolCall, context: object, seconds: float | None
-) -> Outcome:
+) -> ToolOutcome:
     known = {"tool.name": call.name, "tool.call.id": call.id, "tool.type": "function"}
-    with Span("execute_tool", call.name, known) as span, span.current(), validating_with(context):
+    with (
+        TraceSpan("execute_tool", call.name, known) as span,
+        span.current(),
+        validating_with(context),
+    ):
         try:
             outcome = await asyncio.wait_for(_execute(tool, call, context), seconds)
         except TimeoutError:
             late = RequestTimeoutError(f"The run's timeout passed during a call to {call.name}.")
-            outcome = Outcome(crash=late)
+            outcome = ToolOutcome(crash=late)
         span.set_content("tool.call.arguments", call.arguments)
         span.set_content("tool.call.result", outcome.value)
         if outcome.failed or outcome.crash:
@@ -60,11 +64,11 @@ def sameness(call: ToolCall) -> Hashable:
     return call.name, identity(call.arguments)
 
 
-async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> Outcome:
+async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> ToolOutcome:
     try:
         prepared = tool.prepared(call, context)
     except OutputValidationError as error:  # the call came from saved messages
-        return Outcome(f"{ERROR}{error}", failed=True)
+        return ToolOutcome(f"{ERROR}{error}", failed=True)
     try:
         async with asyncio.timeout(tool.timeout_seconds) as limit:
             if inspect.iscoroutinefunction(prepared):
@@ -73,16 +77,18 @@ async def _execute(tool: ToolFunction, call: ToolCall, context: object) -> Outco
                 value = await asyncio.wrap_future(_on_thread(prepared))
             value = await value if inspect.isawaitable(value) else value
             if inspect.isasyncgen(value):
-                return Outcome([each async for each in value])
+                return ToolOutcome([each async for each in value])
             if inspect.isgenerator(value):  # its body runs only now
-                return Outcome(await asyncio.wrap_future(_on_thread(partial(list, value))))
-            return Outcome(value)
+                return ToolOutcome(await asyncio.wrap_future(_on_thread(partial(list, value))))
+            return ToolOutcome(value)
     except ToolError as error:
-        return Outcome(f"{ERROR}{error}", failed=True)
+        return ToolOutcome(f"{ERROR}{error}", failed=True)
     except (Exception, SystemExit, KeyboardInterrupt) as error:
         if limit.expired():
-            return Outcome(f"{ERROR}no result after {tool.timeout_seconds:g} seconds.", failed=True)
-        return Outcome(crash=error)
+            return ToolOutcome(
+                f"{ERROR}no result after {tool.timeout_seconds:g} seconds.", failed=True
+            )
+        return ToolOutcome(crash=error)
 
 
 def _on_thread(work: Callable[[], Any]) -> Future[Any]:

@@ -28,7 +28,7 @@ Check: TypeAlias = Callable[[Any, AgentRun[Any]], Awaitable[str | None] | str | 
 
 
 @dataclass
-class Loop:
+class AgentLoop:
     engine: Engine
     toolbox: Toolbox
     transcript: Transcript

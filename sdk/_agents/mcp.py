@@ -17,7 +17,7 @@ from typedraft._tools.tool import Tool, function_of
 from typedraft._tools.turn import check_satisfiable
 from typedraft.decoding.errors import ConfigError, SchemaError, ToolError
 from typedraft.grammars.json_text import leaves
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 
 CONNECT_SECONDS = 60.0
 
@@ -216,7 +216,9 @@ def _with_structure(text: str, structure: Any) -> Any:
 
 def _seen_in(tool: Any, names: Sequence[str]) -> list[str]:
     with contextlib.suppress(SchemaError):
-        return [name for name in names if parameter(Document(json.dumps(tool.input_schema)), name)]
+        return [
+            name for name in names if parameter(SchemaDocument(json.dumps(tool.input_schema)), name)
+        ]
     return []
 
 

@@ -11,14 +11,14 @@ from typedraft._agents.run import AgentEvent
 from typedraft._calls import dispatch
 from typedraft._calls.plan import Plan
 from typedraft._calls.result import Partial
-from typedraft._calls.tracing import Span
+from typedraft._calls.tracing import TraceSpan
 from typedraft._llm import LLM
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Complete:
+class CompleteStep:
     """Is answered with the `Result`."""
 
     messages: list[dict[str, Any]]
@@ -26,7 +26,7 @@ class Complete:
 
 
 @dataclass(frozen=True)
-class Stream(Complete):
+class StreamStep(CompleteStep):
     """Is answered with the last `Partial`. The driver passes the others on as events."""
 
 
@@ -38,7 +38,7 @@ class Ask:
     work: dispatch.Steps[Any]
 
 
-Steps: TypeAlias = Generator[AgentEvent[Any] | Complete | Ask | Awaitable[Any], Any, T]
+Steps: TypeAlias = Generator[AgentEvent[Any] | CompleteStep | Ask | Awaitable[Any], Any, T]
 
 
 def awaited(answer: T | Awaitable[T]) -> Steps[T]:
@@ -50,11 +50,11 @@ def awaited(answer: T | Awaitable[T]) -> Steps[T]:
 def drive(
     steps: Steps[None], llm: LLM, loops: EventLoops
 ) -> Generator[AgentEvent[Any], None, None]:
-    span = Span("invoke_agent", "", {})
+    span = TraceSpan("invoke_agent", "", {})
 
     def answer_to(step: Any) -> Any:
         with span.current():
-            if isinstance(step, Complete):
+            if isinstance(step, CompleteStep):
                 return llm.complete(step.messages, **step.options)
             if isinstance(step, Ask):
                 return dispatch.run_all(step.plan, [step.work])[0]
@@ -68,7 +68,7 @@ def drive(
                     _trace(span, step)
                     yield step
                     answer = None
-                elif isinstance(step, Stream):
+                elif isinstance(step, StreamStep):
                     with contextlib.closing(llm.stream(step.messages, **step.options)) as pieces:
                         while not (answer := _next_in(span, pieces)).result:
                             yield from _as_events(answer)
@@ -79,7 +79,7 @@ def drive(
 
 
 async def drive_async(steps: Steps[None], llm: LLM) -> AsyncGenerator[AgentEvent[Any], None]:
-    span = Span("invoke_agent", "", {})
+    span = TraceSpan("invoke_agent", "", {})
 
     async def within(work: Awaitable[T]) -> T:
         with span.current():
@@ -93,14 +93,14 @@ async def drive_async(steps: Steps[None], llm: LLM) -> AsyncGenerator[AgentEvent
                     _trace(span, step)
                     yield step
                     answer = None
-                elif isinstance(step, Stream):
+                elif isinstance(step, StreamStep):
                     async with contextlib.aclosing(
                         llm.astream(step.messages, **step.options)
                     ) as pieces:
                         while not (answer := await within(anext(pieces))).result:
                             for event in _as_events(answer):
                                 yield event
-                elif isinstance(step, Complete):
+                elif isinstance(step, CompleteStep):
                     answer = await within(llm.acomplete(step.messages, **step.options))
                 elif isinstance(step, Ask):
                     [answer] = await within(dispatch.run_all_async(step.plan, [step.work]))
@@ -110,7 +110,7 @@ async def drive_async(steps: Steps[None], llm: LLM) -> AsyncGenerator[AgentEvent
                 answer = _Raised(error)
 
 
-def _trace(span: Span, event: AgentEvent[Any]) -> None:
+def _trace(span: TraceSpan, event: AgentEvent[Any]) -> None:
     if step := event.intervention:
         span.add_event("typedraft.intervention", {"kind": step.kind, "reason": step.reason})
 
@@ -126,7 +126,7 @@ def _resumed(steps: Steps[None], answer: Any) -> Any:
         return None
 
 
-def _next_in(span: Span, pieces: Iterator[T]) -> T:
+def _next_in(span: TraceSpan, pieces: Iterator[T]) -> T:
     with span.current():
         return next(pieces)
 

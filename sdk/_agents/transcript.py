@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from typedraft._agents.execution import Outcome, sameness
+from typedraft._agents.execution import ToolOutcome, sameness
 from typedraft._agents.run import AgentRun
 from typedraft._agents.steps import Steps, awaited
 from typedraft._agents.tool_results import as_text
@@ -120,11 +120,11 @@ class Transcript:
         for call, twin in zip(self._open, twins, strict=True):
             tool, verdict = self.tools[call.name], self._approvals.get(call.id)
             if twin:
-                self.add_outcome(call, Outcome(twin.result, twin.failed, is_repeat=True))
+                self.add_outcome(call, ToolOutcome(twin.result, twin.failed, is_repeat=True))
             elif verdict is False or isinstance(verdict, str):
-                self.add_outcome(call, Outcome(f"{REFUSAL} {verdict or ''}".strip(), True))
+                self.add_outcome(call, ToolOutcome(f"{REFUSAL} {verdict or ''}".strip(), True))
             elif reason := (yield from self._objection(tool, call)):
-                self.add_outcome(call, Outcome(f"{ERROR}{reason}", True))
+                self.add_outcome(call, ToolOutcome(f"{ERROR}{reason}", True))
             elif verdict is None and (
                 yield from awaited(self._with_context(tool.needs_approval, call))
             ):
@@ -139,7 +139,7 @@ class Transcript:
         self._open = []
         return allowed
 
-    def add_outcome(self, call: ToolCall, outcome: Outcome) -> ToolCall:
+    def add_outcome(self, call: ToolCall, outcome: ToolOutcome) -> ToolCall:
         if outcome.is_repeat and isinstance(outcome.value, str):
             outcome = outcome._replace(value=outcome.value.removesuffix(RAN_ONCE))
         text = as_text(outcome.value, self._max_result_chars) + RAN_ONCE * outcome.is_repeat

@@ -16,7 +16,7 @@ from typedraft._agents.call_odds import chance_of_calling, tool_odds, weighed_ca
 from typedraft._agents.execution import sameness
 from typedraft._agents.policy import Policy, PolicyTurn, Verdict
 from typedraft._agents.run import AgentEvent, Intervention
-from typedraft._agents.steps import Ask, Complete, Steps, Stream, awaited
+from typedraft._agents.steps import Ask, CompleteStep, Steps, StreamStep, awaited
 from typedraft._agents.transcript import Transcript
 from typedraft._agents.trimming import trimmed
 from typedraft._calls.dispatch import run_all_async
@@ -40,7 +40,7 @@ MOST_ATTEMPTS = 4
 
 
 @dataclass
-class Turn:
+class ModelTurn:
     result: Result[Any]
     rest: str
     """Of its text, that has not been streamed."""
@@ -73,7 +73,7 @@ class TurnTaker:
             notes=transcript.policy_notes,
         )
 
-    def take(self) -> Steps[Turn]:
+    def take(self) -> Steps[ModelTurn]:
         """Its usage is that of all the attempts."""
         for _ in range(MOST_ATTEMPTS):
             if turn := (yield from self._attempt()):
@@ -81,9 +81,9 @@ class TurnTaker:
         else:
             turn = yield from self._ask({"tool_choice": "none"})
         usage = reduce(total_usage, (result.usage for result in self._asked))
-        return Turn(replace(turn.result, usage=usage), turn.rest)
+        return ModelTurn(replace(turn.result, usage=usage), turn.rest)
 
-    def _attempt(self) -> Steps[Turn | None]:
+    def _attempt(self) -> Steps[ModelTurn | None]:
         """None if the model has to be asked again."""
         view, policy = self._view, self._policy
         is_free = self._may_call and self._options.get("tool_choice", "auto") == "auto"
@@ -210,18 +210,18 @@ class TurnTaker:
         names = [*self._view.tools] if self._may_call else []
         return (await run_all_async(self._plan, [tool_odds(self._plan, self._messages, names)]))[0]
 
-    def _ask(self, changed: Mapping[str, Any]) -> Steps[Turn]:
+    def _ask(self, changed: Mapping[str, Any]) -> Steps[ModelTurn]:
         """After an intervention nothing is streamed, since the policy may withdraw it."""
         options = {**self._options, **changed, **self._logprobs()}
         is_streamed = self._streamed and not self._view.interventions
-        last = (yield Stream(self._messages, options)) if is_streamed else None
+        last = (yield StreamStep(self._messages, options)) if is_streamed else None
         # A stream is never retried, but what nobody has seen can be.
         is_mendable = last and isinstance(last.result.error, OutputValidationError | TruncatedError)
         if last and (last.text or not is_mendable):
-            turn = Turn(last.result, last.delta)
+            turn = ModelTurn(last.result, last.delta)
         else:
-            result = yield Complete(self._messages, options)
-            turn = Turn(result, content_of(result))
+            result = yield CompleteStep(self._messages, options)
+            turn = ModelTurn(result, content_of(result))
         self._asked.append(turn.result)
         return turn
 

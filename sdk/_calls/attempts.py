@@ -11,13 +11,13 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from typedraft._calls.lengths import cut_string
-from typedraft._calls.parsing import Reading, read_output
+from typedraft._calls.parsing import ParsedOutput, read_output
 from typedraft._calls.plan import Plan
 from typedraft._calls.probabilities import ALTERNATIVES, choice_probabilities
 from typedraft._calls.prompts.messages import Message, correction
 from typedraft._calls.result import Result
 from typedraft._calls.spellings import settle
-from typedraft._calls.tracing import Span, as_parts
+from typedraft._calls.tracing import TraceSpan, as_parts
 from typedraft.decoding.errors import OutputValidationError, SchemaError, TypedraftError
 from typedraft.decoding.noise import noise_key
 from typedraft.engine.request import Output, Request, request_ids, total_usage
@@ -110,7 +110,9 @@ def _observed(plan: Plan, request: Request) -> Generator[Request, Output, Output
         plan.settings.on_prompt(decode(request.prompt.tokens))
     model = plan.engine.adapter or plan.engine.info.name
     asked = {"model": model, "temperature": params.temperature, "max_tokens": params.max_tokens}
-    with Span("chat", model, {f"request.{name}": value for name, value in asked.items()}) as span:
+    with TraceSpan(
+        "chat", model, {f"request.{name}": value for name, value in asked.items()}
+    ) as span:
         output = yield request
         usage = output.usage
         span.set(
@@ -160,7 +162,7 @@ def _top_logprobs(plan: Plan) -> int | None:
 
 
 def _result(
-    reading: Reading, request: Request, output: Output, earlier: Result[Any]
+    reading: ParsedOutput, request: Request, output: Output, earlier: Result[Any]
 ) -> Result[Any]:
     logprobs = None
     if (top := request.params.logprobs) is not None:

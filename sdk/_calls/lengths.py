@@ -14,7 +14,7 @@ from typedraft._tools.call import ToolCall
 from typedraft.decoding.errors import OutputValidationError
 from typedraft.engine.request import Output, Request
 from typedraft.grammars.json_text import leaves
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.specs import JsonSchema
 
@@ -66,7 +66,7 @@ def _near_their_limits(
     elif isinstance(answer, JsonSchema) and '"maxLength"' in answer.text and content:
         values = [(answer, json.loads(content))]
     for schema, whole in (each for each in values if '"maxLength"' in each[0].text):
-        document = Document(schema.text)
+        document = SchemaDocument(schema.text)
         for pointer, value in leaves(whole):
             if isinstance(value, str) and (part := part_at(document, pointer)):
                 rules = {k: v for each in branches(document, part) for k, v in each.schema.items()}

@@ -9,8 +9,8 @@ from typing import Any
 from typedraft._calls.closing import close_value
 from typedraft._calls.confidence import confidence_of
 from typedraft._calls.plan import Plan
-from typedraft._calls.result import Source
 from typedraft._calls.sources import locate
+from typedraft._documents.source import Source
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall
@@ -31,7 +31,7 @@ _AT_THE_LIMIT = re.compile(rf"(?<![\w.])[0-9]{{{MOST_DIGITS + 1}}}(?![0-9])")
 
 
 @dataclass
-class Reading:
+class ParsedOutput:
     text: str
     finish_reason: FinishReason
     error: TypedraftError | None
@@ -48,9 +48,9 @@ class Reading:
 
 def read_output(
     plan: Plan, request: Request, output: Output, passage: Passage, conversion: Conversion | None
-) -> Reading:
+) -> ParsedOutput:
     convert = partial(plan.converted, conversion=conversion)
-    reading = Reading(convert(output.text), output.finish_reason, output.error)
+    reading = ParsedOutput(convert(output.text), output.finish_reason, output.error)
     constraint = plan.constraint
     if constraint and constraint.has_verbatim and isinstance(output.error, SchemaError):
         reading.error = SchemaError(
@@ -90,7 +90,7 @@ def as_failure(error: Exception) -> TypedraftError:
 
 
 def _read_value(
-    reading: Reading,
+    reading: ParsedOutput,
     plan: Plan,
     constraint: CompiledSchema,
     request: Request,

@@ -2,38 +2,20 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from typedraft._calls.notebook import as_html
+from typedraft._documents.document import Document
+from typedraft._documents.source import Source
 from typedraft._schemas.partial_values import partial_value
 from typedraft._tools.call import ToolCall, as_message_part
 from typedraft.decoding.errors import TypedraftError
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.request import FinishReason, Usage
 
-if TYPE_CHECKING:
-    from typedraft._documents.document import Document
-
 T = TypeVar("T")
-Box = tuple[float, float, float, float]
 SURE = 0.9
 """A value with less confidence counts as unsure."""
-
-
-@dataclass(frozen=True, order=True)
-class Source:
-    """Where a value stands in the text: at `text[start:end]`."""
-
-    start: int
-    end: int
-    page: int | None = field(default=None, compare=False)
-    """From 1, in a document that has pages."""
-    boxes: tuple[Box, ...] = field(default=(), compare=False)
-    """One for each of its lines on that page: left, top, right and bottom, as shares of the
-    page."""
-
-    def moved(self, by: int) -> "Source":
-        return Source(self.start + by, self.end + by)
 
 
 @dataclass(kw_only=True)
@@ -65,7 +47,7 @@ class Result(Generic[T]):
     probabilities: dict[Any, float] | None = None
     """For a choice, the probability of each option."""
     tool_calls: list[ToolCall] = field(default_factory=list)
-    document: "Document | None" = field(default=None, repr=False, compare=False)
+    document: Document | None = field(default=None, repr=False, compare=False)
     """What `extract` has read."""
     accepted: bool | None = None
     """In a job with a `precision`, whether the row is sure enough to go unchecked."""

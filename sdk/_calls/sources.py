@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft.grammars.verbatim import Passage
 
 MAX_PLACES, NEAREST = 1000, 8

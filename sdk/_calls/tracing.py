@@ -13,7 +13,7 @@ from typing import Any
 CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-class Span:
+class TraceSpan:
     """It is the current span only inside `current`, since a generator cannot keep a context."""
 
     def __init__(self, operation: str, subject: str, attributes: Mapping[str, Any]) -> None:
@@ -56,7 +56,7 @@ class Span:
         with self._trace.use_span(self._span, **quiet) if self._span else contextlib.nullcontext():
             yield
 
-    def __enter__(self) -> "Span":
+    def __enter__(self) -> "TraceSpan":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

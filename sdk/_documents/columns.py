@@ -21,22 +21,22 @@ KEPT_TABLES = 8
 Row: TypeAlias = list[Cell]
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     left: float
     right: float
 
-    def meets(self, other: "Span") -> bool:
+    def meets(self, other: "Interval") -> bool:
         return self.left < other.right and other.left < self.right
 
-    def joined(self, other: "Span") -> "Span":
-        return Span(min(self.left, other.left), max(self.right, other.right))
+    def joined(self, other: "Interval") -> "Interval":
+        return Interval(min(self.left, other.left), max(self.right, other.right))
 
 
 class Columns:
     """Remembers a document's latest tables, since one may go on over the page with no heading."""
 
     def __init__(self) -> None:
-        self._known: list[list[Span]] = []
+        self._known: list[list[Interval]] = []
 
     def written(self, rows: Sequence[Row]) -> Iterator[tuple[str, Piece]]:
         """Each word, with the blanks that go before it."""
@@ -51,7 +51,7 @@ class Columns:
                     blank += "\t"
                 above = row
 
-    def _aligned(self, table: list[Row], columns: list[Span]) -> list[Row]:
+    def _aligned(self, table: list[Row], columns: list[Interval]) -> list[Row]:
         if len(columns) < 2:
             return table
         columns = _under_headings(table, columns)
@@ -74,9 +74,9 @@ class Columns:
         return aligned
 
 
-def _tables(rows: Sequence[Row]) -> Iterator[tuple[list[Row], list[Span]]]:
+def _tables(rows: Sequence[Row]) -> Iterator[tuple[list[Row], list[Interval]]]:
     """Each with its columns. Any other line is a table of one."""
-    table, columns = list[Row](), list[Span]()
+    table, columns = list[Row](), list[Interval]()
     for row in rows:
         goes_on = len(columns) > 1 and not _is_apart(table[-1], row, TABLE_GAP)
         if goes_on and (wider := _with_row(columns, row)):
@@ -89,7 +89,7 @@ def _tables(rows: Sequence[Row]) -> Iterator[tuple[list[Row], list[Span]]]:
         yield table, columns
 
 
-def _with_row(columns: list[Span], row: Row) -> list[Span] | None:
+def _with_row(columns: list[Interval], row: Row) -> list[Interval] | None:
     """None if it is no row of that table: a cell lies across two columns, or most are new."""
     places = [_met(_span(cell), columns) for cell in row]
     if any(len(each) > 1 for each in places) or places.count([]) > len(columns) / 2:
@@ -104,7 +104,7 @@ def _with_row(columns: list[Span], row: Row) -> list[Span] | None:
     return sorted(wider) if len(set(taken)) == len(taken) else None
 
 
-def _under_headings(table: list[Row], columns: list[Span]) -> list[Span]:
+def _under_headings(table: list[Row], columns: list[Interval]) -> list[Interval]:
     """A heading at the left of its column and figures at its right need not meet. So from the left,
     each column that has only its heading takes the nearer neighbour that has none."""
     heads, *body = [{_met(_span(cell), columns)[0] for cell in row} for row in table]
@@ -121,7 +121,7 @@ def _under_headings(table: list[Row], columns: list[Span]) -> list[Span]:
     return _under_headings(table, joined)
 
 
-def _fits(columns: list[Span], known: list[Span]) -> bool:
+def _fits(columns: list[Interval], known: list[Interval]) -> bool:
     places = [_met(each, known) for each in columns]
     return all(len(x) == 1 for x in places) and len({x[0] for x in places}) == len(places)
 
@@ -141,9 +141,9 @@ def _is_apart(above: Row, row: Row, gap: float) -> bool:
     return space > gap * lower[0].height or lower[0].bottom < upper[0].top
 
 
-def _span(cell: Cell) -> Span:
-    return Span(min(x.left for x in cell), max(max(x.right, x.left + 1e-6) for x in cell))
+def _span(cell: Cell) -> Interval:
+    return Interval(min(x.left for x in cell), max(max(x.right, x.left + 1e-6) for x in cell))
 
 
-def _met(span: Span, columns: list[Span]) -> list[int]:
+def _met(span: Interval, columns: list[Interval]) -> list[int]:
     return [at for at, column in enumerate(columns) if span.meets(column)]

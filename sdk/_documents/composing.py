@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from typedraft._calls.result import Box
 from typedraft._documents import ocr, pdf, pictures
 from typedraft._documents.columns import Columns
 from typedraft._documents.document import Document, Page, Word
 from typedraft._documents.html import html_text, xml_text
 from typedraft._documents.layout import Piece, rows_of
 from typedraft._documents.mail import Attachment, Mail
+from typedraft._documents.source import Box
 from typedraft._documents.word import WordFile
 from typedraft._files.encodings import decoded, encoding_of
 from typedraft._files.limits import (

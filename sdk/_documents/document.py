@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
-from typedraft._calls.result import Box, Source
+from typedraft._documents.source import Box, Source
 
 
 class Word(NamedTuple):

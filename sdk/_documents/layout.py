@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-from typedraft._calls.result import Box
+from typedraft._documents.source import Box
 
 CELL_GAP = 0.8
 """In heights of a line."""

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typedraft._calls.result import Box
 from typedraft._documents import tesseract
 from typedraft._documents.layout import Piece, direction_of
+from typedraft._documents.source import Box
 from typedraft.engine.limits import thread_count
 
 DETECTED_PIXELS, STRIP_PIXELS, LEAST_HEIGHT = 700_000, 2_000_000, 12

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typedraft._calls.result import Box
 from typedraft._documents.html import RAISED
 from typedraft._documents.layout import Piece, direction_of, reading_order
 from typedraft._documents.painted import Paint, hidden
 from typedraft._documents.pdf_forms import answers
+from typedraft._documents.source import Box
 from typedraft._files.limits import check_pages, library
 from typedraft.decoding.errors import ConfigError
 

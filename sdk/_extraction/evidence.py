@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import Finding, overlap, words_of
 from typedraft._extraction.places import Places
 from typedraft._extraction.similarity import TextIndex

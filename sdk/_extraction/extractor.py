@@ -14,16 +14,17 @@ from typedraft._calls.dispatch import Steps, Together
 from typedraft._calls.options import Settings
 from typedraft._calls.parsing import as_failure
 from typedraft._calls.prompts.messages import Message, correction
-from typedraft._calls.result import Result, Source, content_of
+from typedraft._calls.result import Result, content_of
 from typedraft._documents.document import Document
 from typedraft._documents.read import read, unread_error
+from typedraft._documents.source import Source
 from typedraft._extraction.doubts import weigh_doubts
 from typedraft._extraction.evidence import find_evidence
 from typedraft._extraction.findings import MODEL, Finding, single_values
 from typedraft._extraction.merging import disputed_booleans, fill_gaps, merge
 from typedraft._extraction.parts import split
 from typedraft._extraction.places import Places
-from typedraft._extraction.reader import Reader, Reading
+from typedraft._extraction.reader import PartAnswer, Reader
 from typedraft._extraction.schemas import has_lists, lists_choices
 from typedraft._extraction.validators import search
 from typedraft._files.limits import MissingExtraError
@@ -124,7 +125,7 @@ class Extractor:
             assert result.error
             added = correction(self.reader.prompts.lead + content_of(reading.result), result.error)
 
-    def _passing(self, text: str, reading: Reading) -> Steps[Result[Any]]:
+    def _passing(self, text: str, reading: PartAnswer) -> Steps[Result[Any]]:
         """If a validator refuses the value, the model's own may pass, or others of the text."""
         finding, ranking = reading.finding, reading.ranking
         result = self._validated(text, finding, reading.result)
@@ -141,7 +142,7 @@ class Extractor:
         return result
 
     def _read_parts(
-        self, text: str, parts: list[Source], whole: Reading | None, asked: list[Result[Any]]
+        self, text: str, parts: list[Source], whole: PartAnswer | None, asked: list[Result[Any]]
     ) -> Steps[Result[Any]]:
         failures: list[TypedraftError] = []
 
@@ -179,7 +180,7 @@ class Extractor:
     ) -> Steps[None]:
         """Only the field's meaning says whether one part's yes or one part's no decides. So the
         model reads the surest part of each side together."""
-        readings: dict[tuple[Source, ...], Reading] = {}
+        readings: dict[tuple[Source, ...], PartAnswer] = {}
         for name, node, sides in disputed_booleans(merged, parts):
             if sides not in readings:
                 joined = "\n\n".join(text[part.start : part.end] for part in sides)
@@ -245,7 +246,7 @@ def _as_document(given: Any) -> Document:
     return Document(given) if isinstance(given, str) else given
 
 
-def _may_lack_items(whole: Reading) -> bool:
+def _may_lack_items(whole: PartAnswer) -> bool:
     """A model that reads a long text whole finds only some of many items."""
     members = (
         whole.finding.children if isinstance(whole.finding.content, dict) else {"": whole.finding}
@@ -258,7 +259,7 @@ def _may_lack_items(whole: Reading) -> bool:
     )
 
 
-def _with_parts(whole: Reading, parts: Finding) -> Finding:
+def _with_parts(whole: PartAnswer, parts: Finding) -> Finding:
     """What the model was sure of in the whole text stands."""
     own = whole.finding
     if not isinstance(own.content, dict) or own.kind != parts.kind:

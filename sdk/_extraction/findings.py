@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft.grammars.json_text import pointer_step
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.verbatim import VERBATIM
 
@@ -130,7 +130,7 @@ def overlap(one: Source, other: Source) -> bool:
     return one.start < other.end and other.start < one.end
 
 
-def read_findings(document: Document, value: Any, confidence: Mapping[str, float]) -> Finding:
+def read_findings(document: SchemaDocument, value: Any, confidence: Mapping[str, float]) -> Finding:
     """`value` is valid under `document`."""
 
     def read(value: Any, declared: list[Part], pointer: str, is_required: bool) -> Finding:
@@ -157,7 +157,7 @@ def read_findings(document: Document, value: Any, confidence: Mapping[str, float
     return read(value, [document.root], "", True)
 
 
-def _applying(document: Document, part: Part, value: Any) -> Iterator[Part]:
+def _applying(document: SchemaDocument, part: Part, value: Any) -> Iterator[Part]:
     """The part, what it refers to, and of each union the first branch that the value fits."""
     if not isinstance(part.schema, dict):
         return
@@ -173,7 +173,7 @@ def _applying(document: Document, part: Part, value: Any) -> Iterator[Part]:
         yield from _applying(document, each, value)
 
 
-def _inside(document: Document, part: Part, key: str | int) -> Part | None:
+def _inside(document: SchemaDocument, part: Part, key: str | int) -> Part | None:
     paths: list[tuple[str | int, ...]] = [("properties", key), ("additionalProperties",)]
     if isinstance(key, int):
         paths = [("prefixItems", key), ("items", key), ("items",)]

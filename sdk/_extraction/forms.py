@@ -7,19 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
-from typedraft._calls.result import Result, Source, content_of
+from typedraft._calls.result import Result, content_of
+from typedraft._documents.source import Source
 from typedraft._extraction.adapter_card import AdapterCard
 from typedraft._extraction.findings import ExactNumber, Finding, read_findings
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.merging import merge
 from typedraft._extraction.places import Places, ground
 from typedraft._extraction.schemas import COPIED, NULL, is_plain_list, plain_members, without_notes
-from typedraft._extraction.short_form import ShortForm
+from typedraft._extraction.short_form import ShortFormat
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.grammars.json_text import value_spans
 from typedraft.grammars.marks import SIGNS, Mark, write_marks
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.specs import MarkedText
 
 NULLABLE = (
@@ -31,7 +32,7 @@ NULLABLE = (
 STAND_INS = dict(zip(SIGNS, "(/)", strict=True))
 
 
-class Form(Protocol):
+class AnswerFormat(Protocol):
     def constraint(self, schema: Any) -> Any:
         """What to ask with, for a value of `schema`."""
 
@@ -40,20 +41,20 @@ class Form(Protocol):
     def exchange(self, row: Labelled) -> tuple[str, str]:
         """What the model reads of a labelled row, and what it should write."""
 
-    def read(self, document: Document, result: Result[Any], text: str) -> Finding: ...
+    def read(self, document: SchemaDocument, result: Result[Any], text: str) -> Finding: ...
 
 
 def form_of(
     card: AdapterCard, answer: CompiledSchema, schema: Any, vocabulary: Vocabulary
-) -> Form | None:
+) -> AnswerFormat | None:
     """None if the schema has rules that the adapter's form cannot keep."""
     if card.form == "short":
-        return ShortForm.like(card.schema, schema)
-    return MarksForm.of(schema, vocabulary) if card.form == "marks" else JsonForm(answer)
+        return ShortFormat.like(card.schema, schema)
+    return MarksFormat.of(schema, vocabulary) if card.form == "marks" else JsonFormat(answer)
 
 
 @dataclass(frozen=True)
-class JsonForm:
+class JsonFormat:
     """Or for a choice or a pattern, the bare value."""
 
     answer: CompiledSchema
@@ -67,7 +68,7 @@ class JsonForm:
     def exchange(self, row: Labelled) -> tuple[str, str]:
         return row.text, row.answer
 
-    def read(self, document: Document, result: Result[Any], text: str) -> Finding:
+    def read(self, document: SchemaDocument, result: Result[Any], text: str) -> Finding:
         if not self.answer.is_json:
             return read_findings(document, result.value, result.confidence)
         value = json.loads(reply := content_of(result), parse_float=ExactNumber)
@@ -99,14 +100,14 @@ class DisplayedText:
 
 
 @dataclass(frozen=True)
-class MarksForm:
+class MarksFormat:
     """A flat record of verbatim values as a copy of the text, with each value marked.
 
     In JSON, a model has to search the text for each field. Here it decides about each word as it
     copies it, which a small model learns better where a text has many values.
     """
 
-    document: Document
+    document: SchemaDocument
     vocabulary: Vocabulary
     is_list: Mapping[str, bool]
     """For each field. The others may be null."""
@@ -120,7 +121,7 @@ class MarksForm:
             if not is_label or not (is_plain_list(member) or without_notes(member) in NULLABLE):
                 return None
         is_list = {name: is_plain_list(member) for name, member in members.items()}
-        return cls(Document(json.dumps(schema)), vocabulary, is_list) if members else None
+        return cls(SchemaDocument(json.dumps(schema)), vocabulary, is_list) if members else None
 
     def constraint(self, schema: Any) -> MarkedText:
         return MarkedText(tuple(self.is_list))
@@ -139,7 +140,7 @@ class MarksForm:
         marks = [shown.mark_at(place, name) for place, name in _apart(self._places(row))]
         return shown.text, write_marks(shown.text, marks)
 
-    def read(self, document: Document, result: Result[Any], text: str) -> Finding:
+    def read(self, document: SchemaDocument, result: Result[Any], text: str) -> Finding:
         """A list or a null is right only if no mark is missing, or has another field's label. So
         it has the confidence of the whole."""
         shown, confidence = DisplayedText(text, self.vocabulary), result.confidence

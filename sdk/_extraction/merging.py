@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import Finding, overlap, single_values
 from typedraft.grammars.schema.validation import identity
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft.grammars.verbatim import Passage
 
 _SENTENCE_END = r"""(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?]["')\]]*\s+(?![a-z])|[\u3002\uff01\uff1f]"""

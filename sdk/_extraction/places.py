@@ -10,8 +10,8 @@ from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
-from typedraft._calls.result import Source
 from typedraft._calls.sources import choose_places
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import ExactNumber, Finding
 from typedraft._extraction.parts import BREAKS
 from typedraft.grammars.schema.decimals import is_decimal_text

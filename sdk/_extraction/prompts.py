@@ -11,7 +11,7 @@ import numpy as np
 from typedraft._calls.prompts.describe import describe
 from typedraft._calls.prompts.messages import Framed, Message, message_of
 from typedraft._extraction.adapter_card import AdapterCard
-from typedraft._extraction.forms import Form
+from typedraft._extraction.forms import AnswerFormat
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.similarity import TextIndex
 from typedraft._schemas.compiled import CompiledSchema
@@ -40,7 +40,7 @@ class Prompts:
         self,
         engine: Engine,
         schema: CompiledSchema,
-        form: Form,
+        form: AnswerFormat,
         card: AdapterCard | None,
         system: str | None,
         examples: Sequence[Labelled] = (),

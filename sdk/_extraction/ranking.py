@@ -16,7 +16,8 @@ from typedraft._calls.dispatch import Steps
 from typedraft._calls.follow_ups import chances_after
 from typedraft._calls.plan import Plan
 from typedraft._calls.prompts.messages import Framed, message_of
-from typedraft._calls.result import SURE, Source
+from typedraft._calls.result import SURE
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import ExactNumber, Finding, overlap, words_of
 from typedraft._extraction.places import Places
 from typedraft.grammars.json_text import pointer_keys
@@ -34,7 +35,7 @@ _CURRENCY = regex.compile(r"\p{Lu}{0,3}\p{Sc}|\b\p{L}{2,3}\b")
 _CELL_EDGE = regex.compile(r"\n|\t|  | \| |: ")
 
 
-class Candidate(NamedTuple):
+class RankedValue(NamedTuple):
     content: Any
     place: Source | None
     spellings: tuple[str, ...]
@@ -73,7 +74,7 @@ class Ranking:
         return sorted(odds, key=lambda each: -odds[each])
 
     def _shares(
-        self, name: str, node: Finding, candidates: Sequence[Candidate]
+        self, name: str, node: Finding, candidates: Sequence[RankedValue]
     ) -> Steps[list[float]]:
         keys, (*before, last) = pointer_keys(name), self._prompt
         about = str(node.rules.get("description", "")).rstrip(". ")
@@ -97,14 +98,14 @@ class Ranking:
         total = sum(chances)
         return [each / total * (total > NONE_OF_THEM) for each in chances] if total else []
 
-    def _candidates(self, node: Finding) -> list[Candidate]:
+    def _candidates(self, node: Finding) -> list[RankedValue]:
         """The node's own value comes first."""
         places, text = self._places, self._places.text
         found = self._currencies(node)
         if not node.is_choice and (kind := _kind_of(node, places)):
             found += self._spelled(node, kind)
         elif node.is_verbatim and node.place:
-            found += [Candidate(text[x.start : x.end], x, ()) for x in self._around(node.place)]
+            found += [RankedValue(text[x.start : x.end], x, ()) for x in self._around(node.place)]
         if node.is_verbatim and not node.is_choice:
             # Where the model would have reworded a date, the masks may have led it anywhere.
             found += self._spelled(node, "date")
@@ -113,18 +114,18 @@ class Ranking:
         at = node.place.start if node.place else 0
         nearest = sorted(found, key=lambda each: abs(each.place.start - at) if each.place else 0)
         merged = {
-            _key(node.content): Candidate(node.content, node.place, (_standard(node.content),))
+            _key(node.content): RankedValue(node.content, node.place, (_standard(node.content),))
         }
         for each in nearest:
             if (key := _key(each.content)) in merged or len(merged) < MOST_CANDIDATES:
                 known = merged.get(key, each)
                 spellings = (*known.spellings, *(each.spellings or [each.content]))
                 merged[key] = known._replace(spellings=tuple(dict.fromkeys(spellings)))
-        nulls = [Candidate(None, None, ("null",))] * (node.admits(None) or not node.is_required)
+        nulls = [RankedValue(None, None, ("null",))] * (node.admits(None) or not node.is_required)
         own, *others = merged.values()
         return [own, *(each for each in others if node.admits(each.content)), *nulls]
 
-    def _spelled(self, node: Finding, kind: Kind) -> Iterator[Candidate]:
+    def _spelled(self, node: Finding, kind: Kind) -> Iterator[RankedValue]:
         for place, found in self._places.spellings.items():
             written = self._places.text[place.start : place.end]
             for spelling, readings, is_whole, _ in found:
@@ -133,14 +134,14 @@ class Ranking:
                 if node.is_verbatim:
                     if self._places.passage.is_stretch(place.start, place.end):
                         meant = readings[0].forms[:1] if kind == "date" else ()
-                        yield Candidate(written, place, (written, *meant))
+                        yield RankedValue(written, place, (written, *meant))
                     continue
                 usual = [each for each in readings if each.is_usual] or readings
                 for forms in (each.forms + each.completed for each in usual):
                     values = (_as_value(form, node, kind) for form in forms)
                     if (value := next(filter(node.admits, values), None)) is not None:
                         standard = [_standard(value)] * (len(usual) > 1)
-                        yield Candidate(value, place, (spelling.texts[0], *standard))
+                        yield RankedValue(value, place, (spelling.texts[0], *standard))
 
     def _around(self, place: Source) -> Iterator[Source]:
         """The cell or the line that holds it."""
@@ -153,7 +154,7 @@ class Ranking:
         if self._places.passage.is_stretch(start, end):
             yield Source(start, end)
 
-    def _currencies(self, node: Finding) -> list[Candidate]:
+    def _currencies(self, node: Finding) -> list[RankedValue]:
         """Those that the text shows, if the node is a choice among currencies' codes."""
         options = [each for each in node.rules.get("enum", ()) if each is not None]
         if node.content is None or not options:
@@ -162,7 +163,7 @@ class Ranking:
             return []
         known = names_for(self._places.locale).currencies
         return [
-            Candidate(code, Source(*found.span()), (code, found[0]))
+            RankedValue(code, Source(*found.span()), (code, found[0]))
             for found in _CURRENCY.finditer(self._places.text)
             for code in options
             if code in known.get(found[0], ()) and all(each in known for each in options)

@@ -11,16 +11,17 @@ from typedraft._calls.dispatch import Steps, Together
 from typedraft._calls.options import Settings
 from typedraft._calls.plan import Plan, make_plan
 from typedraft._calls.prompts.messages import Framed, Message
-from typedraft._calls.result import Result, Source, content_of
+from typedraft._calls.result import Result, content_of
+from typedraft._documents.source import Source
 from typedraft._extraction.adapter_card import AdapterCard, card_for, text_mark
 from typedraft._extraction.doubts import weigh_doubts
 from typedraft._extraction.findings import Finding, single_values
 from typedraft._extraction.fitted.candidates import Decision, decisions_of, propose_from_text
-from typedraft._extraction.fitted.fitting import Judges, taught
 from typedraft._extraction.fitted.priors import PRIOR
 from typedraft._extraction.fitted.questions import score_in_place
 from typedraft._extraction.fitted.sources import FittedSources
-from typedraft._extraction.forms import Form, JsonForm, MarksForm, form_of
+from typedraft._extraction.fitting import FittedModels, fitted_models
+from typedraft._extraction.forms import AnswerFormat, JsonFormat, MarksFormat, form_of
 from typedraft._extraction.labelled import labelled
 from typedraft._extraction.many_labels import Labels, described_labels
 from typedraft._extraction.places import Places, ground
@@ -37,7 +38,7 @@ from typedraft._schemas.compiled import CompiledSchema
 from typedraft.decoding.errors import TruncatedError
 from typedraft.engine.handle import Engine
 from typedraft.engine.request import total_usage
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 
 ANSWER_TOKENS, ANSWER_PER_TEXT_TOKEN = 160, 3
 """An answer that is longer than this is looked at for loops."""
@@ -47,11 +48,11 @@ MAX_ROUNDS = 8
 
 class _Question(NamedTuple):
     plan: Plan
-    document: Document
+    document: SchemaDocument
 
 
 @dataclass
-class Reading:
+class PartAnswer:
     result: Result[Any]
     """As the model answered."""
     finding: Finding = field(default_factory=lambda: Finding(None))
@@ -83,7 +84,7 @@ class Reader:
             card = card_for(engine.info.adapter_prompting, self.schema)
         form = card and form_of(card, answer, self.schema, engine.tokenizer.vocabulary)
         self.card = card if form else None  # or the fields have changed their rules
-        self.form: Form = form or JsonForm(answer)
+        self.form: AnswerFormat = form or JsonFormat(answer)
         self._is_taught = bool(self._examples or self.card)
         self._is_student = bool(self.card and self.card.selector)
         """What such a model would write without the masks means nothing."""
@@ -108,13 +109,13 @@ class Reader:
         *,
         is_part: bool = False,
         most_tokens: int | None = None,
-    ) -> Steps[Reading]:
+    ) -> Steps[PartAnswer]:
         """`added` has the turns that ask again. Nothing may then undo the model's correction."""
-        passage, judges = text[part.start : part.end], self._judges
-        sources = FittedSources() if added else judges.sources
+        passage, fitted = text[part.start : part.end], self._fitted
+        sources = FittedSources() if added else fitted.sources
         reading = yield from self.consider(
             passage,
-            judges._replace(sources=sources),
+            fitted._replace(sources=sources),
             added,
             is_part=is_part,
             most_tokens=most_tokens,
@@ -122,7 +123,7 @@ class Reader:
         for decision in reading.decisions if added else ():
             del decision.candidates[1:]
         if self._is_taught:
-            judges.selector.select(reading.finding, reading.decisions)
+            fitted.selector.select(reading.finding, reading.decisions)
         else:
             weigh_doubts(reading.finding)
         for _, node in reading.finding.walk() if part.start else ():
@@ -132,13 +133,13 @@ class Reader:
     def consider(
         self,
         text: str,
-        judges: Judges,
+        fitted: FittedModels,
         added: Sequence[Message] = (),
         *,
         is_part: bool = False,
         most_tokens: int | None = None,
         is_trial: bool = False,
-    ) -> Steps[Reading]:
+    ) -> Steps[PartAnswer]:
         """All but the selecting. A trial is of a labelled text, and not of the caller's."""
         places, result = Places(text, self._settings.locale), None
         prompt = self.prompts.prompt(self.form.shown(text), added, is_trial=is_trial)
@@ -156,32 +157,32 @@ class Reader:
                 break
         assert result
         if result.error:
-            return Reading(result)
+            return PartAnswer(result)
         finding = self.form.read(question.document, result, text)
         ground(finding, places)
         members = finding.children if isinstance(finding.content, dict) else {}
         sureness = {key: each.confidence for key, each in (members or {"": finding}).items()}
-        reading = Reading(result, finding, [], sureness, finding.copy())
+        reading = PartAnswer(result, finding, [], sureness, finding.copy())
         if not self.card and self._answer.is_json and result.reasoning is None:
             reading.ranking = Ranking(
                 self._for_questions, self.prompts.prompt(text, is_trial=is_trial), places
             )
         if not (self.card or added or result.reasoning):
-            yield Together([*self._second_thoughts(reading, text, judges.sources)])
+            yield Together([*self._second_thoughts(reading, text, fitted.sources)])
         if not self._is_taught:
             return reading
         decisions = reading.decisions = decisions_of(finding)
-        if self._is_student and not (self._examples or judges.sources.taggers):
+        if self._is_student and not (self._examples or fitted.sources.taggers):
             return reading
-        propose_from_text(decisions, places, judges.sources.taggers)
-        judges.sources.propose(finding, decisions, places)
-        judges.selector.weigh(decisions)
+        propose_from_text(decisions, places, fitted.sources.taggers)
+        fitted.sources.propose(finding, decisions, places)
+        fitted.selector.weigh(decisions)
         if result.reasoning is None and not self._is_student:
             yield from score_in_place(plan, prompt, content_of(result), decisions)
         return reading
 
     def _second_thoughts(
-        self, reading: Reading, text: str, sources: FittedSources
+        self, reading: PartAnswer, text: str, sources: FittedSources
     ) -> Iterator[Steps[None]]:
         """About the single values that no source has been fitted to."""
         for name, node in single_values(reading.finding):
@@ -207,16 +208,16 @@ class Reader:
         limit = params.max_tokens or (most + thought if most else MAX_ROUNDS * usual)
         limited = replace(params, max_tokens=limit, on_limit="raise" if most else params.on_limit)
         sample = run_sample(replace(plan, settings=replace(plan.settings, params=limited)), prompt)
-        may_close = not isinstance(self.form, MarksForm) and has_lists(self.schema)
+        may_close = not isinstance(self.form, MarksFormat) and has_lists(self.schema)
         return without_loops(sample, plan, places, usual, has_lists=may_close)
 
     @cached_property
-    def _judges(self) -> Judges:
+    def _fitted(self) -> FittedModels:
         if self._examples:
-            return taught(self, self._examples, self._answer, self._settings)
+            return fitted_models(self, self._examples, self._answer, self._settings)
         if card := self.card:
-            return Judges(FittedSources(card.taggers), card.selector or PRIOR)
-        return Judges(FittedSources(), PRIOR)
+            return FittedModels(FittedSources(card.taggers), card.selector or PRIOR)
+        return FittedModels(FittedSources(), PRIOR)
 
     @cached_property
     def _labels(self) -> Labels:
@@ -245,5 +246,5 @@ class Reader:
             plan = make_plan(self._engine, settings, self.form.constraint(each))
             plan = replace(plan, weighs_masks=not self._is_student)
             plan.prompts.lead = "" if bare.reasoning_tokens else self.prompts.lead
-            questions.append(_Question(plan, Document(json.dumps(each))))
+            questions.append(_Question(plan, SchemaDocument(json.dumps(each))))
         return questions

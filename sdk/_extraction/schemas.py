@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from typedraft._extraction.findings import UNMASKED
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.keywords import levels
 from typedraft.grammars.specs import Choice, JsonSchema, Spec
 from typedraft.grammars.verbatim import VERBATIM
@@ -74,7 +74,7 @@ def _is_scalar(schema: dict[str, Any], definitions: dict[str, Any]) -> bool:
 
 def as_json_schema(spec: Spec) -> Any:
     if isinstance(spec, JsonSchema):
-        return Document(spec.text).root.schema
+        return SchemaDocument(spec.text).root.schema
     return {"enum": [*spec.options]} if isinstance(spec, Choice) else {"type": "string"}
 
 

@@ -15,7 +15,7 @@ from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.schemas import NOTES, NULL, OBJECT_KEYWORDS
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.json_text import pointer_step
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 
 LIST_KEYWORDS = NOTES | {"type", "items", "minItems", "maxItems", "$defs", "$schema"}
 MOST_MEMBERS = 12
@@ -61,7 +61,7 @@ class _Layout:
 
 
 @dataclass(frozen=True)
-class ShortForm:
+class ShortFormat:
     schema: Any
 
     def constraint(self, schema: Any) -> Any:
@@ -75,16 +75,16 @@ class ShortForm:
     def exchange(self, row: Labelled) -> tuple[str, str]:
         value = json.loads(row.answer, parse_float=ExactNumber)
         short = _layout_of(json.dumps(self.schema)).shortened(value)
-        return row.text, read_findings(Document("{}"), short, {}).as_json()
+        return row.text, read_findings(SchemaDocument("{}"), short, {}).as_json()
 
-    def read(self, document: Document, result: Result[Any], text: str) -> Finding:
+    def read(self, document: SchemaDocument, result: Result[Any], text: str) -> Finding:
         layout = _layout_of(document.text)
         value = layout.expanded(json.loads(content_of(result), parse_float=ExactNumber))
         confidence = {layout.pointer(at): chance for at, chance in result.confidence.items()}
         return read_findings(document, value, confidence)
 
     @classmethod
-    def like(cls, learnt: Any, schema: Any) -> "ShortForm":
+    def like(cls, learnt: Any, schema: Any) -> "ShortFormat":
         if _layout_of(json.dumps(learnt)).names() != _layout_of(json.dumps(schema)).names():
             raise ConfigError(
                 "The adapter knows fields only by their order, and this schema has another order "
@@ -136,7 +136,7 @@ def _layout_of(text: str) -> _Layout:
         layout = of(own := record["properties"][name], inside)
         if name in record.get("required", ()):
             return layout
-        document = Document(json.dumps({"allOf": [own], "$defs": named}))
+        document = SchemaDocument(json.dumps({"allOf": [own], "$defs": named}))
         if document.admits(document.root, None):
             default = own.get("default") if isinstance(own, dict) else None
             return _Layout(layout.schema, layout.members, layout.item, default=default)

@@ -32,7 +32,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-class Checkpoint:
+class JobCheckpoint:
     """Holds the file's lock while it is open. A line counts once its newline is written, so a
     crash or a full disk loses at most the line that was being written."""
 

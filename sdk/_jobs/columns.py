@@ -18,7 +18,7 @@ from typedraft._schemas.parts import fields_of, inside
 from typedraft._tables.cells import Cell
 from typedraft.grammars.json_text import pointer_step
 from typedraft.grammars.schema.decimals import is_decimal_text
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.specs import JsonSchema
 
 FIRST_COLUMNS = ("key", "value", "error", "confidence")
@@ -69,7 +69,7 @@ class Sheet:
         A job whose checkpoint `is_first`, of version 1, has only the first columns."""
         has_text = text is None
         spec = answer.spec.text if isinstance(answer.spec, JsonSchema) else "{}"
-        self._document, schema = Document(spec), json.loads(spec)
+        self._document, schema = SchemaDocument(spec), json.loads(spec)
         members = schema.get("properties", {}) if isinstance(schema, dict) else {}
         self._fields = [*members]
         parts = fields_of(self._document, self._document.root) if members else {}
@@ -152,7 +152,7 @@ class Sheet:
             yield entries
 
 
-def record_lists(document: Document) -> dict[str, dict[str, Part]]:
+def record_lists(document: SchemaDocument) -> dict[str, dict[str, Part]]:
     """The members of each field that is a list of records, or under "", of a value that is one."""
     fields = fields_of(document, document.root) or {"": document.root}
     items = {name: inside(document, part, "items") for name, part in fields.items()}

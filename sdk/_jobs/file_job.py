@@ -16,11 +16,11 @@ from typedraft._calls.plan import Plan
 from typedraft._calls.result import SURE
 from typedraft._documents.document import Document
 from typedraft._documents.read import unread_error
-from typedraft._jobs.checkpoint import Checkpoint, Key, Row, digest
+from typedraft._jobs.checkpoint import JobCheckpoint, Key, Row, digest
 from typedraft._jobs.columns import Sheet, lowest_confidence
 from typedraft._jobs.inputs import Input, Record
 from typedraft._jobs.job import Job
-from typedraft._jobs.outputs import Csv, JsonLines, Output, check_format
+from typedraft._jobs.outputs import Csv, JsonLines, OutputFile, check_format
 from typedraft._jobs.rows import as_row, completed, open_checkpoint, plan_rows
 from typedraft._jobs.spool import Spool
 from typedraft._jobs.texts import Texts
@@ -117,7 +117,7 @@ class Extraction:
         if out.exists() and out.stat().st_size and not self._checkpoint.exists():
             raise ConfigError(f"{out} exists, with no {self._checkpoint.name} to resume from.")
 
-    def _check_rows(self, checkpoint: Checkpoint, output: Output) -> set[Key]:
+    def _check_rows(self, checkpoint: JobCheckpoint, output: OutputFile) -> set[Key]:
         """Refuses another input, before anything is written. Returns the documents that an earlier
         release read in another way, and that so run again."""
         outdated, lacks_rows = set[Key](), False
@@ -136,7 +136,7 @@ class Extraction:
             output.keep_a_copy("earlier", "shows texts that the input no longer has")
         return outdated
 
-    def _output(self, plan: Plan, job: Job | None) -> Output:
+    def _output(self, plan: Plan, job: Job | None) -> OutputFile:
         assert plan.answer
         source, suffix = self._source, self._out.suffix.lower()
         if suffix not in (".csv", ".xlsx"):
@@ -176,8 +176,8 @@ class Extraction:
         self,
         plan: Plan,
         job: Job | None,
-        checkpoint: Checkpoint,
-        output: Output,
+        checkpoint: JobCheckpoint,
+        output: OutputFile,
         before: int,
     ) -> None:
         total = min(self._records.count, self._limit or self._records.count)
@@ -198,7 +198,7 @@ class Extraction:
                 show(as_row(key, result, is_json=is_json))
 
     def _readable(
-        self, checkpoint: Checkpoint, show: Callable[[Row], None]
+        self, checkpoint: JobCheckpoint, show: Callable[[Row], None]
     ) -> Iterator[tuple[Key, str | Document]]:
         """For the others, a model would make a value up."""
         for record in islice(self._records, self._limit):

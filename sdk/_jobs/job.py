@@ -15,7 +15,7 @@ from typedraft._documents.document import Document
 from typedraft._extraction.extractor import Extractor
 from typedraft._extraction.labelled import labelled
 from typedraft._extraction.precision import Trial, row_confidence, threshold_for, trial_of
-from typedraft._jobs.checkpoint import Checkpoint, digest, file_digest
+from typedraft._jobs.checkpoint import JobCheckpoint, digest, file_digest
 from typedraft._jobs.rows import open_checkpoint, record_result, run_rows
 from typedraft.decoding.checks import check_number
 from typedraft.decoding.errors import ConfigError
@@ -63,7 +63,7 @@ class Job:
             yield from self.run(pairs, opened and stack.enter_context(opened))
 
     def run(
-        self, pairs: Iterable[Any], checkpoint: Checkpoint | None
+        self, pairs: Iterable[Any], checkpoint: JobCheckpoint | None
     ) -> Generator[tuple[Any, Result[Any]], None, None]:
         """Each row is recorded before it is yielded, and only once its last model has answered."""
         waiting: list[tuple[Any, str, Result[Any]]] = []
@@ -90,7 +90,7 @@ class Job:
             raise fault
 
     def _escalated(
-        self, waiting: list[tuple[Any, str, Result[Any]]], checkpoint: Checkpoint | None
+        self, waiting: list[tuple[Any, str, Result[Any]]], checkpoint: JobCheckpoint | None
     ) -> Generator[tuple[Any, Result[Any]], None, None]:
         """No precision is promised for these, so they are still held for review."""
         rows, waiting[:] = waiting[:], []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from typedraft._schemas.parts import fields_of, inside, required_of
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 
 
 def readable(value: Any) -> str:
@@ -21,7 +21,9 @@ def readable(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
-def read_back(text: str, document: Document, part: Part, scalar: Callable[[str, Part], Any]) -> Any:
+def read_back(
+    text: str, document: SchemaDocument, part: Part, scalar: Callable[[str, Part], Any]
+) -> Any:
     """The inverse of `readable`, where the values hold none of its separators."""
     if not text.strip():
         return scalar("", part)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from typedraft._files.limits import library
 from typedraft._files.replacing import append_whole, replacing
-from typedraft._jobs.checkpoint import Checkpoint, Key, Row
+from typedraft._jobs.checkpoint import JobCheckpoint, Key, Row
 from typedraft._jobs.columns import Entry, Sheet
 from typedraft._tables.cells import Cell
 from typedraft._tables.formula_guard import guarded
@@ -25,11 +25,11 @@ def check_format(out: Path) -> None:
         library("openpyxl")
 
 
-class Output:
+class OutputFile:
     def __init__(self, path: Path, notify: Callable[[str], object]) -> None:
         self.path, self._notify = path, notify
 
-    def rewrite(self, checkpoint: Checkpoint, *, keep_edits: bool = True) -> None:
+    def rewrite(self, checkpoint: JobCheckpoint, *, keep_edits: bool = True) -> None:
         with replacing(self.path) as fresh:
             self._write(fresh, checkpoint.rows())
             if keep_edits and self.path.exists() and self._is_edited(checkpoint):
@@ -54,11 +54,11 @@ class Output:
     def _write(self, fresh: Path, rows: Iterable[Row]) -> None:
         raise NotImplementedError
 
-    def _is_edited(self, checkpoint: Checkpoint) -> bool:
+    def _is_edited(self, checkpoint: JobCheckpoint) -> bool:
         raise NotImplementedError
 
 
-class Lines(Output):
+class Lines(OutputFile):
     """A row of None stands for the header."""
 
     @contextlib.contextmanager
@@ -70,7 +70,7 @@ class Lines(Output):
         with fresh.open("wb") as out:
             out.writelines(_encoded(self._line(row)) for row in chain([None], rows))
 
-    def _is_edited(self, checkpoint: Checkpoint) -> bool:
+    def _is_edited(self, checkpoint: JobCheckpoint) -> bool:
         """Rows may be in any order, and a crash may have cut the latest one."""
         with self.path.open("rb") as lines:
             found, tail = _sum_of_lines(lines)

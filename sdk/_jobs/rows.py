@@ -14,9 +14,10 @@ from pydantic_core import to_jsonable_python
 from typedraft._calls.dispatch import Dispatcher, SamplesOf
 from typedraft._calls.options import Settings
 from typedraft._calls.plan import Plan, make_plan
-from typedraft._calls.result import Result, Source, content_of
+from typedraft._calls.result import Result, content_of
+from typedraft._documents.source import Source
 from typedraft._engine_options import DEFAULT_MODEL
-from typedraft._jobs.checkpoint import Checkpoint, Key, Row, digest
+from typedraft._jobs.checkpoint import JobCheckpoint, Key, Row, digest
 from typedraft._stored import DEFAULT_MODEL_KEY, digested_spec, precision_mark, stored_header
 from typedraft.decoding.errors import ConfigError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
@@ -40,7 +41,7 @@ def run_bulk(
 
 
 def completed(
-    plan: Plan, pairs: Any, checkpoint: Checkpoint | None
+    plan: Plan, pairs: Any, checkpoint: JobCheckpoint | None
 ) -> Generator[tuple[Any, Result[Any]], None, None]:
     with contextlib.closing(run_rows(plan, pairs, checkpoint)) as rows:
         yield from (record_result(plan, checkpoint, *row) for row in rows)
@@ -53,7 +54,7 @@ def open_checkpoint(
     *,
     retrying: bool = False,
     more: Mapping[str, Any] | None = None,
-) -> Checkpoint:
+) -> JobCheckpoint:
     """The digests cover only what the user chose, so that they outlive changes to typedraft.
 
     The rows of version 1 come from `complete`, and those of version 2 from `extract`.
@@ -89,13 +90,13 @@ def open_checkpoint(
     job |= limit | dict(more or {})
     if "precision" in job and job["precision"] != stored.get("precision", job["precision"]):
         job["precision"] = precision_mark(stored["precision"], job["precision"], digest)
-    return Checkpoint(path, job, may_differ=limit if retrying else ())
+    return JobCheckpoint(path, job, may_differ=limit if retrying else ())
 
 
 def run_rows(
     plan: Plan,
     pairs: Iterable[Any],
-    checkpoint: Checkpoint | None,
+    checkpoint: JobCheckpoint | None,
     samples_of: SamplesOf | None = None,
     mark_of: Callable[[Any], str] = digest,
 ) -> Generator[tuple[Any, str, Result[Any]], None, None]:
@@ -127,7 +128,7 @@ def run_rows(
 
 
 def record_result(
-    plan: Plan, checkpoint: Checkpoint | None, key: Any, mark: str, result: Result[Any]
+    plan: Plan, checkpoint: JobCheckpoint | None, key: Any, mark: str, result: Result[Any]
 ) -> tuple[Any, Result[Any]]:
     if checkpoint:
         is_json = bool(plan.answer and plan.answer.is_json)

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from typedraft._files.limits import library
-from typedraft._jobs.checkpoint import Checkpoint, Row
+from typedraft._jobs.checkpoint import JobCheckpoint, Row
 from typedraft._jobs.columns import ITEMS_KEY, TEXT_FORMAT, Entry, Sheet, sheet_titles
-from typedraft._jobs.outputs import Output
+from typedraft._jobs.outputs import OutputFile
 from typedraft._tables.cells import Cell
 from typedraft.decoding.errors import ConfigError
 
@@ -32,7 +32,7 @@ _NOT_XML = re.compile(
 )
 
 
-class Workbook(Output):
+class Workbook(OutputFile):
     def __init__(
         self,
         path: Path,
@@ -93,7 +93,7 @@ class Workbook(Output):
             title.font = self._openpyxl.styles.Font("Calibri", 11, bold=True)
         sheet.append(titles)
 
-    def _is_edited(self, checkpoint: Checkpoint) -> bool:
+    def _is_edited(self, checkpoint: JobCheckpoint) -> bool:
         with self.path.open("rb") as file:
             file.seek(max(self.path.stat().st_size - len(MARK), 0))
             return file.read() not in (MARK, b"")

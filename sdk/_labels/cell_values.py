@@ -16,7 +16,7 @@ from typedraft._schemas.parts import branches, fields_of, inside
 from typedraft._tables.cells import Cell
 from typedraft._tables.formula_guard import unguarded
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.spellings.scan import readings_of
 from typedraft.grammars.verbatim import VERBATIM, Passage
 
@@ -31,7 +31,7 @@ class TwoReadingsError(ConfigError):
 class CellReader:
     """Of the cells of one row."""
 
-    document: Document
+    document: SchemaDocument
     text: str
     """That the row labels."""
     evidence: tuple[frozenset[str], ...]

@@ -1,4 +1,4 @@
-"""Reads labelled rows from files. Whether they fit the schema is checked in rows.py."""
+"""Reads labelled rows from files. Whether they fit the schema is checked in checking.py."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ from typedraft._tables.cells import Cell
 from typedraft._tables.formula_guard import unguarded
 from typedraft._tables.header import NoColumnError
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.specs import JsonSchema
 from typedraft.grammars.spellings.scan import evidence_in
 
@@ -40,7 +40,7 @@ def read_labels(
     `other_columns` hold the text if `source` names none, and the file has none of its own.
     """
     assert isinstance(answer.spec, JsonSchema)
-    sheets = ListSheets(source, document := Document(answer.spec.text))
+    sheets = ListSheets(source, document := SchemaDocument(answer.spec.text))
     source = replace(source, sheet="Results") if sheets.titles else source
     records = _with_texts(source, other_columns) if source.is_table else [*source.records()]
     table = _Table(document, records, sheets, locale)
@@ -111,7 +111,11 @@ class _Table:
     and a list or a record in `readable` as well. Any of them may have been corrected."""
 
     def __init__(
-        self, document: Document, records: Sequence[Record], sheets: ListSheets, locale: str | None
+        self,
+        document: SchemaDocument,
+        records: Sequence[Record],
+        sheets: ListSheets,
+        locale: str | None,
     ) -> None:
         self._document, self._records, self._sheets = document, records, sheets
         root = document.root

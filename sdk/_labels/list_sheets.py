@@ -11,14 +11,14 @@ from typedraft._labels.cell_values import CellReader
 from typedraft._schemas.parts import inside, required_of
 from typedraft._tables.cells import Cell
 from typedraft._tables.workbook import sheet_names
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 
 Item = Mapping[str, Cell]
 _BLANK = Cell.of(None)
 
 
 class ListSheets:
-    def __init__(self, source: Input, document: Document) -> None:
+    def __init__(self, source: Input, document: SchemaDocument) -> None:
         self._document, self._members = document, record_lists(document)
         is_workbook = source.is_table and source.paths[0].suffix.lower() == ".xlsx"
         present = sheet_names(source.paths[0]) if is_workbook and self._members else []

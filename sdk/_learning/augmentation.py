@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from typedraft._extraction.findings import Finding, read_findings
 from typedraft._extraction.labelled import Labelled
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.render import dumps
 from typedraft.grammars.verbatim import Passage
 
@@ -18,7 +18,9 @@ class Swaps:
     """Puts another row's value of the same field in a value's place, in the text and the label.
     Short rows that fill different fields are also joined."""
 
-    def __init__(self, document: Document, rows: Sequence[Labelled], chance: random.Random) -> None:
+    def __init__(
+        self, document: SchemaDocument, rows: Sequence[Labelled], chance: random.Random
+    ) -> None:
         self._document, self._chance = document, chance
         self._values: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         self._rows = rows

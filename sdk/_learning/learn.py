@@ -18,29 +18,29 @@ from typedraft._calls.options import read_options
 from typedraft._calls.result import SURE, Result
 from typedraft._engine_options import engine_config
 from typedraft._extraction.adapter_card import AdapterCard, text_mark
-from typedraft._extraction.fitted.fitting import as_example
 from typedraft._extraction.fitted.priors import STUDENT
 from typedraft._extraction.fitted.sources import FittedSources
-from typedraft._extraction.forms import MarksForm
+from typedraft._extraction.fitting import as_example
+from typedraft._extraction.forms import MarksFormat
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.precision import row_confidence, trial_of
 from typedraft._extraction.prompts import usual_chars
 from typedraft._extraction.reader import Reader
-from typedraft._extraction.short_form import ShortForm
+from typedraft._extraction.short_form import ShortFormat
 from typedraft._jobs.checkpoint import digest
 from typedraft._labels.checking import checked_rows, json_answer
 from typedraft._labels.scoring import Scores
 from typedraft._learning.augmentation import Swaps
 from typedraft._learning.teacher_labels import TeacherLabels, teacher_labels
 from typedraft._learning.teachers import labelled_by
-from typedraft._learning.training_rows import Lesson, lesson_of
+from typedraft._learning.training_rows import TrainingRow, lesson_of
 from typedraft._llm import LLM, engine_of
 from typedraft._schemas.compiled import CompiledSchema
 from typedraft._schemas.constraint import Constraint
 from typedraft.decoding.checks import check_choice, check_int, check_number
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.vocabulary import byte_vocabulary
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.specs import JsonSchema
 
 FEWEST_ROWS = 5
@@ -144,7 +144,9 @@ def learn(
             raise ConfigError("The schema leaves the model nothing to choose, or to learn.")
         affordable = round(TRAINING_TOKENS / (own_tokens(plain) * len(plain)))
         most = epochs or min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS)
-        swaps = Swaps(Document(json.dumps(card.schema)), [*training.values()], random.Random(seed))
+        swaps = Swaps(
+            SchemaDocument(json.dumps(card.schema)), [*training.values()], random.Random(seed)
+        )
         varied = [
             _lessons(reader, {name: swaps.varied(row) for name, row in training.items()})
             if swaps.may_vary
@@ -255,23 +257,23 @@ def _card(
             "marks"
             if _suits_marks(schema, rows)
             else "short"
-            if ShortForm.suits(schema)
+            if ShortFormat.suits(schema)
             else "json"
         )
     seen = frozenset(text_mark(row.text) for row in rows)
-    document = Document(answer.spec.text)
+    document = SchemaDocument(answer.spec.text)
     taggers = FittedSources.fit([as_example(document, row) for row in rows]).taggers
     return AdapterCard(system, schema, usual_chars(rows), {**taggers}, form, STUDENT, seen=seen)
 
 
 def _suits_marks(schema: Any, rows: Sequence[Labelled]) -> bool:
-    marking = MarksForm.of(schema, byte_vocabulary())
+    marking = MarksFormat.of(schema, byte_vocabulary())
     if not marking or usual_chars(rows) > MARKED_CHARS:
         return False
     return sum(map(marking.can_write, rows)) >= MARKABLE_SHARE * len(rows)
 
 
-def _lessons(reader: Reader, rows: Named) -> list[Lesson]:
+def _lessons(reader: Reader, rows: Named) -> list[TrainingRow]:
     lessons = (lesson_of(reader, name, row) for name, row in rows.items())
     return [lesson for lesson in lessons if lesson.choices]
 

@@ -13,7 +13,7 @@ from peft.tuners.lora import Linear as LoraLinear
 
 from typedraft._files.replacing import replacing
 from typedraft._learning.frozen_layers import AdaptedLinear, FrozenLinear, open_products
-from typedraft._learning.training_rows import Choice, Lesson
+from typedraft._learning.training_rows import MaskedToken, TrainingRow
 from typedraft.decoding.prompt import shared_length
 from typedraft.engine.limits import thread_count
 
@@ -59,9 +59,9 @@ class Student:
             # The fused kernel's backward pass is the slower here, but long rows need its thrift.
             self._model.set_attn_implementation("eager")
 
-    def losses(self, lessons: Sequence[Lesson]) -> Iterator[torch.Tensor]:
+    def losses(self, lessons: Sequence[TrainingRow]) -> Iterator[torch.Tensor]:
         """The sum over the choices, for each of as few passes as hold the lessons."""
-        packed: list[Lesson] = []
+        packed: list[TrainingRow] = []
         for lesson in lessons:
             if packed and not self._fit_one_pass([*packed, lesson]):
                 yield self._loss(packed)
@@ -80,7 +80,7 @@ class Student:
         with replacing(folder / "adapter_model.safetensors") as fresh:
             fresh.write_bytes(safetensors.torch.save(learnt, {"format": "pt"}))
 
-    def _fit_one_pass(self, lessons: Sequence[Lesson]) -> bool:
+    def _fit_one_pass(self, lessons: Sequence[TrainingRow]) -> bool:
         """A mask keeps rows apart only in attention, and takes the place of any window's."""
         kinds = getattr(self._config, "layer_types", None) or ["full_attention"]
         window = getattr(self._config, "sliding_window", None) or PASS_TOKENS
@@ -89,7 +89,7 @@ class Student:
         is_plain = {*kinds} <= {"full_attention", "sliding_attention"}
         return is_plain and total <= PASS_TOKENS and max(lengths) <= window
 
-    def _loss(self, lessons: Sequence[Lesson]) -> torch.Tensor:
+    def _loss(self, lessons: Sequence[TrainingRow]) -> torch.Tensor:
         """The rows stand end to end after one copy of the instructions, and see only that."""
         shared = _shared(lessons)
         tokens, positions, owners = lessons[0].tokens[:shared], [*range(shared)], [-1] * shared
@@ -114,7 +114,7 @@ class Student:
         losses = [self._surprise(states[own], [choices[n] for n in own]) for own in groups if own]
         return torch.stack(losses).sum()
 
-    def _surprise(self, states: torch.Tensor, choices: Sequence[Choice]) -> torch.Tensor:
+    def _surprise(self, states: torch.Tensor, choices: Sequence[MaskedToken]) -> torch.Tensor:
         wanted, head = np.array([choice.token for choice in choices]), self._head
         barred = None
         if lists := [choice.allowed for choice in choices if choice.allowed is not None]:
@@ -133,6 +133,6 @@ class Student:
         return torch.as_tensor(values, device=self._device)
 
 
-def _shared(lessons: Sequence[Lesson]) -> int:
+def _shared(lessons: Sequence[TrainingRow]) -> int:
     before_choices = [lesson.tokens[: lesson.choices[0].position] for lesson in lessons]
     return shared_length(before_choices) if len(lessons) > 1 else 0

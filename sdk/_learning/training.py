@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from typedraft._learning.progress import Progress
 from typedraft._learning.student import Student
-from typedraft._learning.training_rows import Lesson
+from typedraft._learning.training_rows import TrainingRow
 from typedraft.decoding.errors import ModelError
 from typedraft.decoding.prompt import shared_length
 
@@ -26,8 +26,8 @@ PATIENCE = 2
 
 def train(
     student: Student,
-    lessons_for: Callable[[int, bool], Sequence[Lesson]],
-    kept_back: Sequence[Lesson],
+    lessons_for: Callable[[int, bool], Sequence[TrainingRow]],
+    kept_back: Sequence[TrainingRow],
     *,
     epochs: int,
     rate: float,
@@ -69,18 +69,18 @@ def train(
     return int(state["epochs"])
 
 
-def own_tokens(lessons: Sequence[Lesson]) -> float:
+def own_tokens(lessons: Sequence[TrainingRow]) -> float:
     """Of the average lesson, without the instructions that all share."""
     shared = shared_length([lesson.tokens for lesson in lessons])
     return max(statistics.fmean(len(lesson.tokens) for lesson in lessons) - shared, 1)
 
 
-def step_rows(lessons: Sequence[Lesson]) -> int:
+def step_rows(lessons: Sequence[TrainingRow]) -> int:
     """Even where it can be, so that two lanes have the same work."""
     return min(max(2 * round(STEP_TOKENS / own_tokens(lessons) / 2), 1), MOST_STEP_ROWS)
 
 
-def _steps(lessons: Sequence[Lesson], chance: random.Random) -> list[Sequence[Lesson]]:
+def _steps(lessons: Sequence[TrainingRow], chance: random.Random) -> list[Sequence[TrainingRow]]:
     """A step's rows are about as long as each other, so that no lane waits long."""
     rows, shuffled, steps = step_rows(lessons), chance.sample(lessons, len(lessons)), []
     for start in range(0, len(shuffled), size := rows * SORTED_STEPS):
@@ -100,14 +100,14 @@ def _lanes_of(student: Student) -> Iterator[Executor]:
         torch.set_num_threads(threads)
 
 
-def _shares(student: Student, lessons: Sequence[Lesson]) -> list[Sequence[Lesson]]:
+def _shares(student: Student, lessons: Sequence[TrainingRow]) -> list[Sequence[TrainingRow]]:
     return [lessons[lane :: student.lanes] for lane in range(min(student.lanes, len(lessons)))]
 
 
-def _add_gradients(student: Student, lanes: Executor, lessons: Sequence[Lesson]) -> None:
+def _add_gradients(student: Student, lanes: Executor, lessons: Sequence[TrainingRow]) -> None:
     choices, weights = sum(len(lesson.choices) for lesson in lessons), student.weights
 
-    def gradients(own: Sequence[Lesson]) -> list[Sequence[torch.Tensor]]:
+    def gradients(own: Sequence[TrainingRow]) -> list[Sequence[torch.Tensor]]:
         losses = (loss / choices for loss in student.losses(own))
         return [torch.autograd.grad(loss, weights, materialize_grads=True) for loss in losses]
 
@@ -118,8 +118,8 @@ def _add_gradients(student: Student, lanes: Executor, lessons: Sequence[Lesson])
         raise ModelError("Training diverged. Lower the learning rate.")
 
 
-def _loss_on(student: Student, lanes: Executor, lessons: Sequence[Lesson]) -> float:
-    def loss(own: Sequence[Lesson]) -> float:
+def _loss_on(student: Student, lanes: Executor, lessons: Sequence[TrainingRow]) -> float:
+    def loss(own: Sequence[TrainingRow]) -> float:
         with torch.no_grad():
             return sum(each.item() for each in student.losses(own))
 

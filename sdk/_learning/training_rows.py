@@ -15,19 +15,19 @@ LISTED = 2000
 """With more tokens allowed than this, a choice counts as among all."""
 
 
-class Choice(NamedTuple):
+class MaskedToken(NamedTuple):
     position: int
     token: int
     allowed: np.ndarray | None
 
 
-class Lesson(NamedTuple):
+class TrainingRow(NamedTuple):
     tokens: list[int]
     """What the model reads, up to its last choice."""
-    choices: list[Choice]
+    choices: list[MaskedToken]
 
 
-def lesson_of(reader: Reader, name: str, row: Labelled) -> Lesson:
+def lesson_of(reader: Reader, name: str, row: Labelled) -> TrainingRow:
     """In the very tokens that `extract` will ask with, and under its masks."""
     plan, vocabulary = reader.plan, reader.plan.engine.tokenizer.vocabulary
     shown, written = reader.form.exchange(Labelled(row.text.strip(), row.answer))
@@ -49,8 +49,8 @@ def lesson_of(reader: Reader, name: str, row: Labelled) -> Lesson:
             # The masks may split a forced stretch otherwise than the tokenizer does.
             is_held = token == end or matcher.consume(token)
         if allowed is None or len(allowed) > 1:
-            choices.append(Choice(position, token, allowed))
-    return Lesson((prompt + answer)[: choices[-1].position + 1] if choices else [], choices)
+            choices.append(MaskedToken(position, token, allowed))
+    return TrainingRow((prompt + answer)[: choices[-1].position + 1] if choices else [], choices)
 
 
 def _listed(mask: Bitmask, also: list[int]) -> np.ndarray | None:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 from typedraft._extraction.pairing import paired
 from typedraft._schemas.parts import fields_of, inside, required_of
 from typedraft.grammars.json_text import pointer_keys, pointer_step
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 
 DEEPEST_BLANK = 8
 Tree: TypeAlias = Any
 """A JSON value, in which each list holds one object: its items by their names."""
 
 
-class Node(NamedTuple):
+class DraftNode(NamedTuple):
     address: str
     pointer: str
     """In the value as it is now."""
@@ -52,10 +52,10 @@ def value_of(tree: Tree) -> Any:
     return {key: value_of(x) for key, x in tree.items()} if isinstance(tree, dict) else tree
 
 
-def nodes_of(schema: Document, tree: Tree) -> Iterator[Node]:
+def nodes_of(schema: SchemaDocument, tree: Tree) -> Iterator[DraftNode]:
     """Each before its children. A member that was left out is there too, so it can be filled in."""
 
-    def walk(node: Node) -> Iterator[Node]:
+    def walk(node: DraftNode) -> Iterator[DraftNode]:
         yield node
         address, pointer, name, tree, part, *_ = node
         if isinstance(tree, list):
@@ -63,7 +63,7 @@ def nodes_of(schema: Document, tree: Tree) -> Iterator[Node]:
             for index, (key, item) in enumerate(tree[0].items()):
                 named = f"{name or 'item'} {index + 1}"
                 yield from walk(
-                    Node(f"{address}/{key}", f"{pointer}/{index}", named, item, inner, True)
+                    DraftNode(f"{address}/{key}", f"{pointer}/{index}", named, item, inner, True)
                 )
         elif isinstance(tree, dict):
             fields, needed = (
@@ -73,7 +73,7 @@ def nodes_of(schema: Document, tree: Tree) -> Iterator[Node]:
                 step, named = pointer_step(key), f"{name} · {key}" if name else key
                 own = fields.get(key) or (part and inside(schema, part, "additionalProperties"))
                 yield from walk(
-                    Node(
+                    DraftNode(
                         address + step,
                         pointer + step,
                         named,
@@ -84,7 +84,7 @@ def nodes_of(schema: Document, tree: Tree) -> Iterator[Node]:
                     )
                 )
 
-    return walk(Node("", "", "", tree, schema.root))
+    return walk(DraftNode("", "", "", tree, schema.root))
 
 
 def changed(tree: Tree, address: str, new: Tree = None, *, removes: bool = False) -> Tree:
@@ -101,7 +101,7 @@ def changed(tree: Tree, address: str, new: Tree = None, *, removes: bool = False
     return [holder] if isinstance(tree, list) else holder
 
 
-def blank(schema: Document, part: Part | None, depth: int = 0) -> Tree:
+def blank(schema: SchemaDocument, part: Part | None, depth: int = 0) -> Tree:
     if part is None or depth > DEEPEST_BLANK or (depth and schema.admits(part, None)):
         return None
     if fields := fields_of(schema, part):
@@ -110,7 +110,7 @@ def blank(schema: Document, part: Part | None, depth: int = 0) -> Tree:
     return [{}] if inside(schema, part, "items") else None
 
 
-def is_container(schema: Document, node: Node) -> bool:
+def is_container(schema: SchemaDocument, node: DraftNode) -> bool:
     """Also if it is null, and could be one."""
     if node.tree is not None or node.part is None:
         return isinstance(node.tree, dict | list)

@@ -8,7 +8,7 @@ from typing import Any
 from typedraft._jobs.checkpoint import Key, Row, file_digest
 from typedraft._jobs.columns import CHECKED, FINGERPRINT, Fingerprint, Sheet
 from typedraft._jobs.inputs import Input, Record
-from typedraft._jobs.outputs import Csv, JsonLines, Output, check_format
+from typedraft._jobs.outputs import Csv, JsonLines, OutputFile, check_format
 from typedraft._jobs.rows import source_as_json
 from typedraft._jobs.workbook_output import Workbook
 from typedraft._review.job_review import JobReview
@@ -65,7 +65,7 @@ def _corrected(review: JobReview, key: Key, notify: Callable[[str], object]) -> 
 
 def _output(
     review: JobReview, path: Path, texts: dict[Key, str], notify: Callable[[str], object]
-) -> Output:
+) -> OutputFile:
     if path.suffix.lower() not in (".csv", ".xlsx"):
         return JsonLines(path, notify, texts.get)
     records = {record.cells["key"].text: record for record in _written(review.out)}

@@ -6,14 +6,14 @@ from html import escape
 from itertools import groupby
 from urllib.parse import quote
 
-from typedraft._review.draft import Node, is_container
+from typedraft._review.draft import DraftNode, is_container
 from typedraft._review.row_work import RowWork
 from typedraft._review.section import Field, Section, as_shown
 
 SHOWN_OPTIONS = 8
 
 
-class Form(Section):
+class RowForm(Section):
     def __init__(self, work: RowWork, *, has_pictures: bool) -> None:
         notes = [f"Not read: {part}" for part in work.document.unread]
         if work.document.pages and not has_pictures:
@@ -37,7 +37,7 @@ class Form(Section):
             if cell := self._cell(node):
                 yield self.row(Field(node.pointer, node.name or "value", node.tree), cell)
 
-    def _cell(self, node: Node) -> str:
+    def _cell(self, node: DraftNode) -> str:
         schema = self._work.schema
         may_go = node.is_optional or bool(node.part and schema.admits(node.part, None))
         remove = _button("remove", "Remove", node, f"Remove {node.name}")
@@ -52,7 +52,7 @@ class Form(Section):
             node.is_item or (may_go and isinstance(node.tree, dict) and bool(node.name))
         )
 
-    def _input(self, node: Node) -> str:
+    def _input(self, node: DraftNode) -> str:
         about = f'data-field="{escape(node.address)}" aria-label="{escape(node.name or "value")}"'
         shown, hint = (
             self._work.shown(node),
@@ -62,7 +62,7 @@ class Form(Section):
         about += f' data-was="{escape(json.dumps(shown))}" placeholder="{escape(hint)}"'
         return f'<textarea rows="1" dir="auto" {about}>\n{escape(shown)}</textarea>'
 
-    def _note(self, node: Node) -> str:
+    def _note(self, node: DraftNode) -> str:
         work = self._work
         if question := work.question(node):
             choices = "".join(
@@ -93,7 +93,7 @@ class Form(Section):
         return f'<div class="page" data-page="{number}">{picture}{"".join(marks)}</div>'
 
 
-def _button(action: str, words: str, node: Node, label: str, text: str = "") -> str:
+def _button(action: str, words: str, node: DraftNode, label: str, text: str = "") -> str:
     about = f'data-field="{escape(node.address)}" data-text="{escape(text)}"'
     about += f' aria-label="{escape(label)}"'
     return f'<button data-action="{action}" {about}>{escape(words)}</button>'

@@ -15,12 +15,12 @@ from typedraft._jobs.checkpoint import Key, digest
 from typedraft._jobs.columns import lowest_confidence
 from typedraft._labels.checking import json_answer
 from typedraft._labels.reviewed import Label
-from typedraft._review.form import Form
+from typedraft._review.form import RowForm
 from typedraft._review.job_rows import JobRows
 from typedraft._review.row_work import RefusedError, RowWork
 from typedraft._review.store import Store
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.specs import JsonSchema
 
 LISTED_ROWS = 100
@@ -35,7 +35,7 @@ class JobReview:
         self.answer = json_answer(schema)
         assert isinstance(self.answer.spec, JsonSchema)
         self._schema, self._locale = (
-            Document(self.answer.spec.text),
+            SchemaDocument(self.answer.spec.text),
             self.job.texts.setting("locale"),
         )
         self._mark, self._lock = digest(self._schema.root.schema), threading.RLock()
@@ -171,5 +171,5 @@ class JobReview:
             "may_undo": bool(work.state.earlier),
             "number": self.job.ranked.index(key) + 1,
             "counts": {"all": len(states), "checked": counts["checked"], "aside": counts["aside"]},
-            "html": Form(work, has_pictures=bool(self.job.document(key)[1])).html(),
+            "html": RowForm(work, has_pictures=bool(self.job.document(key)[1])).html(),
         }

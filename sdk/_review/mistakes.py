@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from typedraft._calls.result import Result
-from typedraft._extraction.fitted.fitting import as_example
+from typedraft._extraction.fitting import as_example
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.pairing import matches
 from typedraft._labels.scoring import Mistake
 from typedraft._review.section import Review
 from typedraft._review.static_page import review_of
 from typedraft._schemas.compiled import CompiledSchema
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.specs import JsonSchema
 
 
@@ -26,7 +26,7 @@ def review_with(
     assert isinstance(answer.spec, JsonSchema)
     review = review_of(name, row.text, result)
     found = dict(matches(review.value, json.loads(row.answer))).values()
-    label = as_example(Document(answer.spec.text), row).label
+    label = as_example(SchemaDocument(answer.spec.text), row).label
     return review._replace(
         mistakes=[*map(_in_words, mistakes)],
         wrong={mistake.pointer for mistake in mistakes},

@@ -7,12 +7,20 @@ from functools import cached_property
 from typing import Any
 
 from typedraft._documents.document import Document
-from typedraft._extraction.fitted.fitting import as_example
+from typedraft._extraction.fitting import as_example
 from typedraft._extraction.labelled import Labelled, labelled
 from typedraft._jobs.checkpoint import Row, digest
 from typedraft._jobs.rows import sources_of
 from typedraft._labels.reviewed import Label
-from typedraft._review.draft import Node, blank, changed, is_container, nodes_of, tree_of, value_of
+from typedraft._review.draft import (
+    DraftNode,
+    blank,
+    changed,
+    is_container,
+    nodes_of,
+    tree_of,
+    value_of,
+)
 from typedraft._review.section import Review, as_shown
 from typedraft._review.store import State
 from typedraft._review.typed_text import FieldReader, Question
@@ -37,7 +45,7 @@ class RowWork:
         state: State | None,
         label: Label | None,
         answer: CompiledSchema,
-        schema: schemas.Document,
+        schema: schemas.SchemaDocument,
         locale: str | None,
     ) -> None:
         self.row, self.document, self.label, self.schema = row, document, label, schema
@@ -60,7 +68,7 @@ class RowWork:
             [self.state.tree, self.state.questions, self.state.is_aside, bool(self.label)]
         )
 
-    def nodes(self) -> dict[str, Node]:
+    def nodes(self) -> dict[str, DraftNode]:
         return {node.address: node for node in nodes_of(self.schema, self.state.tree)}
 
     @cached_property
@@ -69,17 +77,17 @@ class RowWork:
         tree = tree_of(self._given, self._given)
         return {node.address: node.tree for node in nodes_of(self.schema, tree)}
 
-    def question(self, node: Node) -> Question | None:
+    def question(self, node: DraftNode) -> Question | None:
         found = self.state.questions.get(node.address)
         return Question(*found) if found else None
 
-    def shown(self, node: Node) -> str:
+    def shown(self, node: DraftNode) -> str:
         """What its input holds."""
         if question := self.question(node):
             return question.typed
         return "" if node.tree is None else as_shown(node.tree)
 
-    def is_corrected(self, node: Node) -> bool:
+    def is_corrected(self, node: DraftNode) -> bool:
         return bool(self.extracted.get(node.address) != node.tree)
 
     def apply(self, action: Mapping[str, Any]) -> None:
@@ -147,7 +155,7 @@ class RowWork:
             str(self.row["key"]), self.document.text, self.value, confidence, sources, error
         )
 
-    def _node(self, address: str, typed: str | None = None) -> Node:
+    def _node(self, address: str, typed: str | None = None) -> DraftNode:
         if node := self.nodes().get(address):
             return node
         lost = "" if typed is None else f" You had typed: {typed}"
@@ -169,7 +177,7 @@ class RowWork:
                     state.tree, address, tree_of(value, None), removes=bool(is_null)
                 )
 
-    def _add(self, node: Node, name: str) -> None:
+    def _add(self, node: DraftNode, name: str) -> None:
         if item := node.part and inside(self.schema, node.part, "items"):
             added = {f"new{digest(name)[:8]}": blank(self.schema, item)}
             new = [(node.tree[0] if node.tree else {}) | added]
@@ -177,7 +185,7 @@ class RowWork:
             new = node.tree or blank(self.schema, node.part)
         self.state.tree = changed(self.state.tree, node.address, new)
 
-    def _remove(self, node: Node) -> None:
+    def _remove(self, node: DraftNode) -> None:
         state, removes = self.state, node.is_item or node.is_optional
         state.tree = changed(state.tree, node.address, removes=removes)
         inner = f"{node.address}/"

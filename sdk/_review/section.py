@@ -9,7 +9,8 @@ from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from typedraft._calls.result import SURE, Source
+from typedraft._calls.result import SURE
+from typedraft._documents.source import Source
 from typedraft.grammars.json_text import leaves, pointer_step
 
 

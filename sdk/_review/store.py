@@ -64,7 +64,7 @@ class Store:
                     labels, self._labels = saved_labels(self.labels_path), {}
                     for label in labels:
                         own = self._labels.setdefault(label["key"], {})
-                        own[label.get("read", label["text"])] = label
+                        own[str(label.get("read", label["text"]))] = label
                     self._stamp = stamp
                 yield
         except sqlite3.Error as error:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from typedraft._documents.document import Document
 from typedraft._labels.cell_values import CellReader, TwoReadingsError
-from typedraft._review.draft import Node
+from typedraft._review.draft import DraftNode
 from typedraft._review.section import as_shown
 from typedraft._schemas.parts import branches
 from typedraft._tables.cells import Cell
@@ -47,11 +47,13 @@ class Question(NamedTuple):
 class FieldReader:
     """Of one row. It reads as a table's cell is read, so a value may be spelled as in the text."""
 
-    def __init__(self, schema: schemas.Document, document: Document, locale: str | None) -> None:
+    def __init__(
+        self, schema: schemas.SchemaDocument, document: Document, locale: str | None
+    ) -> None:
         self._schema, self._document, self._locale = schema, document, locale
         self._passage = Passage(document.text)
 
-    def read(self, node: Node, typed: str) -> Any:
+    def read(self, node: DraftNode, typed: str) -> Any:
         """A value, or a `Question`."""
         if node.part is None:
             return typed
@@ -65,7 +67,7 @@ class FieldReader:
             value = ""
         return self.question_about(node._replace(tree=value), typed) or value
 
-    def question_about(self, node: Node, typed: str) -> Question | None:
+    def question_about(self, node: DraftNode, typed: str) -> Question | None:
         if node.part is None or (node.tree is None and node.is_optional):
             return None
         if not self._schema.admits(node.part, node.tree):
@@ -77,13 +79,13 @@ class FieldReader:
             return Question(typed, "This is not in the text. Copy it exactly, or select it there.")
         return None
 
-    def options(self, node: Node) -> list[str]:
+    def options(self, node: DraftNode) -> list[str]:
         lists = (
             x.get("enum", [True, False] * (x.get("type") == "boolean")) for x in self._rules(node)
         )
         return [as_shown(option) for each in lists for option in each if option is not None]
 
-    def mended_text(self, nodes: Sequence[Node]) -> str:
+    def mended_text(self, nodes: Sequence[DraftNode]) -> str:
         """With the values that a person has read from the page, in place of the OCR's. A model can
         only copy what stands in its text."""
         text, kept = self._document.text, [x.tree for x in nodes if isinstance(x.tree, str)]
@@ -94,11 +96,11 @@ class FieldReader:
             text = mended if after.has(value) and not spoils else f"{text}\n{value}"
         return text
 
-    def _is_absent(self, node: Node) -> bool:
+    def _is_absent(self, node: DraftNode) -> bool:
         is_copied = any(rules.get("format") == VERBATIM for rules in self._rules(node))
         return is_copied and isinstance(node.tree, str) and not self._passage.has(node.tree)
 
-    def _what_it_takes(self, node: Node) -> str:
+    def _what_it_takes(self, node: DraftNode) -> str:
         for rules in self._rules(node):
             kind = "number" if is_decimal_text(rules) else rules.get("format", rules.get("type"))
             bounds = [words.format(rules[key]) for key, words in BOUNDS.items() if key in rules]
@@ -106,7 +108,7 @@ class FieldReader:
                 return f"Type {', '.join([wanted or 'a text', *bounds])}."
         return "This does not have the form that the field needs."
 
-    def _rules(self, node: Node) -> Iterator[dict[str, Any]]:
+    def _rules(self, node: DraftNode) -> Iterator[dict[str, Any]]:
         return (each.schema for each in (branches(self._schema, node.part) if node.part else ()))
 
 

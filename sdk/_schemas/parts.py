@@ -1,10 +1,10 @@
 """Finds the parts of a schema that describe a field or an item, through references and unions."""
 
 from typedraft.grammars.json_text import pointer_keys
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 
 
-def branches(document: Document, part: Part) -> list[Part]:
+def branches(document: SchemaDocument, part: Part) -> list[Part]:
     """The part, and all that it refers to or has as alternatives."""
     found = {id(part.schema): part}
     stack = [part] if isinstance(part.schema, dict) else []
@@ -24,12 +24,12 @@ def branches(document: Document, part: Part) -> list[Part]:
     return [each for each in found.values() if isinstance(each.schema, dict)]
 
 
-def inside(document: Document, part: Part, keyword: str) -> Part | None:
+def inside(document: SchemaDocument, part: Part, keyword: str) -> Part | None:
     having = (x for x in branches(document, part) if isinstance(x.schema.get(keyword), dict))
     return next((document.child(each, keyword) for each in having), None)
 
 
-def fields_of(document: Document, part: Part) -> dict[str, Part]:
+def fields_of(document: SchemaDocument, part: Part) -> dict[str, Part]:
     return {
         name: document.child(each, "properties", name)
         for each in branches(document, part)
@@ -37,11 +37,11 @@ def fields_of(document: Document, part: Part) -> dict[str, Part]:
     }
 
 
-def required_of(document: Document, part: Part) -> set[str]:
+def required_of(document: SchemaDocument, part: Part) -> set[str]:
     return {name for each in branches(document, part) for name in each.schema.get("required", ())}
 
 
-def part_at(document: Document, pointer: str) -> Part | None:
+def part_at(document: SchemaDocument, pointer: str) -> Part | None:
     part: Part | None = document.root
     for key in pointer_keys(pointer):
         if part:

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from typedraft._schemas.parts import branches, fields_of, inside
 from typedraft._tools.signature import is_record
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 
 
 def own_defaults(fn: Callable[..., Any] | None) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def own_defaults(fn: Callable[..., Any] | None) -> dict[str, Any]:
     return {}
 
 
-def with_defaults(value: Any, document: Document, part: Part | None = None) -> Any:
+def with_defaults(value: Any, document: SchemaDocument, part: Part | None = None) -> Any:
     """Those that the schema declares, at any depth."""
     part = part or document.root
     if isinstance(value, list) and (item := inside(document, part, "items")):

@@ -17,7 +17,7 @@ from typedraft._tools.defaults import as_json, own_defaults, with_defaults
 from typedraft._tools.signature import Binding
 from typedraft.decoding.checks import check_number
 from typedraft.decoding.errors import ConfigError, OutputValidationError
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.seen import without_seen
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class ToolFunction:
             real = self.adapter.dump_python(values, by_alias=True, warnings=False)
         else:  # the function's own default is the one that it runs with
             real = with_defaults(
-                own_defaults(self.fn) | values, Document(as_spec(self.schema).text)
+                own_defaults(self.fn) | values, SchemaDocument(as_spec(self.schema).text)
             )
         arguments: dict[str, Any] = as_json(own_defaults(self.fn) | call.arguments | real)
         return arguments
@@ -116,4 +116,4 @@ class ToolFunction:
         text = json.dumps(call.arguments)
         if self.adapter:
             return validated(self.adapter, text)
-        return Document(as_spec(self.strict_schema).text).parse(text)
+        return SchemaDocument(as_spec(self.strict_schema).text).parse(text)

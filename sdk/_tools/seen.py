@@ -6,7 +6,7 @@ from typing import Any
 
 from typedraft._schemas.parts import branches, fields_of, inside
 from typedraft.decoding.errors import ConfigError
-from typedraft.grammars.schema.document import Document, Part
+from typedraft.grammars.schema.document import Part, SchemaDocument
 from typedraft.grammars.seen import SEEN
 
 
@@ -15,7 +15,7 @@ def with_seen(schema: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
         raise ConfigError(f"seen is a list of names, not {names!r}.")
     if not (names := [*names]):
         return schema
-    document = Document(json.dumps(schema))
+    document = SchemaDocument(json.dumps(schema))
     for name in names:
         if not (found := parameter(document, name)):
             raise ConfigError(
@@ -27,7 +27,7 @@ def with_seen(schema: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return marked
 
 
-def parameter(document: Document, name: str) -> list[dict[str, Any]]:
+def parameter(document: SchemaDocument, name: str) -> list[dict[str, Any]]:
     """The strings and integers at a path such as `lines.sku`, which passes through lists."""
 
     def element(part: Part) -> Part:

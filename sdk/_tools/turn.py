@@ -15,7 +15,7 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.options import option
 from typedraft.grammars.backends.llguidance import LLGuidance
 from typedraft.grammars.compiler import Compiler
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.grammars.schema.prepare import UnsatisfiableError, prepare
 from typedraft.grammars.schema.render import Layout
 from typedraft.grammars.seen import SeenValues
@@ -113,7 +113,7 @@ def _if_possible(schema: JsonSchema, seen: SeenValues) -> JsonSchema | None:
 
 
 def check_satisfiable(schema: JsonSchema) -> None:
-    prepare(Document(schema.text), LLGuidance.abilities, any_keys=False)
+    prepare(SchemaDocument(schema.text), LLGuidance.abilities, any_keys=False)
 
 
 class Parsed(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, StrictBool, StrictInt
 
-from typedraft._calls.prompts.messages import TokenIds
+from typedraft._interface.calls import TokenIds
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.server.protocols.body import MAX_CHOICES, Common, Conversation, Effort

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from typedraft._calls.plan import Plan
-from typedraft._calls.result import Result
+from typedraft import Result
+from typedraft._interface.calls import Plan
 from typedraft.decoding.sampler import TokenLogprob
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.server.deltas import CallDelta, Delta

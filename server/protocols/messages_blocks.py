@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from typedraft._documents.read import read, unread_error
+from typedraft import read
+from typedraft._interface.files import unread_error
 from typedraft.decoding.errors import ConfigError
 from typedraft.server.protocols.body import Json, function_tool, is_hosted, text_of, unsupported
 

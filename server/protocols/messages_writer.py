@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from typedraft._calls.plan import Plan
-from typedraft._calls.result import Result
+from typedraft import Result
+from typedraft._interface.calls import Plan
 from typedraft.server.deltas import Delta
 from typedraft.server.errors import anthropic_body, failure_body
 from typedraft.server.protocols.body import Json

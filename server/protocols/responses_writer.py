@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from typedraft._calls.plan import Plan
-from typedraft._calls.result import Result
+from typedraft import Result
+from typedraft._interface.calls import Plan
 from typedraft.decoding.errors import OutputValidationError
 from typedraft.server.deltas import CallDelta, Delta
 from typedraft.server.errors import failure_body

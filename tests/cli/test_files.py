@@ -178,10 +178,10 @@ def test_tables_and_headers_of_documents_are_read(tmp_path):
 
 
 def test_a_workbook_for_a_person(run, monkeypatch):
-    from typedraft._calls import parsing as reading
+    from typedraft._calls import parsing
 
     save_workbook("in.xlsx", S=[["key", "text", "on"], ["=A1", "=Ada()\x07", (DAY, "d/m/yyyy")]])
-    monkeypatch.setattr(reading, "confidence_of", lambda *_, **__: {"/due": 0.4})
+    monkeypatch.setattr(parsing, "confidence_of", lambda *_, **__: {"/due": 0.4})
     reply = {"payer": "=Ada", "due": "2031-02-03", "total": "12.50", "count": 10**17}
     command = ["extract", "in.xlsx", "--column", "text", "--out", "o.xlsx"]
     assert run(*command, reply=reply, schema="test_files:Bill")["unsure"] == 1

@@ -12,9 +12,9 @@ from families import FAMILIES
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 
 from typedraft import LLM, ConfigError, ModelError, Regex
-from typedraft._learning.draft_head.head import Head, layer_config
+from typedraft._learning.draft_head.head import TrainableHead, layer_config
 from typedraft._learning.draft_head.learn_draft import Asked, learn_draft
-from typedraft._learning.draft_head.recording import Recorder
+from typedraft._learning.draft_head.recording import StateRecorder
 from typedraft.engine.executors.head_runner import HeadRunner
 
 import tiny
@@ -36,7 +36,7 @@ def save_head(folder, target, *, authors=False, **changes):
     own = json.loads((target / "config.json").read_text())
     layer, size = layer_config(own["hidden_size"], own["vocab_size"], 1024), own["vocab_size"] // 2
     torch.manual_seed(1)
-    head, table = Head(layer, 3), torch.randn(size, own["hidden_size"])
+    head, table = TrainableHead(layer, 3), torch.randn(size, own["hidden_size"])
     for name, weight in head.state_dict().items():
         weight += 0.2 * torch.randn_like(weight) * ("norm" in name)
     tensors = head.state_dict() | {"lm_head.weight": table, "d2t": torch.arange(size)}
@@ -267,9 +267,9 @@ def test_learn_draft_goes_on_after_an_interruption_and_its_head_guesses_right(
             raise KeyboardInterrupt
         save(recorder)
 
-    save, arguments = Recorder.save, (prompts, tmp_path / "head", model, {})
+    save, arguments = StateRecorder.save, (prompts, tmp_path / "head", model, {})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Recorder, "save", interrupted)
+        patch.setattr(StateRecorder, "save", interrupted)
         learn_draft(*arguments, minutes=2, progress=False)
     report = learn_draft(*arguments, minutes=2, progress=False)
     assert report["answers"] == 32 and {path.name for path in tmp_path.iterdir()} == {

@@ -21,24 +21,26 @@ Heads: TypeAlias = tuple[int, int, int]
 """An attention layer's query heads, KV heads, and their size."""
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     path: Path
     cause: str = ""
     """Why it is no faster one."""
 
 
 @functools.cache
-def check_card(device: str, dtype: str, shapes: tuple[Heads, ...]) -> Finding:
+def check_card(device: str, dtype: str, shapes: tuple[Heads, ...]) -> CheckResult:
     if cause := _failure_of(check_torch, device):
-        return Finding("cpu", f"torch cannot use it: {cause}")
+        return CheckResult("cpu", f"torch cannot use it: {cause}")
     path: Path = "torch"
     if not (cause := _failure_of(check_kernels, device, usable_dtype(device, dtype), shapes)):
         path, cause = "eager", _failure_of(check_graph, device, usable_dtype(device, dtype))
     if not cause:
-        return Finding("graphs")
+        return CheckResult("graphs")
     what = "a CUDA graph" if path == "eager" else "Triton's kernels"
     # Some faults leave the card unusable for this process.
-    return Finding("cpu" if _failure_of(check_torch, device) else path, f"{what} failed: {cause}")
+    return CheckResult(
+        "cpu" if _failure_of(check_torch, device) else path, f"{what} failed: {cause}"
+    )
 
 
 def usable_dtype(device: str, dtype: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from typedraft._calls.prompts.describe import Description, describe
+from typedraft._calls.prompts.describe import SchemaDescription, describe
 from typedraft._calls.prompts.examples import example_messages
 from typedraft._calls.prompts.messages import (
     Framed,
@@ -81,7 +81,7 @@ class PromptBuilder:
         self._template_options = dict(options.chat_template_kwargs or {})
         self.thinking = self._plan_thinking(is_constrained=bool(answer or tools) or not may_think)
         """None where the output is all value."""
-        description = Description("")
+        description = SchemaDescription("")
         if answer and options.describe_schema:
             description = describe(answer.spec)
         self._instruction = description.instruction

@@ -40,27 +40,29 @@ COPIED = "{}, copied from the text"
 DATA = {"enum", "const", "default", "examples"}
 
 
-class Description(NamedTuple):
+class SchemaDescription(NamedTuple):
     instruction: str
     lead: str = ""
     """Text that opens the model's turn, before the value."""
 
 
 @lru_cache(maxsize=32)
-def describe(spec: Spec, copied: frozenset[Kind] = frozenset()) -> Description:
+def describe(spec: Spec, copied: frozenset[Kind] = frozenset()) -> SchemaDescription:
     """Values of the `copied` kinds are asked for as strings, in the text's own spelling. A small
     model copies those well, where it would make 66 of 66,037, and 2023 of 15-06-18."""
     match spec:
         case JsonSchema(text):
             return _describe_json(json.loads(text), copied)
         case Regex(pattern):
-            return Description(f"Answer with only text that matches this regex: {pattern}")
+            return SchemaDescription(f"Answer with only text that matches this regex: {pattern}")
         case Choice(options) if len(options) > MAX_SHOWN_OPTIONS:
-            return Description(f"Answer with only one label, such as: {', '.join(options[:3])}")
+            return SchemaDescription(
+                f"Answer with only one label, such as: {', '.join(options[:3])}"
+            )
         case Choice(options):
-            return Description(f"Answer with only one of these: {', '.join(options)}")
+            return SchemaDescription(f"Answer with only one of these: {', '.join(options)}")
         case Grammar(source):
-            return Description(
+            return SchemaDescription(
                 f"Answer with only text that follows this grammar:\n{source.strip()}"
             )
         case StructuralTags(tags):
@@ -69,11 +71,11 @@ def describe(spec: Spec, copied: frozenset[Kind] = frozenset()) -> Description:
                 f"{t.begin}JSON{t.end}, where JSON is {s}"
                 for t, s in zip(tags, schemas, strict=True)
             )
-            return Description("\n".join(["Your answer may include these tags:", *forms]))
+            return SchemaDescription("\n".join(["Your answer may include these tags:", *forms]))
     raise AssertionError(spec)
 
 
-def _describe_json(schema: Any, copied: frozenset[Kind]) -> Description:
+def _describe_json(schema: Any, copied: frozenset[Kind]) -> SchemaDescription:
     shown = _shown(schema)
     slim = json.loads(shown)
     kinds = slim.get("type", []) if isinstance(slim, dict) else []
@@ -82,8 +84,8 @@ def _describe_json(schema: Any, copied: frozenset[Kind]) -> Description:
         # A model never opens its turn with a bare number, so the first digit would be noise.
         what = "a number" if "number" in kinds else "an integer"
         rules = f" It follows this schema: {shown}" if len(slim) > 1 else ""
-        return Description(f"Answer with only {what}, and no other words.{rules}", "Answer: ")
-    return Description(f"Answer in JSON that follows this schema:\n{_shown(schema, copied)}")
+        return SchemaDescription(f"Answer with only {what}, and no other words.{rules}", "Answer: ")
+    return SchemaDescription(f"Answer in JSON that follows this schema:\n{_shown(schema, copied)}")
 
 
 def _described(schema: dict[str, Any], words: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import MODEL, Finding, overlap
 from typedraft._extraction.places import Places
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import Finding, overlap
 from typedraft._extraction.fitted.candidates import Candidate, Decision, log_odds, value_at
 from typedraft._extraction.places import Places

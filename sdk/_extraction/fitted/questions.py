@@ -12,7 +12,7 @@ from typedraft._calls.follow_ups import (
     request_for,
 )
 from typedraft._calls.plan import Plan
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import Finding
 from typedraft._extraction.fitted.candidates import MOST_LOG_ODDS, Candidate, Decision
 from typedraft.decoding.errors import TypedraftError

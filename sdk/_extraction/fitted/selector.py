@@ -14,14 +14,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from typedraft._calls.follow_ups import shares
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import MODEL, Finding, overlap
 from typedraft._extraction.fitted.candidates import Candidate, Decision
 from typedraft._extraction.pairing import is_same, paired
 
 Weights: TypeAlias = Mapping[str, Mapping[str, float]]
 """By the kind of decision, and by feature."""
-Lesson: TypeAlias = list[tuple[dict[tuple[str, str], float], bool]]
+LabelledDecision: TypeAlias = list[tuple[dict[tuple[str, str], float], bool]]
 """A decision's candidates, each with its features, and whether it was right."""
 
 KEPT = 0.35
@@ -74,7 +74,7 @@ class Selector:
             taken += [(found, place) for place in own]
         _settle(root, left_out, 1.0)
 
-    def fitted(self, lessons: Sequence[Lesson]) -> "Selector":
+    def fitted(self, lessons: Sequence[LabelledDecision]) -> "Selector":
         """The likeliest weights under a normal prior, by Newton's method."""
         keys = [*{key: None for lesson in lessons for features, _ in lesson for key in features}]
         if not keys:
@@ -157,7 +157,9 @@ def _drop_husks(node: Finding) -> None:
             node.origin = "selector"
 
 
-def lessons_of(root: Finding, decisions: Sequence[Decision], label: Any) -> Iterator[Lesson]:
+def labelled_decisions(
+    root: Finding, decisions: Sequence[Decision], label: Any
+) -> Iterator[LabelledDecision]:
     """Before `select`. The members of a record that is none teach nothing."""
     wanted: dict[Finding, Any] = {}
 

@@ -16,12 +16,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.findings import MODEL, Finding, overlap, words_of
 from typedraft._extraction.fitted.candidates import Candidate, Decision, log_odds, value_at
 from typedraft._extraction.fitted.missed_records import missed_records
 from typedraft._extraction.fitted.span_features import Stretches
-from typedraft._extraction.fitted.tagger import Tagged, Tagger
+from typedraft._extraction.fitted.tagger import TaggedText, Tagger
 from typedraft._extraction.places import Places
 from typedraft._extraction.similarity import TextIndex
 
@@ -243,10 +243,12 @@ def _values_in(nodes: Sequence[Finding]) -> list[Finding]:
     return [each for each in scalars if each.is_scalar and each.content is not None]
 
 
-def _tagged(name: str, example: Example, stretches: Stretches, values: Sequence[Finding]) -> Tagged:
+def _tagged(
+    name: str, example: Example, stretches: Stretches, values: Sequence[Finding]
+) -> TaggedText:
     """A record's member stands beside the others. Any other value is right wherever it stands."""
     widened = example.places.widened
     if "*" in name:
-        return Tagged(stretches, [widened(x.place) for x in values if x.place], len(values))
+        return TaggedText(stretches, [widened(x.place) for x in values if x.place], len(values))
     places = [widened(place) for value in values for place in example.places.of(value)]
-    return Tagged(stretches, places, len({value.content for value in values}))
+    return TaggedText(stretches, places, len({value.content for value in values}))

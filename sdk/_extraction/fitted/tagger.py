@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from typedraft._calls.result import Source
+from typedraft._documents.source import Source
 from typedraft._extraction.fitted.span_features import Hashes, Indices, Stretches
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -25,7 +25,7 @@ STEPS, RATE, MOMENTUM, WEIGHT_DECAY = 60, 0.15, 0.7, 0.3
 NEGLIGIBLE_WEIGHT, NEGLIGIBLE_CHANCE, MAX_SCORE = 0.02, 1e-4, 60
 
 
-class Tagged(NamedTuple):
+class TaggedText(NamedTuple):
     """A labelled text, for one field."""
 
     stretches: Stretches
@@ -54,7 +54,7 @@ class Tagger:
     """The share of its texts that have a value."""
 
     @classmethod
-    def fit(cls, rows: Sequence[Tagged], *, is_list: bool) -> Self | None:
+    def fit(cls, rows: Sequence[TaggedText], *, is_list: bool) -> Self | None:
         marked = [(row, row.is_value()) for row in rows]
         marked = [(row, marks) for row, marks in marked if marks.any() or not row.values]
         values = sum(row.values for row, _ in marked)

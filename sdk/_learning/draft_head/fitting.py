@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from typedraft._learning.draft_head.head import Head, layer_config
+from typedraft._learning.draft_head.head import TrainableHead, layer_config
 from typedraft._learning.draft_head.recording import load, tokens_of
 from typedraft._learning.frozen_layers import FrozenLinear, open_products
 from typedraft._learning.progress import Progress
@@ -62,7 +62,7 @@ class Fitter:
         self._scales = 1 / (1.5 * sample.abs().mean(0).flatten() + 1e-6)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self.head = Head(self._config, len(taps))
+            self.head = TrainableHead(self._config, len(taps))
         self.head.norm.weight.data.copy_(self._norm)
 
     def fit(self, seconds: float, saved: Path, job: str, *, progress: bool) -> None:

@@ -30,7 +30,7 @@ def layer_config(hidden: int, vocabulary: int, context: int) -> dict[str, Any]:
     }
 
 
-class Head(nn.Module):
+class TrainableHead(nn.Module):
     def __init__(self, config: dict[str, Any], taps: int) -> None:
         super().__init__()
         hidden, inner = config["hidden_size"], config["intermediate_size"]

@@ -16,7 +16,7 @@ from typedraft._calls.result import Result
 from typedraft._engine_options import engine_config
 from typedraft._files.replacing import replacing
 from typedraft._jobs.checkpoint import digest
-from typedraft._learning.draft_head.recording import Recorder
+from typedraft._learning.draft_head.recording import StateRecorder
 from typedraft._llm import LLM
 from typedraft.decoding.errors import ConfigError, ModelError
 from typedraft.engine.config import EngineConfig
@@ -73,7 +73,7 @@ def learn_draft(
         out.with_name(f".{out.name}.work"),
     )
     state = _state_in(work, job)
-    recorder, seconds = Recorder(work), 60 * minutes
+    recorder, seconds = StateRecorder(work), 60 * minutes
     if state["seconds"] < ANSWERING_SHARE * seconds and not (work / "progress").exists():
         tapping = Tapping((*taps, layers), recorder.on_step)
         with _Tapped(replace(config, enable_prefix_caching=False), tapping) as llm:
@@ -116,7 +116,7 @@ def _state_in(work: Path, job: str) -> dict[str, Any]:
 def _answer(
     llm: LLM,
     prompts: Sequence[Asked],
-    recorder: Recorder,
+    recorder: StateRecorder,
     state: dict[str, Any],
     work: Path,
     seconds: float,

@@ -15,14 +15,14 @@ LONGEST, KEPT_PROMPT_TOKENS = 1024, 384
 """Of a long exchange, the end of the prompt and the start of the answer are kept."""
 
 
-class Exchange(NamedTuple):
+class RecordedAnswer(NamedTuple):
     tokens: NDArray[np.int32]
     states: NDArray[np.uint16]
     """As bfloat16: [tokens, taps, hidden size]."""
     prompt_length: int
 
 
-class Recorder:
+class StateRecorder:
     """`on_step` runs on the engine's thread, and `save` only while that is idle."""
 
     def __init__(self, folder: Path) -> None:
@@ -69,6 +69,6 @@ def tokens_of(path: Path) -> NDArray[np.int32]:
         return tokens
 
 
-def load(path: Path) -> Exchange:
+def load(path: Path) -> RecordedAnswer:
     with np.load(path) as stored:
-        return Exchange(stored["tokens"], stored["states"], int(stored["prompt_length"]))
+        return RecordedAnswer(stored["tokens"], stored["states"], int(stored["prompt_length"]))

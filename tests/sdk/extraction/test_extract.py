@@ -12,12 +12,12 @@ import pytest
 from pydantic import BaseModel, Field, create_model, field_validator
 
 from typedraft import Choice, ConfigError, ModelError, OutputValidationError, Verbatim
-from typedraft._extraction.fitted import fitting as teaching
+from typedraft._extraction import fitting
 from typedraft._extraction.fitted.selector import Selector
 from typedraft._extraction.labelled import Labelled
 from typedraft._extraction.parts import split
 from typedraft._learning.augmentation import Swaps
-from typedraft.grammars.schema.document import Document
+from typedraft.grammars.schema.document import SchemaDocument
 from typedraft.testing import ScriptedLLM
 
 import tiny
@@ -223,7 +223,7 @@ def test_swapped_rows_still_have_their_values_in_their_texts():
         f"{p} left {c}": Note(city=c, people=[p]) for p, c in (("Al", "Rome"), ("Bo Li", "Ys"))
     }
     rows = [Labelled(text, note.model_dump_json()) for text, note in notes.items()]
-    swaps = Swaps(Document(json.dumps(Note.model_json_schema())), rows, random.Random(0))
+    swaps = Swaps(SchemaDocument(json.dumps(Note.model_json_schema())), rows, random.Random(0))
     varied = {swaps.varied(rows[0]) for _ in range(200)}
     assert len(varied) == 4
     assert all(
@@ -284,7 +284,7 @@ def test_a_list_that_examples_always_fill_is_not_emptied(empty, wanted, monkeypa
     examples = [(f"lot {n} has code K{n}x in it", {"codes": [f"K{n}x"]}) for n in range(30)]
     examples += [(f"lot {n} has no such thing in it", {"codes": []}) for n in range(empty)]
     doubting = Selector({"tagged item": {"model": -2, "tagger": -9}})
-    monkeypatch.setattr(teaching, "calibrated", lambda *_: doubting)
+    monkeypatch.setattr(fitting, "calibrated", lambda *_: doubting)
     llm = ScriptedLLM([{"codes": ["unheard of thing"]}])
     result = llm.extract("it is an unheard of thing", schema=Stock, examples=examples)
     assert result.value.codes == wanted and result.confidence["/codes"] < 0.9

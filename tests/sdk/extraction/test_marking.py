@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, create_model
 from typedraft import LLM, ModelError, Result, Source, Verbatim, learn
 from typedraft._calls.confidence import field_confidence
 from typedraft._extraction.adapter_card import AdapterCard
-from typedraft._extraction.forms import DisplayedText, MarksForm
+from typedraft._extraction.forms import DisplayedText, MarksFormat
 from typedraft._extraction.labelled import Labelled
 from typedraft._learning.learn import _suits_marks
 from typedraft.decoding.sampler import TokenLogprob
@@ -111,7 +111,7 @@ def test_a_single_field_takes_its_surest_mark_and_a_list_is_as_sure_as_the_whole
     logprobs = [TokenLogprob(b, math.log(chances.get(n, 1))) for n, b in enumerate(output.encode())]
     confidence = field_confidence(logprobs, vocabulary, output, mark_spans(output))
     result = Result(_value=read_marks(output), confidence=confidence)
-    record = MarksForm.of(SCHEMA, vocabulary).read(None, result, text)
+    record = MarksFormat.of(SCHEMA, vocabulary).read(None, result, text)
     assert record.value == {"city": "Rome", "people": ["Bo"]}
     assert {
         pointer: node.confidence for pointer, node in record.walk() if pointer

@@ -16,13 +16,13 @@ from pydantic import BaseModel
 
 from typedraft import LLM, ConfigError, ModelError, Verbatim, learn
 from typedraft._extraction.labelled import Labelled
-from typedraft._extraction.short_form import ShortForm, _layout_of
+from typedraft._extraction.short_form import ShortFormat, _layout_of
 from typedraft._labels.checking import json_answer
 from typedraft._learning import student, training
 from typedraft._learning.frozen_layers import AdaptedLinear, FrozenLinear, open_products
 from typedraft._learning.teacher_labels import teacher_labels
 from typedraft._learning.teachers import KEY_VARIABLE, labelled_by
-from typedraft._learning.training_rows import Choice, Lesson
+from typedraft._learning.training_rows import MaskedToken, TrainingRow
 from typedraft.testing import ScriptedLLM
 
 import tiny
@@ -30,8 +30,10 @@ import tiny
 SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 ROWS = [(f"{word} {n}", {"ok": word == "red"}) for n in range(20) for word in ("red", "green")]
 LESSONS = [
-    Lesson([5, 6, 7, 8, 9], [Choice(3, 9, None), Choice(4, 11, np.array([4, 11, 12]))]),
-    Lesson([5, 6, 20, 21], [Choice(3, 30, np.array([12, 30]))]),
+    TrainingRow(
+        [5, 6, 7, 8, 9], [MaskedToken(3, 9, None), MaskedToken(4, 11, np.array([4, 11, 12]))]
+    ),
+    TrainingRow([5, 6, 20, 21], [MaskedToken(3, 30, np.array([12, 30]))]),
 ]
 
 
@@ -80,7 +82,7 @@ def test_an_adapter_that_learnt_on_the_integer_kernels_is_the_same_to_peft(tmp_p
     logits = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")(
         torch.tensor([[5, 6]])
     ).logits
-    [loss] = learner.losses([Lesson([5, 6], [Choice(1, 9, None)])])
+    [loss] = learner.losses([TrainingRow([5, 6], [MaskedToken(1, 9, None)])])
     assert loss.item() == pytest.approx(-logits[0, 1].log_softmax(0)[9].item(), abs=0.01)
 
 
@@ -167,7 +169,7 @@ def test_the_short_form_has_no_keys_and_reads_back_whole():
     schema = json.loads(json_answer(Bill).spec.text)
     value = {"lines": [{"name": "tea", "count": 2, "note": None}, {"name": "pie"}], "payer": None}
     value["extra"] = {"a": 1}
-    form, layout = ShortForm(schema), _layout_of(json.dumps(schema))
+    form, layout = ShortFormat(schema), _layout_of(json.dumps(schema))
     written = form.exchange(Labelled("tea pie", json.dumps(value)))[1]
     assert written == '[[["tea", 2, null], ["pie", null, "none"]], null, {"a": 1}]'
     jsonschema.validate(json.loads(written), form.constraint(schema))
@@ -175,7 +177,7 @@ def test_the_short_form_has_no_keys_and_reads_back_whole():
     assert layout.pointer("/0/1/0") == "/lines/1/name" and layout.pointer("/2/a") == "/extra/a"
     turned = schema | {"properties": dict(reversed(schema["properties"].items()))}
     with pytest.raises(ConfigError, match="another order"):
-        ShortForm.like(schema, turned)
+        ShortFormat.like(schema, turned)
 
 
 def by_colour(messages):

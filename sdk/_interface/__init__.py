@@ -1,0 +1,1 @@
+"""All that cli/, server/ and bench/ use of the SDK beside its public API. It is not public."""

@@ -6,7 +6,7 @@ BIN := .venv/bin
 VIEW := build/view
 KIT ?= gpu-kit
 REPORT ?= gpu-report.txt
-EXTRAS := dev,server,ray,parquet,plot,mcp,files,ocr,pandas,learn,langchain,pydantic-ai
+EXTRAS := dev,server,ray,parquet,plot,mcp,files,ocr,pandas,learn,vision,langchain,pydantic-ai
 FOLDERS := bench cli decoding draft_models engine grammars server
 
 .PHONY: install demo test test-slow wheel docs lint view gpu-kit gpu-check clean

@@ -19,6 +19,9 @@ def add_command(commands: Any) -> None:
     parser = command(commands, "generate", _generate)
     parser.add_argument("prompt", help="the text, or - for standard input")
     parser.add_argument("--schema", help=SCHEMA_HELP)
+    parser.add_argument(
+        "--image", action="append", help="a picture's file, for a model that sees; may be repeated"
+    )
     add_request_flags(parser)
 
 
@@ -30,7 +33,7 @@ def _generate(arguments: argparse.Namespace) -> None:
     prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
     asked, (model, options) = request_options(arguments), engine_arguments(arguments)
     with LLM(model, **options) as llm:
-        result = llm.complete(prompt, schema=schema, **asked)
+        result = llm.complete(prompt, schema=schema, images=arguments.image, **asked)
     if result.error:
         raise result.error
     text = json.dumps(result.text) if arguments.json and schema is None else result.text

@@ -10,6 +10,7 @@ import numpy as np
 from typedraft.decoding import bitmask
 from typedraft.decoding.bitmask import Bitmask
 from typedraft.decoding.errors import ModelError
+from typedraft.decoding.prompt import Picture
 from typedraft.decoding.sampler import (
     REACH,
     Logits,
@@ -85,6 +86,8 @@ class Span:
     """A block to copy to the one with `start` in it, before anything is computed."""
     adapter: str | None = None
     leaves: Sequence[Leaf] = ()
+    pictures: Sequence[Picture] = ()
+    """All of the prompt's."""
 
     @property
     def size(self) -> int:

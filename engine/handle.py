@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from typedraft.decoding.errors import ConfigError, ContextLengthError, EngineClosedError
 from typedraft.decoding.params import SamplingParams
+from typedraft.decoding.prompt import Prompt
 from typedraft.decoding.vocabulary import Vocabulary
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.request import Request, Stats, Update
@@ -59,6 +60,11 @@ class PromptEncoder(Protocol):
     def encode_chat(
         self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
     ) -> list[int]: ...
+
+    def encode_with_pictures(
+        self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
+    ) -> Prompt:
+        """A message's `images` are pairs of a place in its text and a picture's bytes."""
 
 
 class Chat(NamedTuple):

@@ -27,12 +27,13 @@ class ThoughtTags(NamedTuple):
         """Ends in one line break, if the tags have lines of their own. Left to choose, a model
         that sees a schema writes two, as in the empty thoughts of its training, and skips this one.
         """
-        return self.opening + self.gap[:1]
+        return self.opening + "\n" * self.gap.startswith("\n")
 
     def is_open_in(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.opening.rstrip())
 
 
+HARMONY_TAGS = ThoughtTags("<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant")
 KNOWN_TAGS = (
     ThoughtTags(),
     ThoughtTags("<|channel>thought\n", "<channel|>", ""),
@@ -46,6 +47,9 @@ class Thinking(NamedTuple):
     """Otherwise the model may begin with a thought or not."""
     budget: int | None = None
     already_open: bool = False
+
+    def followed_by(self, opening: str) -> "Thinking":
+        return self._replace(tags=self.tags._replace(gap=self.tags.gap + opening))
 
     def split(self, text: str, *, final: bool = True) -> tuple[str | None, str]:
         """The thought, and the rest. Until the text is `final`, a possible tag is held back."""

@@ -16,6 +16,7 @@ from typedraft.decoding.errors import (
     OutputValidationError,
     TypedraftError,
 )
+from typedraft.decoding.prompt import Prompt
 from typedraft.decoding.sampler import TokenLogprob, TokenScore
 from typedraft.decoding.vocabulary import byte_vocabulary
 from typedraft.engine.chat.abilities import ChatAbilities
@@ -74,6 +75,13 @@ class _Script:
         self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
     ) -> list[int]:
         return list(json.dumps([*map(dict, messages)], default=str).encode())
+
+    def encode_with_pictures(
+        self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
+    ) -> Prompt:
+        """A request's messages say how many `images` each has."""
+        counted = [{**x, "images": len(x["images"])} if "images" in x else x for x in messages]
+        return Prompt(self.encode_chat(counted, limit, template_options))
 
     def check_open(self) -> None:
         if self._closed:

@@ -58,8 +58,11 @@ async def echoes(
     assert isinstance(tokenizer, Tokenizer)
 
     def encode(prompt: Any) -> list[int]:
-        if not (tokens := plan.prompts.tokenize(prompt, [], may_call=plan.may_call)):
+        tokenized = plan.prompts.tokenize(prompt, [], may_call=plan.may_call)
+        if not (tokens := tokenized.tokens):
             raise ConfigError("The prompt is empty.")
+        if tokenized.pictures:
+            raise ConfigError("A prompt with a picture has no log probabilities of its own.")
         plan.engine.check_prompt(len(tokens) - alone)
         plan.engine.check_ids("The prompt", tokens)
         return tokens

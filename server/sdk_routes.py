@@ -11,7 +11,9 @@ from fastapi import APIRouter, Request, Response
 from typedraft._interface.calls import wire
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.prompt import Prompt
 from typedraft.engine import request as core
+from typedraft.engine.chat.pictures import check_pictures
 from typedraft.engine.chat.tokenizer import Tokenizer
 from typedraft.engine.handle import MAX_CONTINUATIONS, Engine, PromptEncoder
 from typedraft.server.replies import Streamed
@@ -36,25 +38,40 @@ def sdk_routes(engine: Engine) -> APIRouter:
         return asdict(engine.loop.stats())
 
     @router.post("/tokenize")
-    async def tokenize(http: Request) -> list[int]:
-        prompt, limit = (
-            wire.Prompt.model_validate_json(await http.body()),
-            engine.info.max_model_len,
-        )
-        tokenizer = engine.with_adapter(prompt.adapter).tokenizer
-        if isinstance(prompt.content, str):
-            return await asyncio.to_thread(tokenizer.encode_raw, prompt.content, limit)
-        encode, options = tokenizer.encode_chat, prompt.template_options
-        return await asyncio.to_thread(encode, prompt.content, limit, options)
+    async def tokenize(http: Request) -> Response:
+        conversation = wire.Conversation.model_validate_json(await http.body())
+        encoded = wire.Encoded(prompt=await asyncio.to_thread(_encoded, engine, conversation))
+        return Response(encoded.model_dump_json(), media_type="application/json")
 
     @router.post("/generate")
     async def generate(http: Request) -> Response:
         request = wire.Submission.model_validate_json(await http.body()).request
         _check(engine, request)
+        if request.prompt.pictures:
+            await asyncio.to_thread(_check_pictures, engine, request.prompt)
         request = replace(request, id=next(core.request_ids))
         return Streamed(_updates(engine, request), media_type="application/x-ndjson")
 
     return router
+
+
+def _encoded(engine: Engine, conversation: wire.Conversation) -> Prompt:
+    tokenizer, limit = (
+        engine.with_adapter(conversation.adapter).tokenizer,
+        engine.info.max_model_len,
+    )
+    content, options = conversation.content, conversation.template_options
+    if isinstance(content, str):
+        return Prompt(tokenizer.encode_raw(content, limit))
+    if not conversation.images:
+        return Prompt(tokenizer.encode_chat(content, limit, options))
+    messages = [x | {"images": conversation.images.get(n, [])} for n, x in enumerate(content)]
+    return tokenizer.encode_with_pictures(messages, limit, options)
+
+
+def _check_pictures(engine: Engine, prompt: Prompt) -> None:
+    assert isinstance(engine.tokenizer, Tokenizer)
+    check_pictures(prompt.pictures, engine.tokenizer.vision(), len(prompt))
 
 
 def _described(adapter: str | None, tokenizer: PromptEncoder) -> wire.Chat:

@@ -51,7 +51,7 @@ def token_routes(engine_named: Callable[[str | None], Engine]) -> APIRouter:
                 None, body.model_dump(include={"tools", "chat_template_kwargs"})
             )
             plan = make_plan(engine, settings, None)
-            tokens = plan.prompts.tokenize(body.messages, [], may_call=plan.may_call)
+            tokens = plan.prompts.tokenize(body.messages, [], may_call=plan.may_call).tokens
         names = tokenizer.names(tokens) if body.return_token_strs else None
         return {
             "count": len(tokens),

@@ -42,3 +42,8 @@ class ChatAbilities:
     def own_tags(self) -> tuple[str, ...]:
         """Those that the model itself writes."""
         return (*self.calls.tags, self.thought.opening_tag, self.thought.closing)
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether the same tags also part the turns. Such a model always begins with a thought."""
+        return bool(self.calls.answer_opening)

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.chat.template import ChatTemplate, Message
-from typedraft.grammars.reasoning import KNOWN_TAGS, ThoughtTags
-from typedraft.grammars.tools.formats import FORMATS, GENERAL
+from typedraft.grammars.reasoning import HARMONY_TAGS, KNOWN_TAGS, ThoughtTags
+from typedraft.grammars.tools.formats import FORMATS, GENERAL, HARMONY
 
 SWITCHES = ("enable_thinking", "thinking")
 SYSTEM, USER, ANSWER = (
@@ -20,6 +21,16 @@ TOOL = {
     "type": "function",
     "function": {"name": NAME, "description": DESCRIPTION, "parameters": PARAMETERS},
 }
+AS_HARMONY: dict[str, Any] = {
+    "tool_format": HARMONY,
+    "knows_tool_format": True,
+    "tools_go_in": "template",
+    "shows_calls": True,
+    "shows_results": True,
+    "thought": HARMONY_TAGS,
+    "thinks_by_default": True,
+}
+"""gpt-oss's templates write its channels otherwise than the model does, so probing cannot tell."""
 
 
 def probe(template: ChatTemplate, added_tokens: Collection[str]) -> ChatAbilities:
@@ -49,7 +60,7 @@ class _Probe:
         system, tools = SYSTEM["content"], self.tools()
         with_results = self.text([SYSTEM, *_exchange()], tools=[TOOL])
         answered = self.text([USER, ANSWER], opens_turn=False).removeprefix(self.text([USER]))
-        return ChatAbilities(
+        abilities = ChatAbilities(
             system_role=system in self.text([SYSTEM, USER]),
             system_after_results=system in with_results or not tools.get("shows_results"),
             later_system=self.text([SYSTEM, USER, ANSWER, SYSTEM, USER]).count(system) == 2,
@@ -58,6 +69,8 @@ class _Probe:
             **tools,
             **self.thinking(),
         )
+        is_harmony = "<|channel|>final<|message|>" in self.template.source
+        return replace(abilities, **AS_HARMONY) if is_harmony else abilities
 
     def tools(self) -> dict[str, Any]:
         offer, exchange = self.text([USER], tools=[TOOL]), self.text(_exchange(), tools=[TOOL])

@@ -10,10 +10,13 @@ from typing import Any
 import tokenizers
 
 from typedraft.decoding.errors import ConfigError, ContextLengthError, ModelError
+from typedraft.decoding.prompt import Prompt
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
 from typedraft.engine.chat.folding import fold
+from typedraft.engine.chat.pictures import ChatPictures
 from typedraft.engine.chat.probe import probe
 from typedraft.engine.chat.template import RESERVED, ChatTemplate, Message
+from typedraft.engine.models.vision import Vision
 from typedraft.engine.models.weights.files import ModelFiles
 from typedraft.engine.models.weights.lora import Adapter
 
@@ -21,9 +24,20 @@ _TAG = re.compile(r"<.+>|\[.+\]")
 _BARRED = re.compile(r"<[|\uff5c].*|.*[|\uff5c]>")
 
 
+def _blind() -> Vision:
+    raise ConfigError("This model cannot be shown a picture.")
+
+
 class Tokenizer:
-    def __init__(self, files: ModelFiles, size: int, adapter: Adapter | None = None) -> None:
+    def __init__(
+        self,
+        files: ModelFiles,
+        size: int,
+        adapter: Adapter | None = None,
+        vision: Callable[[], Vision] = _blind,
+    ) -> None:
         """`size` is the number of the model's embeddings."""
+        self.vision = vision
         own = adapter.chatting(files.tokenizer_files()) if adapter else files.tokenizer_files()
         self._chat_start = own.chat_start
         description = json.loads(own.description) | {"truncation": None, "padding": None}
@@ -44,7 +58,10 @@ class Tokenizer:
         if sum(map(bool, pieces)) <= len(self.special):
             raise ModelError(f"{files.name!r} has no tokenizer files.")
         ends = [*own.end_ids, *(added[t]["id"] for t in self.abilities.calls.ends if t in added)]
-        if not (end_ids := [token for token in ends if token < size]):
+        inside = [
+            self._control.get(tag) for tag in self.abilities.own_tags
+        ] * self.abilities.has_channels
+        if not (end_ids := [token for token in ends if token < size and token not in inside]):
             raise ModelError(f"{files.name!r} names no end token (eos_token_id).")
         leading_space = _drop_prefix_space(description)
         self.continuations = json.dumps(description) if leading_space else self._description
@@ -84,6 +101,23 @@ class Tokenizer:
     def encode_chat(
         self, messages: Sequence[Message], limit: int, template_options: Mapping[str, Any]
     ) -> list[int]:
+        return self._chat_ids(messages, limit, template_options)
+
+    def encode_with_pictures(
+        self, messages: Sequence[Message], limit: int, template_options: Mapping[str, Any]
+    ) -> Prompt:
+        vision = self.vision()
+        pictures = ChatPictures(messages, vision, limit)
+        ids = self._chat_ids([*map(pictures.as_text, messages)], limit, template_options, pictures)
+        return Prompt(ids, pictures=pictures.placed(ids, self._control.get(vision.token)))
+
+    def _chat_ids(
+        self,
+        messages: Sequence[Message],
+        limit: int,
+        template_options: Mapping[str, Any],
+        pictures: ChatPictures | None = None,
+    ) -> list[int]:
         """Only the template can write control tokens. Text that spells one stays text, but for the
         model's own tags in its turns and in instructions."""
         if reserved := template_options.keys() & RESERVED:
@@ -101,12 +135,16 @@ class Tokenizer:
             return [*map(disguise, value)] if isinstance(value, list | tuple) else value
 
         def disguised(message: Message) -> Message:
-            is_own = message.get("role") in ("assistant", "system")
+            is_own = (
+                message.get("role") in ("assistant", "system") and not self.abilities.has_channels
+            )
             content = disguise(message.get("content"), self.abilities.own_tags if is_own else ())
             return {**disguise(dict(message, content=None)), "content": content}
 
         turns = fold([*map(disguised, messages)], self.abilities)
+        turns = [*map(pictures.as_parts, turns)] if pictures else turns
         rendered = self._template.render(turns, True, disguise(template_options))
+        rendered = pictures.expanded(rendered) if pictures else rendered
         self._check(rendered, limit)
         ids = self._undisguised(rendered, mark)
         start = self._chat_start

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from typedraft.decoding.prompt import Namespace, block_hash
+from typedraft.decoding.prompt import Namespace, Picture, Prompt, block_hash, content
 from typedraft.engine.core.partial_hits import PartialHits
 
 
@@ -26,6 +26,11 @@ class BlockTable:
     """A block that the next step first copies to the one where it starts. It is held until then."""
     reusable: int | None = None
     """The most tokens to take from the cache, where logits are needed before the last."""
+    pictures: tuple[Picture, ...] = ()
+
+    @classmethod
+    def of(cls, prompt: Prompt) -> "BlockTable":
+        return cls(prompt.namespace, pictures=prompt.pictures)
 
 
 class BlockPool:
@@ -79,9 +84,8 @@ class BlockPool:
 
     def extend_hit(self, table: BlockTable, tokens: Sequence[int]) -> None:
         """For a table that was just admitted: its hit may go on into a block that it copies."""
-        rest = tokens[
-            table.computed : min(table.computed + self.block_size, _reusable(table, tokens))
-        ]
+        end = min(table.computed + self.block_size, _reusable(table, tokens))
+        rest = content(tokens, table.pictures, table.computed, end)
         if found := self._partial_hits.find(_hash_before(table, table.published), rest):
             table.copy_from, shared = found
             table.computed += shared
@@ -121,18 +125,19 @@ class BlockPool:
         while table.recorded < min(table.published, table.computed // size):
             index = table.recorded
             if table.blocks[index] in self._hash_of:
-                content = tokens[index * size : (index + 1) * size]
-                self._partial_hits.add(_hash_before(table, index), table.blocks[index], content)
+                own = content(tokens, table.pictures, index * size, (index + 1) * size)
+                self._partial_hits.add(_hash_before(table, index), table.blocks[index], own)
             table.recorded += 1
 
     def record_tail(self, table: BlockTable, tokens: Sequence[int]) -> None:
         """Lets others copy the last block, which is computed but not full, once it is freed."""
         index = table.published
-        if self._caching and (content := tokens[index * self.block_size :]):
+        tail = content(tokens, table.pictures, index * self.block_size, len(tokens))
+        if self._caching and tail:
             before, block = _hash_before(table, index), table.blocks[index]
-            digest = block_hash(before, content)
+            digest = block_hash(before, tail)
             self._hash_of[self._by_hash.setdefault(digest, block)] = digest
-            self._partial_hits.add(before, self._by_hash[digest], content)
+            self._partial_hits.add(before, self._by_hash[digest], tail)
 
     def forget_prefixes(self) -> None:
         self._partial_hits = PartialHits()
@@ -148,8 +153,8 @@ class BlockPool:
         size, hashes = self.block_size, table.hashes
         count = length // size if self._caching else 0
         for index in range(len(hashes), count):
-            content = tokens[index * size : (index + 1) * size]
-            hashes.append(block_hash(_hash_before(table, index), content))
+            own = content(tokens, table.pictures, index * size, (index + 1) * size)
+            hashes.append(block_hash(_hash_before(table, index), own))
         return hashes[:count]
 
     def _hold(self, block: int) -> None:

@@ -32,8 +32,14 @@ _rank = attrgetter("rank")
 class Scheduler(Generic[Item]):
     """Every sequence that is added must fit in the pool alone, at its full length."""
 
-    def __init__(self, pool: BlockPool, max_seqs: int, token_budget: int) -> None:
+    def __init__(
+        self, pool: BlockPool, max_seqs: int, token_budget: int, *, whole_tiles: bool = False
+    ) -> None:
+        """With `whole_tiles`, no chunk ends within a picture's tile, which must fit the budget."""
         self.pool = pool
+        self._whole_tiles = whole_tiles
+        self._has_tile = self._is_cut = False
+        """Of the step being planned. It has at most one tile, which bounds the tower's work."""
         self.token_budget = token_budget
         self._max_seqs = min(max_seqs, token_budget)
         self.running: list[Item] = []
@@ -53,12 +59,16 @@ class Scheduler(Generic[Item]):
         self._admit_urgent()
         step: list[tuple[Item, int]] = []
         budget = self.token_budget
+        self._has_tile = self._is_cut = False
         ready = [sequence for sequence in self.running if sequence.pending]
         for index, sequence in enumerate(ready):
             # A token is kept for each later one, so that a long prompt stalls no stream.
-            budget -= self._plan(step, sequence, budget - (len(ready) - 1 - index))
+            budget -= self._plan(step, sequence, budget, kept=len(ready) - 1 - index)
         while (
-            self.waiting and budget and not preempted and self._admit(sequence := self.waiting[0])
+            self.waiting
+            and budget
+            and not (preempted or self._is_cut)
+            and self._admit(sequence := self.waiting[0])
         ):
             budget -= self._plan(step, sequence, budget)
         return step
@@ -105,10 +115,27 @@ class Scheduler(Generic[Item]):
         self.add(victim)
         self.preemptions += 1
 
-    def _plan(self, step: list[tuple[Item, int]], sequence: Item, budget: int) -> int:
-        count = min(sequence.pending, budget)
-        step.append((sequence, count))
+    def _plan(
+        self, step: list[tuple[Item, int]], sequence: Item, budget: int, kept: int = 0
+    ) -> int:
+        count = min(sequence.pending, budget, max(budget - kept, 1))
+        if sequence.table.pictures:
+            count = self._up_to_a_tile(sequence.table, count, budget)
+        if count:
+            step.append((sequence, count))
         # Published before they are computed, so that requests which arrive together compute a
         # common prefix once: each layer writes all of a step's keys before it reads any.
         self.pool.publish(sequence.table, sequence.tokens, sequence.table.computed + count)
         return count
+
+    def _up_to_a_tile(self, table: BlockTable, count: int, budget: int) -> int:
+        """Ends a chunk before a tile that has no room in this step."""
+        start, end = table.computed, table.computed + count
+        for tile in (tile for picture in table.pictures for tile in picture.tiles):
+            if tile.stop <= start or end <= tile.start:
+                continue
+            if self._has_tile or (self._whole_tiles and tile.stop - start > budget):
+                self._is_cut = True
+                return max(tile.start - start, 0)
+            self._has_tile, end = True, max(end, tile.stop) if self._whole_tiles else end
+        return end - start

@@ -52,7 +52,7 @@ class Scoring:
         self._trunk = paths[0][: shared_length(paths)] if paths else ()
         self._waves = [[self._trunk]] * (len(paths) > 1)
         self._waves += [paths[first : first + WAVE] for first in range(0, len(paths), WAVE)]
-        self._trunk_table = BlockTable(request.prompt.namespace)
+        self._trunk_table = BlockTable.of(request.prompt)
 
     @property
     def age_seconds(self) -> float:
@@ -131,6 +131,7 @@ class Branch(Scheduled):
             owner.trunk_length,
             self.table.copy_from,
             owner.request.prompt.namespace.adapter,
+            pictures=self.table.pictures,
         )
 
     def record(self, verdict: Verdict) -> None:

@@ -28,7 +28,7 @@ class Sequence(Scheduled):
         max_length: int,
     ) -> None:
         params, source = request.params, request.grammar and request.grammar.source
-        super().__init__(request.prompt.tokens.copy(), (0, 0), BlockTable(request.prompt.namespace))
+        super().__init__(request.prompt.tokens.copy(), (0, 0), BlockTable.of(request.prompt))
         self.request = request
         self.max_length = min(max_length, len(self.tokens) + (params.max_tokens or max_length))
         self.cursor = Cursor(vocabulary, matcher, params)

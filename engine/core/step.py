@@ -60,6 +60,7 @@ class _Work:
             sequence.table.copy_from,
             sequence.request.prompt.namespace.adapter,
             [leaf for leaf, _ in walk.leaves.values()] if walk else (),
+            sequence.table.pictures,
         )
 
 

@@ -95,7 +95,8 @@ class GpuExecutor(LocalExecutor):
     def _launch(self, spans: Sequence[Span]) -> Tensor:
         tokens, tiles = shape_of(batch := self.prepare(spans))
         padded = next((s for s in self._graphs if s.tokens >= tokens and s.tiles >= tiles), None)
-        self._kernels.inputs = self._buffers.load(batch, padded)
+        padded = padded if batch.is_text else None  # no graph reads pictures
+        self._kernels.inputs = self._buffers.load(batch, padded).with_pictures(batch)
         logits, self.hidden_states = self._graphs[padded]() if padded else self._forward_pass()
         return logits[: len(batch.logit_rows)]
 

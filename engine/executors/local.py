@@ -9,9 +9,11 @@ import numpy as np
 
 from typedraft.decoding.sampler import Logits
 from typedraft.decoding.spans import Span, Verdict
+from typedraft.engine.executors.pictures import PictureInputs
 from typedraft.engine.executors.states import StateSlots, slot_count
 from typedraft.engine.kernels.interface import AnyKernels, Batch, Outputs, Pages
 from typedraft.engine.models.spec import ModelSpec
+from typedraft.engine.models.vision import Tower
 
 
 class Model(Protocol):
@@ -28,6 +30,9 @@ class Model(Protocol):
     @property
     def adapters(self) -> Sequence[str]:
         """The names of those that a span may ask for."""
+
+    @property
+    def open_tower(self) -> Callable[[], Tower] | None: ...
 
     def forward(self, cache: Pages, states: Pages) -> Outputs[Any]: ...
 
@@ -50,6 +55,7 @@ class LocalExecutor(ABC):
         self.states = kernels.pages((slots, spec.state_width), "float32")
         self._adapters = model.adapters
         self._slots = StateSlots(slots)
+        self._pictures = PictureInputs(spec, model.open_tower) if model.open_tower else None
 
     def prepare(self, spans: Sequence[Span]) -> Batch:
         """Readies the cache and the states for a step, and gives its batch, without the masks."""
@@ -57,6 +63,7 @@ class LocalExecutor(ABC):
             if span.copy_from is not None:
                 self.cache[span.blocks[span.start // self.block_size]] = self.cache[span.copy_from]
         batch = flatten(spans, self.block_size, self._adapters)
+        batch = self._pictures.added_to(batch, spans) if self._pictures else batch
         return replace(batch, scans=self._slots.plan(spans))
 
     @abstractmethod

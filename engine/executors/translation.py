@@ -98,7 +98,8 @@ def translation(
     target: Vocabulary, draft: Vocabulary, same_special: Mapping[int, int]
 ) -> SameTokens:
     """`same_special` maps the target's special tokens to the draft's of the same name."""
-    if target.ids == draft.ids:
+    # A model that sees has tokens for pictures, which a draft model of its family may lack.
+    if target.ids == draft.ids and max(target.special_ids, default=0) < draft.size:
         return SameTokens(target, draft)
     return ThroughBytes(target, draft, same_special)
 

@@ -23,7 +23,10 @@ Ints: TypeAlias = NDArray[np.int32]
 Precision: TypeAlias = Literal["exact", "fast", "int8", "int5", "int4"]
 """float32 arithmetic on the weights as they are; integer arithmetic where it is faster; or float
 weights rounded to so many bits."""
-Activation: TypeAlias = Literal["identity", "silu", "gelu", "sigmoid"]
+Activation: TypeAlias = Literal[
+    "identity", "silu", "gelu", "sigmoid", "exact_gelu", "squared_relu", "clamped"
+]
+"""GELU is by tanh. "clamped" is gpt-oss's gate, which only experts have."""
 Vector: TypeAlias = Any
 """float32 values, where the kernels can read them."""
 Pages: TypeAlias = Any
@@ -51,10 +54,22 @@ class Batch:
     masks: Bitmask
     """For each logit row, the tokens that it allows."""
     scans: Ints
-    """If the model has delta nets, for each span: the slot of its saved state or -1, how many
+    """If the model has recurrent states, for each span: the slot of its saved state or -1, how many
     tokens that state holds, and how many it is to hold after the step."""
     adapters: Ints
     """For each token, the index of its adapter, or -1."""
+    horizons: Ints | None = None
+    """For each token, the last position that it sees, if some see ahead within a picture."""
+    rope_positions: Ints | None = None
+    """For each token, its position on each of RoPE's three axes, if those are not all its own."""
+    picture_indices: Ints | None = None
+    """For each token, its row of `picture_rows`, or -1."""
+    picture_rows: NDArray[np.float32] | None = None
+    """[rows, parts, hidden size]"""
+
+    @property
+    def is_text(self) -> bool:
+        return self.picture_rows is None and self.rope_positions is None and self.horizons is None
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,15 @@ class Norm:
     """RMS normalisation."""
 
     weight: Vector
+    epsilon: float
+    groups: int = 1
+    """So many parts of a row are normed apart. Only `add` takes more than one."""
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    weight: Vector
+    bias: Vector
     epsilon: float
 
 
@@ -90,6 +114,12 @@ class Attention:
     """Whether the input has only queries, and another layer fills the cache."""
     growth: tuple[float, int] | None = None
     """(rate, period): a query is multiplied by 1 + rate * log(1 + position // period)."""
+    growth_offset: int = 0
+    """Added to the position there."""
+    chunk: int | None = None
+    """A query sees only its own chunk of so many positions."""
+    sinks: Vector | None = None
+    """For each head, a score that takes a share of the weights, and has no value."""
 
     @property
     def score_scale(self) -> float:
@@ -104,7 +134,9 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class DeltaNet:
+class Recurrence:
+    """A gated delta net. With `skips` it is Mamba-2, whose C, B and x are query, key and value."""
+
     taps: Vector
     """Of a causal convolution over queries, keys and values: [taps, channels], the oldest first."""
     key_heads: int
@@ -115,8 +147,25 @@ class DeltaNet:
     """Whether value head h reads key head h % key_heads, and not h // their ratio."""
     decay_rates: Vector
     time_bias: Vector
-    norm: Norm
+    norm: Norm | None
     """Of each head's output."""
+    bias: Vector | None = None
+    """Of the convolution."""
+    skips: Vector | None = None
+    """For each head, the share of its value that goes straight to its output."""
+
+
+@dataclass(frozen=True)
+class Routing:
+    """How the chosen experts are weighed."""
+
+    sigmoid: bool = False
+    """Whether each expert is scored by itself, and not by a softmax."""
+    renormalise: bool = True
+    """Whether their weights are divided by their sum and `epsilon`."""
+    epsilon: float = 0.0
+    weighs_inputs: bool = False
+    """And not the results."""
 
 
 @dataclass(frozen=True)
@@ -124,10 +173,19 @@ class Experts(Generic[Matrix]):
     gate_up: Sequence[Matrix]
     down: Sequence[Matrix]
     chosen: int
-    renormalise: bool
-    """Whether the chosen experts' weights are made to add up to 1."""
+    routing: Routing
     activation: Activation
     scales: Vector | None = None
+    """Of each expert's weight."""
+    choice_bias: Vector | None = None
+    """Added to the scores for choosing, and not for weighing."""
+    gated: bool = True
+    """Otherwise `gate_up` is only the layer before the activation."""
+    limit: float = 0.0
+    """Of a clamped gate."""
+    gate_up_biases: Vector | None = None
+    down_biases: Vector | None = None
+    """Both with a row for each expert."""
 
 
 class Outputs(NamedTuple, Generic[Activations]):
@@ -175,8 +233,17 @@ class Kernels(Protocol[Matrix, Activations]):
 
     def embed(self, table: Matrix) -> Activations: ...
 
-    def rotary(self, frequencies: Vector, magnitude: float = 1.0) -> Activations:
-        """The cosines, then the sines, of each token's position times `frequencies`."""
+    def rotary(
+        self, frequencies: Vector, magnitude: float = 1.0, axes: Vector | None = None
+    ) -> Activations:
+        """The cosines, then the sines, of each token's position times `frequencies`. `axes` says
+        which of its `rope_positions` each frequency takes."""
+
+    def pictures(self, x: Activations, part: int, parts: int) -> Activations:
+        """For a picture's tokens, part 0 of `picture_rows` replaces x, and a later one is added.
+        It may change x in place."""
+
+    def layer_norm(self, x: Activations, norm: LayerNorm) -> Activations: ...
 
     def linear(
         self,
@@ -186,6 +253,11 @@ class Kernels(Protocol[Matrix, Activations]):
         norm: Norm | None = None,
         residual: Activations | None = None,
     ) -> Activations: ...
+
+    def activated(
+        self, x: Activations, layer: Linear[Matrix], norm: Norm | None, activation: Activation
+    ) -> Activations:
+        """activation(layer(norm(x)))"""
 
     def gated(
         self, x: Activations, layer: Linear[Matrix], norm: Norm, activation: Activation = "silu"
@@ -222,11 +294,11 @@ class Kernels(Protocol[Matrix, Activations]):
     def convolve(self, x: Activations, taps: Vector, cache: Pages) -> Activations:
         """Each column over the latest tokens. `cache` is [blocks, block_size * width]."""
 
-    def delta_net(
-        self, qkv: Activations, gates: Activations, cache: Pages, states: Pages, net: DeltaNet
+    def scan(
+        self, qkv: Activations, gates: Activations, cache: Pages, states: Pages, net: Recurrence
     ) -> Activations:
-        """`gates` has each head's write strength, then its time step. `cache` pages both inputs,
-        and `states` has a row for each slot."""
+        """`gates` has each head's write strength if it is a delta net, and then its time step.
+        `cache` pages both inputs, and `states` has a row for each slot."""
 
     def select(self, x: Activations) -> Activations:
         """Keeps the logit rows. After its first use in a pass, linear layers get only such rows."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,13 +17,14 @@ from typedraft.engine.kernels.interface import (
     Activation,
     Attention,
     Batch,
-    DeltaNet,
     Experts,
     Forward,
+    LayerNorm,
     Linear,
     Norm,
     Outputs,
     Precision,
+    Recurrence,
 )
 from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, LowRank, Stored, dense, stacked
 from typedraft.engine.memory import untouched_zeros
@@ -33,6 +34,8 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "gelu": lambda x: functional.gelu(x, approximate="tanh"),
     "sigmoid": torch.sigmoid,
+    "exact_gelu": functional.gelu,
+    "squared_relu": lambda x: x.relu().square(),
 }
 UNIT_EPSILON = 1e-6
 
@@ -57,6 +60,18 @@ class Inputs(NamedTuple):
     scans: Tensor | None = None
     is_selected: bool = False
     """Whether the pass has come to where only the logit rows go on."""
+    horizons: Tensor | None = None
+    rope_positions: Tensor | None = None
+    picture_indices: Tensor | None = None
+    picture_rows: Tensor | None = None
+
+    def with_pictures(self, batch: Batch) -> "Inputs":
+        names = ("horizons", "rope_positions", "picture_indices", "picture_rows")
+        given = {name: x for name in names if (x := getattr(batch, name)) is not None}
+        sent: dict[str, Any] = {
+            name: torch.from_numpy(x).to(self.positions.device) for name, x in given.items()
+        }
+        return self._replace(**sent)
 
 
 class Loras(NamedTuple):
@@ -118,12 +133,39 @@ class TorchOps:
     def embed(self, table: Tensor) -> Tensor:
         return functional.embedding(self.inputs.token_ids, table)
 
-    def rotary(self, frequencies: Tensor, magnitude: float = 1.0) -> Tensor:
-        angles = self.inputs.positions.float()[:, None] * frequencies
+    def rotary(
+        self, frequencies: Tensor, magnitude: float = 1.0, axes: Tensor | None = None
+    ) -> Tensor:
+        positions = self.inputs.positions[:, None]
+        if axes is not None and self.inputs.rope_positions is not None:
+            positions = self.inputs.rope_positions[:, axes.long()]
+        angles = positions.float() * frequencies
         return torch.cat([angles.cos(), angles.sin()], -1) * magnitude
 
+    def pictures(self, x: Tensor, part: int, parts: int) -> Tensor:
+        indices, rows = self.inputs.picture_indices, self.inputs.picture_rows
+        if indices is None or rows is None:
+            return x
+        if self.inputs.is_selected:
+            indices = indices[self.inputs.logit_rows]
+        own = rows[indices, part].to(x.dtype)
+        return torch.where(indices[:, None] < 0, x, x + own if part else own)
+
     def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
-        return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.epsilon) if norm else x
+        if norm is None:
+            return x
+        parts = torch.unflatten(x.float(), -1, (norm.groups, -1))
+        normed = functional.rms_norm(parts, parts.shape[-1:], None, norm.epsilon)
+        weighted: Tensor = normed.flatten(-2) * norm.weight
+        return weighted.to(x.dtype)
+
+    def layer_norm(self, x: Tensor, norm: LayerNorm) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:], norm.weight, norm.bias, norm.epsilon)
+
+    def activated(
+        self, x: Tensor, layer: Linear[Tensor], norm: Norm | None, activation: Activation
+    ) -> Tensor:
+        return ACTIVATIONS[activation](self.linear(x, layer, norm=norm))
 
     def linear(
         self,
@@ -167,17 +209,33 @@ class TorchOps:
         return x * ACTIVATIONS[activation](gate)
 
     def experts(self, x: Tensor, logits: Tensor, experts: Experts[Tensor], norm: Norm) -> Tensor:
-        weights, chosen = logits.float().softmax(-1).topk(experts.chosen)
-        if experts.renormalise:
-            weights /= weights.sum(-1, keepdim=True)
-        if experts.scales is not None:
-            weights *= experts.scales[chosen]
+        weights, chosen = _routes(logits.float(), experts)
         x, results = self.normalise(x, norm), x.new_empty(*chosen.shape, x.shape[1])
         for expert in chosen.unique().tolist():  # type: ignore[no-untyped-call]
             rows, ranks = torch.where(chosen == expert)
-            inner = self.gated(x[rows], Linear(experts.gate_up[expert]), None, experts.activation)
-            results[rows, ranks] = functional.linear(inner, experts.down[expert])
-        return (results * weights[..., None]).sum(1).to(x.dtype)
+            own = x[rows]
+            if experts.routing.weighs_inputs:
+                own = own * weights[rows, ranks, None].to(x.dtype)
+            results[rows, ranks] = self._expert(own, experts, expert)
+        weighed = results if experts.routing.weighs_inputs else results * weights[..., None]
+        return weighed.sum(1).to(x.dtype)
+
+    def _expert(self, x: Tensor, experts: Experts[Tensor], index: int) -> Tensor:
+        inner, outer = (
+            Linear(matrices[index], None if biases is None else biases[index])
+            for matrices, biases in [
+                (experts.gate_up, experts.gate_up_biases),
+                (experts.down, experts.down_biases),
+            ]
+        )
+        if experts.activation == "clamped":
+            gate, up = self.linear(x, inner).clamp(max=experts.limit).chunk(2, -1)
+            x = gate * (1.702 * gate).sigmoid() * (up.clamp(min=-experts.limit) + 1)
+        else:
+            x = (self.gated if experts.gated else self.activated)(
+                x, inner, None, experts.activation
+            )
+        return self.linear(x, outer)
 
     def attention(
         self, qkv: Tensor, angles: Tensor | None, cache: Tensor, spec: Attention
@@ -187,7 +245,7 @@ class TorchOps:
         heads = qkv.view(len(qkv), -1, dim)
         queries = _rotate(self.normalise(heads[:, : spec.heads], spec.query_norm), angles)
         if spec.growth:
-            queries = queries * self.growth(*spec.growth)[:, None, None]
+            queries = queries * self.growth(*spec.growth, spec.growth_offset)[:, None, None]
         # Both as [blocks, block_size, kv_heads, head_dim]. Keys are stored transposed.
         key_cache = torch.unflatten(cache[:, :, 0], -1, (dim, size)).permute(0, 3, 1, 2)
         value_cache = torch.unflatten(cache[:, :, 1], -1, (size, dim)).permute(0, 2, 1, 3)
@@ -204,6 +262,10 @@ class TorchOps:
             seen = torch.arange(int(inputs.positions[start]) + end - start, device=self.device)
             distance = inputs.positions[start:end, None] - seen
             visible = (distance > 0) & (distance < (spec.window or len(seen)))
+            if spec.chunk:
+                visible &= inputs.positions[start:end, None] // spec.chunk == seen // spec.chunk
+            if inputs.horizons is not None:
+                visible |= (distance < 0) & (seen <= inputs.horizons[start:end, None])
             visible |= seen[start - end :, None] == seen
             where = table[seen // size], seen % size
             grouped = torch.unflatten(queries[start:end], 1, (spec.kv_heads, -1))
@@ -212,18 +274,21 @@ class TorchOps:
             if spec.softcap:
                 scores = spec.softcap * (scores / spec.softcap).tanh()
             weights = scores.masked_fill_(~visible, -torch.inf).softmax(-1)
+            if spec.sinks is not None:
+                sinks = spec.sinks.view(spec.kv_heads, -1, 1, 1)
+                weights *= (scores.logsumexp(-1, keepdim=True) - sinks).sigmoid()
             attended = torch.einsum("hgqk,khd->qhgd", weights, value_cache[where].float())
             outputs.append(attended.flatten(1))
         return torch.cat(outputs)
 
-    def growth(self, rate: float, period: int) -> Tensor:
-        return 1 + rate * (self.inputs.positions // period).log1p()
+    def growth(self, rate: float, period: int, offset: int) -> Tensor:
+        return 1 + rate * ((self.inputs.positions + offset) // period).log1p()
 
     def convolve(self, x: Tensor, taps: Tensor, cache: Tensor) -> Tensor:
         return torch.cat([_convolved(h, taps)[start:] for h, start in self._histories(x, cache)])
 
-    def delta_net(
-        self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: DeltaNet
+    def scan(
+        self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: Recurrence
     ) -> Tensor:
         assert self.inputs.scans is not None
         heads, key_width = (
@@ -233,30 +298,45 @@ class TorchOps:
         ratio = net.value_heads // net.key_heads
         key_heads = heads % net.key_heads if net.tiled else heads // ratio
 
-        def unit(x: Tensor) -> Tensor:
+        def by_head(x: Tensor) -> Tensor:
             x = x.view(-1, net.key_heads, 1, net.key_dim)[:, key_heads]
+            if net.skips is not None:
+                return x
             return x * (x.square().sum(-1, keepdim=True) + UNIT_EPSILON).rsqrt()
 
         outputs, histories = [], self._histories(torch.cat([qkv, gates], 1), cache)
         for (history, start), (slot, folded, kept) in zip(
             histories, self.inputs.scans.tolist(), strict=True
         ):
-            mixed = functional.silu(_convolved(history[:, : qkv.shape[1]], net.taps))
-            queries, keys = unit(mixed[:, :key_width]), unit(mixed[:, key_width : 2 * key_width])
+            mixed = _convolved(history[:, : qkv.shape[1]], net.taps)
+            mixed = functional.silu(mixed if net.bias is None else mixed + net.bias)
+            queries, keys = (
+                by_head(mixed[:, :key_width]),
+                by_head(mixed[:, key_width : 2 * key_width]),
+            )
             values = mixed[:, 2 * key_width :].view(-1, net.value_heads, 1, net.value_dim)
-            strengths, times = history[:, qkv.shape[1] :].chunk(2, 1)
-            decays = (-net.decay_rates * functional.softplus(times + net.time_bias)).exp()
+            strengths = history[:, qkv.shape[1] :, None, None].sigmoid()
+            times = functional.softplus(history[:, -net.value_heads :] + net.time_bias)
+            decays = (-net.decay_rates * times).exp()
             state = qkv.new_zeros(net.value_heads, net.key_dim, net.value_dim)
             if folded:
                 state = states[slot].view_as(state)
             for at in range(folded, len(history)):
                 state = state * decays[at, :, None, None]
-                change = (values[at] - keys[at] @ state) * strengths[at, :, None, None].sigmoid()
+                if net.skips is None:
+                    change = (values[at] - keys[at] @ state) * strengths[at, : net.value_heads]
+                else:
+                    change = values[at] * times[at, :, None, None]
                 state = state + keys[at].mT @ change
                 if slot >= 0 and at + 1 == kept:
                     states[slot] = state.flatten()
                 if at >= start:
-                    outputs.append(queries[at] @ state * net.key_dim**-0.5)
+                    read, skips = queries[at] @ state, net.skips
+                    outputs.append(
+                        read * net.key_dim**-0.5
+                        if skips is None
+                        else read + values[at] * skips[:, None, None]
+                    )
         return self.normalise(torch.stack(outputs), net.norm).flatten(1)
 
     def _histories(self, x: Tensor, cache: Tensor) -> Iterator[tuple[Tensor, int]]:
@@ -309,7 +389,7 @@ class TorchKernels(TorchOps):
         def forward(batch: Batch) -> Outputs[NDArray[np.float32]]:
             arrays = (batch.token_ids, batch.positions, batch.slots, batch.logit_rows)
             others = (batch.adapters, batch.query_starts, batch.block_tables, batch.scans)
-            self.inputs = Inputs._make([*map(self._on_device, (*arrays, *others)), False])
+            self.inputs = Inputs(*map(self._on_device, (*arrays, *others))).with_pictures(batch)  # type: ignore[arg-type]
             self._masks: Bitmask = batch.masks
             with torch.no_grad():
                 return model().map(lambda x: x.cpu().numpy())
@@ -325,6 +405,18 @@ class TorchKernels(TorchOps):
 
     def _on_device(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+def _routes(logits: Tensor, experts: Experts[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each row's weights, and the experts that they are for."""
+    routing = experts.routing
+    scores = logits.sigmoid() if routing.sigmoid else logits.softmax(-1)
+    merits = logits if experts.choice_bias is None else scores + experts.choice_bias
+    chosen = merits.topk(experts.chosen).indices
+    weights = scores.gather(1, chosen)
+    if routing.renormalise:
+        weights /= weights.sum(-1, keepdim=True) + routing.epsilon
+    return weights if experts.scales is None else weights * experts.scales[chosen], chosen
 
 
 def _rotate(heads: Tensor, angles: Tensor | None) -> Tensor:

@@ -1,12 +1,17 @@
 """A model's config, and the fields that all families have in common."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from typedraft.engine.kernels.interface import Activation
 from typedraft.engine.models.spec import AttentionSpec, LayerSpec, ModelSpec, UnsupportedError
 
-ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "gelu_pytorch_tanh": "gelu"}
+ACTIVATIONS: dict[str, Activation] = {
+    "silu": "silu",
+    "gelu_pytorch_tanh": "gelu",
+    "relu2": "squared_relu",
+}
 
 
 class Config:
@@ -21,7 +26,11 @@ class Config:
         self.values, self._complete, self.wanted_context = values, complete, wanted_context
 
     def __getattr__(self, name: str) -> Any:
-        return self.values[name] if name in self.values else getattr(self._complete(), name)
+        return self.values[name] if name in self.values else self.completed(name)
+
+    def completed(self, name: str) -> Any:
+        """As transformers has it, even if `values` has it too."""
+        return getattr(self._complete(), name)
 
 
 def with_rope_parameters(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,3 +101,10 @@ def read_activation(name: str) -> Activation:
     if name not in ACTIVATIONS:
         raise UnsupportedError
     return ACTIVATIONS[name]
+
+
+def check_mamba(config: Config, *, plain: bool) -> None:
+    """`plain` says that it has SiLU, a bias in its convolution, and none in its linear layers."""
+    low, high = config.values.get("time_step_limit") or (0, math.inf)
+    if not plain or low or (isinstance(high, int | float) and high < math.inf):
+        raise UnsupportedError

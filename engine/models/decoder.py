@@ -1,7 +1,7 @@
 """The one decoder: it builds any family's spec from its weights, on any kernel set."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from typedraft.engine.kernels.interface import (
     AnyKernels,
     Attention,
-    DeltaNet,
     Experts,
     Linear,
     Norm,
     Outputs,
     Pages,
+    Recurrence,
     Vector,
 )
 from typedraft.engine.kernels.stored import dense
@@ -27,9 +27,11 @@ from typedraft.engine.models.spec import (
     ConvolutionSpec,
     DeltaNetSpec,
     LayerSpec,
+    MambaSpec,
     ModelSpec,
     Rope,
 )
+from typedraft.engine.models.vision import Tower
 
 EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
 TIE_CHECK_ROWS = 64
@@ -47,6 +49,8 @@ class Decoder:
     fits_a_graph: bool
     """Whether a CUDA graph can record all that `forward` does."""
     adapters: tuple[str, ...]
+    open_tower: Callable[[], Tower] | None = None
+    """Loads what turns a picture into rows."""
 
     def forward(self, cache: Pages, states: Pages) -> Outputs[Rows]:
         kernels, spec = self.kernels, self.spec
@@ -80,9 +84,13 @@ class DecoderLoader:
             self.selecting_layer = None
         embedding = self._table(EMBEDDING) if spec.has_embedding else None
         parts: list[Part] = []
+        if spec.picture_parts and spec.has_embedding:
+            parts.append(layers.Pictures(0, spec.picture_parts))
         for layer in spec.layers:
             parts += [layers.tap] * (layer.index in tapped)
             parts += self.layer(layer)
+            if layer.index + 1 < spec.picture_parts:
+                parts.append(layers.Pictures(layer.index + 1, spec.picture_parts))
         if self.selecting_layer is None:
             parts += [layers.tap, layers.select]
         if spec.has_head:
@@ -108,7 +116,7 @@ class DecoderLoader:
         return np.array_equal(head, table)
 
     def layer(self, layer: LayerSpec) -> Iterator[Part]:
-        spec, name = self.spec, layer.name
+        spec, name, selects = self.spec, layer.name, layer.index == self.selecting_layer
         norm = self.norm(f"{name}.input_layernorm")
         match layer.mixer:
             case AttentionSpec() as attention:
@@ -117,13 +125,20 @@ class DecoderLoader:
                 mixer = self._convolution(layer, convolution, norm)
             case DeltaNetSpec() as net:
                 mixer = self._delta_net(layer, net, norm)
+            case MambaSpec() as mamba:
+                mixer = self._mamba(layer, mamba, norm)
+            case _:
+                yield from [layers.select] * selects
+                yield Residual(*self.feed_forward(layer, norm), scale=spec.residual_scale)
+                return
+        if not (layer.mlp.width or layer.mlp.experts):
+            yield Residual(*mixer, scale=spec.residual_scale, selects=selects)
+            return
         norm, after_mixer, after_mlp = self.norm(f"{name}.post_attention_layernorm"), None, None
         if spec.output_norms:
             after_mixer, norm = norm, self.norm(f"{name}.pre_feedforward_layernorm")
             after_mlp = self.norm(f"{name}.post_feedforward_layernorm")
-        yield Residual(
-            *mixer, after_mixer, spec.residual_scale, layer.index == self.selecting_layer
-        )
+        yield Residual(*mixer, after_mixer, spec.residual_scale, selects)
         yield Residual(*self.feed_forward(layer, norm), after_mlp, spec.residual_scale)
 
     def _attention(self, layer: LayerSpec, spec: AttentionSpec, norm: Norm) -> tuple[Part, Output]:
@@ -142,6 +157,9 @@ class DecoderLoader:
             softcap=spec.softcap,
             shares_keys=shares,
             growth=spec.growth,
+            growth_offset=spec.growth_offset,
+            chunk=spec.chunk,
+            sinks=self.packer.vector(f"{name}.sinks", spec.heads) if spec.sinks else None,
         )
         is_grouped = spec.kv_heads < spec.heads  # then the matrix is small, and errors are shared
         inner = layers.SelfAttention(
@@ -174,7 +192,7 @@ class DecoderLoader:
 
     def _delta_net(self, layer: LayerSpec, spec: DeltaNetSpec, norm: Norm) -> tuple[Part, Output]:
         name, heads, packer = f"{layer.name}.linear_attn", spec.value_heads, self.packer
-        net = DeltaNet(
+        net = Recurrence(
             self._taps(f"{name}.conv1d", spec.channels, spec.taps),
             *(spec.key_heads, heads, spec.key_dim, spec.value_dim, spec.tiled),
             decay_rates=self.kernels.vector(np.exp(packer.values(f"{name}.A_log", heads))),
@@ -182,7 +200,7 @@ class DecoderLoader:
             norm=self.norm(f"{name}.norm", spec.value_dim),
         )
         gates = {f"{name}.in_proj_b": heads, f"{name}.in_proj_a": heads}
-        inner = layers.GatedDeltaNet(
+        inner = layers.Recurrent(
             norm,
             self.input(f"{name}.in_proj_qkv", spec.channels),
             packer.linear(gates, self.hidden, "gate"),
@@ -192,6 +210,39 @@ class DecoderLoader:
         )
         return inner, self.projection(f"{name}.out_proj", spec.value_width)
 
+    def _mamba(self, layer: LayerSpec, spec: MambaSpec, norm: Norm) -> tuple[Part, Output]:
+        """Its input layer has the rows z, x, B, C and the time steps. The kernels take C, B, x."""
+        name, heads, packer = f"{layer.name}.mamba", spec.value_heads, self.packer
+        width, channels = spec.value_width, spec.channels
+        x, b, c = np.split(np.arange(channels), [width, (width + channels) // 2])
+        order, total = np.concatenate([c, b, x]), width + spec.cache_width
+
+        def rows(part: str, indices: Any, role: Role = "body") -> Linear[Any]:
+            shape = f"{name}.in_proj", total, self.hidden
+            return packer.layer(f"{name} {part}", lambda matrix: [matrix(*shape)[indices]], role)
+
+        taps = packer.values(f"{name}.conv1d.weight", channels, spec.taps)[order].T
+        bias = packer.values(f"{name}.conv1d.bias", channels)[order]
+        net = Recurrence(
+            self.kernels.vector(taps),
+            *(spec.key_heads, heads, spec.key_dim, spec.value_dim, spec.tiled),
+            decay_rates=self.kernels.vector(np.exp(packer.values(f"{name}.A_log", heads))),
+            time_bias=packer.vector(f"{name}.dt_bias", heads),
+            norm=None,
+            bias=self.kernels.vector(bias),
+            skips=packer.vector(f"{name}.D", heads),
+        )
+        inner = layers.Recurrent(
+            norm,
+            rows("CBx", width + order),
+            rows("time", slice(total - heads, total), "gate"),
+            rows("z", slice(width)),
+            net,
+            layer.index,
+            replace(self.norm(f"{name}.norm", width), groups=spec.key_heads),
+        )
+        return inner, self.projection(f"{name}.out_proj", width)
+
     def feed_forward(self, layer: LayerSpec, norm: Norm) -> tuple[Part, Output]:
         spec = layer.mlp
         if spec.experts and not spec.width:
@@ -199,25 +250,50 @@ class DecoderLoader:
         shared, down = self.dense_mlp(layer, norm)
         if spec.experts is None:
             return shared, down
-        gate = self.input(f"{layer.name}.mlp.shared_expert_gate", 1, "gate")
+        gate_name = f"{layer.name}.mlp.shared_expert_gate"
+        gate = self.input(gate_name, 1, "gate") if spec.shared_gate else None
         both = layers.SharedAndRouted(shared, down.linear, self.experts(layer, norm), gate)
         return both, layers.unprojected
 
-    def dense_mlp(self, layer: LayerSpec, norm: Norm) -> tuple[layers.GatedMlp, Projection]:
+    def dense_mlp(self, layer: LayerSpec, norm: Norm) -> tuple[layers.Mlp, Projection]:
         name, spec, last = f"{layer.name}.mlp", layer.mlp, self.spec.last_layer
-        gate_up = self.packer.gated_layer(*self._gate_and_up(name, spec.width))
+        if spec.gated:
+            gate_up = self.packer.gated_layer(*self._gate_and_up(name, spec.width))
+        else:
+            gate_up = self.input(f"{name}.up_proj", spec.width)
         is_outer = min(layer.index, last - layer.index) < OUTER_SHARE * last
         down = self.projection(f"{name}.down_proj", spec.width, "sensitive" if is_outer else "body")
-        return layers.GatedMlp(norm, gate_up, spec.activation), down
+        return layers.Mlp(norm, gate_up, spec.activation, spec.gated), down
 
     def experts(self, layer: LayerSpec, norm: Norm) -> layers.RoutedExperts:
         packer, spec = self.packer, layer.mlp.experts
         assert spec
-        names = [f"{layer.name}.mlp.experts.{index}" for index in range(spec.count)]
+        mlp, count, width = f"{layer.name}.mlp", spec.count, spec.width
+        names = [f"{mlp}.experts.{index}" for index in range(count)]
+
+        def inner(name: str) -> Any:
+            if layer.mlp.gated:
+                return packer.gated_table(*self._gate_and_up(name, width))
+            return packer.table(*stack_of({f"{name}.up_proj": width}, self.hidden))
+
+        def biases(width: int, *parts: str) -> Vector | None:
+            if not spec.has_biases:
+                return None
+            each = [packer.values(f"{mlp}.experts.{x}_proj_bias", count, width) for x in parts]
+            return self.kernels.vector(np.hstack(each))
+
         experts = Experts(
-            [packer.gated_table(*self._gate_and_up(name, spec.width)) for name in names],
-            [packer.table(*stack_of({f"{n}.down_proj": self.hidden}, spec.width)) for n in names],
-            *(spec.chosen, spec.renormalise, layer.mlp.activation),
+            [*map(inner, names)],
+            [packer.table(*stack_of({f"{n}.down_proj": self.hidden}, width)) for n in names],
+            *(spec.chosen, spec.routing, layer.mlp.activation),
+            scales=None if spec.scale == 1 else self.kernels.vector(np.full(count, spec.scale)),
+            choice_bias=packer.vector(f"{mlp}.expert_bias", count)
+            if spec.has_choice_bias
+            else None,
+            gated=layer.mlp.gated,
+            limit=spec.limit,
+            gate_up_biases=biases(width, "gate", "up"),
+            down_biases=biases(self.hidden, "down"),
         )
         router = self.input(f"{layer.name}.mlp.gate", spec.count, "gate")
         return layers.RoutedExperts(norm, norm, router, experts)
@@ -229,7 +305,8 @@ class DecoderLoader:
         """Layers with one RoPE get one object, so that a pass computes its angles once."""
         if rope not in self._rotaries:
             frequencies = self.kernels.vector(np.array(rope.frequencies))
-            self._rotaries[rope] = Rotary(frequencies, rope.magnitude)
+            axes = self.kernels.vector(np.array(rope.axes)) if rope.axes else None
+            self._rotaries[rope] = Rotary(frequencies, rope.magnitude, axes)
         return self._rotaries[rope]
 
     def _table(self, name: str) -> Any:

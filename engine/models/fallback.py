@@ -72,6 +72,7 @@ class FallbackModel:
     module: Any
     fits_a_graph: bool = False
     adapters: tuple[str, ...] = ()
+    open_tower: None = None
 
     def forward(self, cache: Tensor, states: Tensor) -> Outputs[Tensor]:
         """The whole batch passes for one sequence. Only attention mixes tokens, and it is ours."""

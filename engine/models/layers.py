@@ -8,11 +8,11 @@ from typedraft.engine.kernels.interface import (
     Activation,
     AnyKernels,
     Attention,
-    DeltaNet,
     Experts,
     Linear,
     Norm,
     Pages,
+    Recurrence,
     Vector,
 )
 
@@ -24,6 +24,7 @@ Rows: TypeAlias = Any
 class Rotary:
     frequencies: Vector
     magnitude: float
+    axes: Vector | None = None
 
 
 @dataclass
@@ -40,7 +41,9 @@ class Pass:
 
     def angles(self, rotary: Rotary) -> Rows:
         if rotary not in self.known_angles:
-            self.known_angles[rotary] = self.kernels.rotary(rotary.frequencies, rotary.magnitude)
+            self.known_angles[rotary] = self.kernels.rotary(
+                rotary.frequencies, rotary.magnitude, rotary.axes
+            )
         return self.known_angles[rotary]
 
 
@@ -92,6 +95,15 @@ def tap(step: Pass, x: Rows) -> Rows:
 
 
 @dataclass(frozen=True)
+class Pictures:
+    part: int
+    parts: int
+
+    def __call__(self, step: Pass, x: Rows) -> Rows:
+        return step.kernels.pictures(x, self.part, self.parts)
+
+
+@dataclass(frozen=True)
 class SelfAttention:
     norm: Norm
     qkv: Linear[Any]
@@ -126,29 +138,35 @@ class ShortConvolution:
 
 
 @dataclass(frozen=True)
-class GatedDeltaNet:
+class Recurrent:
+    """A gated delta net, or Mamba-2."""
+
     norm: Norm
     qkv: Linear[Any]
     gates: Linear[Any]
     output_gate: Linear[Any]
-    net: DeltaNet
+    net: Recurrence
     layer: int
+    output_norm: Norm | None = None
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
         k = step.kernels
         qkv, gates = (k.linear(x, each, norm=self.norm) for each in (self.qkv, self.gates))
-        read = k.delta_net(qkv, gates, step.caches[self.layer], step.states[self.layer], self.net)
-        return k.multiply(read, k.linear(x, self.output_gate, norm=self.norm), "silu")
+        read = k.scan(qkv, gates, step.caches[self.layer], step.states[self.layer], self.net)
+        gated = k.multiply(read, k.linear(x, self.output_gate, norm=self.norm), "silu")
+        return k.add(gated, norm=self.output_norm) if self.output_norm else gated
 
 
 @dataclass(frozen=True)
-class GatedMlp:
+class Mlp:
     norm: Norm
     gate_up: Linear[Any]
     activation: Activation
+    gated: bool = True
 
     def __call__(self, step: Pass, x: Rows) -> Rows:
-        return step.kernels.gated(x, self.gate_up, self.norm, self.activation)
+        product = step.kernels.gated if self.gated else step.kernels.activated
+        return product(x, self.gate_up, self.norm, self.activation)
 
 
 @dataclass(frozen=True)
@@ -167,7 +185,7 @@ class RoutedExperts:
 class SharedAndRouted:
     """An MLP that every token passes, beside experts. It has a gate, or each of the two a norm."""
 
-    shared: GatedMlp
+    shared: Mlp
     down: Linear[Any]
     routed: RoutedExperts
     gate: Linear[Any] | None = None

@@ -15,16 +15,20 @@ from typedraft.engine.models.families import (
     Family,
     gemma,
     gemma4,
+    gpt_oss,
     granite,
     lfm2,
     llama,
+    llama4,
     mistral,
+    nemotron_h,
     phi3,
     qwen,
     qwen3_5,
     smollm3,
 )
 from typedraft.engine.models.spec import LayerSpec, MlpSpec, ModelSpec, UnsupportedError, refusal
+from typedraft.engine.models.vision import with_sight
 from typedraft.engine.models.weights.files import ModelFiles
 
 FAMILIES: dict[str, Family] = {
@@ -32,14 +36,18 @@ FAMILIES: dict[str, Family] = {
     "gemma3_text": gemma.GEMMA3,
     "gemma4_text": gemma4.GEMMA4,
     "gemma4_unified_text": gemma4.GEMMA4_UNIFIED,
+    "gpt_oss": gpt_oss.GPT_OSS,
     "granite": granite.GRANITE,
     "granitemoe": granite.GRANITE_MOE,
     "granitemoehybrid": granite.GRANITE4,
     "lfm2": lfm2.LFM2,
+    "lfm2_moe": lfm2.LFM2_MOE,
     "llama": llama.LLAMA,
+    "llama4_text": llama4.LLAMA4,
     "ministral3": mistral.MINISTRAL3,
     "mistral": mistral.MISTRAL,
     "mixtral": mistral.MIXTRAL,
+    "nemotron_h": nemotron_h.NEMOTRON_H,
     "phi3": phi3.PHI3,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
@@ -53,10 +61,13 @@ MULTIMODAL = (
     "gemma3",
     "gemma4",
     "gemma4_unified",
+    "idefics3",
+    "llama4",
     "mistral3",
     "qwen3_5",
     "qwen3_5_moe",
     "qwen3_vl",
+    "smolvlm",
 )
 """These pass text to their text model unchanged."""
 
@@ -80,12 +91,13 @@ def _with_family(files: ModelFiles, wanted_context: int | None) -> tuple[Family,
     if values.get("model_type") in MULTIMODAL:  # an output head in the weights still counts
         values = {**values.get("text_config", {}), "tie_word_embeddings": True}
     family = FAMILIES.get(values.get("model_type", ""))
-    if family is None or files.config.get("quantization_config"):
+    quantized = files.config.get("quantization_config")
+    if family is None or (quantized and quantized.get("quant_method", "") != family.quantization):
         raise UnsupportedError
     values = {**family.defaults, **with_rope_parameters(values)}
     spec = family.spec(Config(values, lambda: files.model_config.get_text_config(), wanted_context))
     _check_heads(files.name, spec)
-    return family, spec
+    return family, with_sight(spec, files.config)
 
 
 def _without_family(files: ModelFiles) -> ModelSpec:
@@ -93,7 +105,7 @@ def _without_family(files: ModelFiles) -> ModelSpec:
     name, whole = files.name, files.model_config
     config = Config({}, whole.get_text_config, None)
     if whole.model_type == "gpt_oss":
-        raise refusal(name, "gpt-oss uses attention sinks, which paged attention here lacks")
+        raise refusal(name, "it differs from gpt-oss in its RoPE, its gate or its quantization")
     if getattr(whole, "quantization_config", None):
         raise refusal(
             name,
@@ -104,7 +116,7 @@ def _without_family(files: ModelFiles) -> ModelSpec:
         raise refusal(name, "it is an encoder-decoder model, and typedraft runs decoder-only ones")
     if not isinstance(getattr(config, "num_attention_heads", None), int):
         raise refusal(
-            name, "it has no attention heads. State-space (Mamba) models have no KV cache to page"
+            name, "it has no attention heads. Of Mamba models, Granite 4 and Nemotron-H run"
         )
     if not getattr(config, "max_position_embeddings", None):
         raise refusal(name, "its positions are neither learnt nor rotary (ALiBi is not supported)")

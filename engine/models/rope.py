@@ -1,7 +1,8 @@
 """Rotary position embeddings, from a config's `rope_parameters`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,7 +46,14 @@ def read_rope(config: Config, parameters: Parameters, dimensions: int) -> Rope:
         case _:
             raise UnsupportedError
     divisors = parameters.get("divisors", 1)  # a GGUF file has these in place of a formula
-    return Rope(tuple((frequencies / divisors).astype(np.float32).tolist()), magnitude or 1.0)
+    frequencies = (frequencies / divisors).astype(np.float32)
+    return Rope(tuple(frequencies.tolist()), magnitude or 1.0)
+
+
+def with_picture_axes(rope: Rope, sections: Sequence[int]) -> Rope:
+    """Qwen deals the frequencies out to time, rows and columns in turn, as far as `sections` go."""
+    dealt = range(len(rope.frequencies))
+    return replace(rope, axes=tuple(i % 3 if i < 3 * sections[i % 3] else 0 for i in dealt))
 
 
 def _llama3(base: Array, parameters: Parameters) -> Array:
@@ -53,7 +61,7 @@ def _llama3(base: Array, parameters: Parameters) -> Array:
     turn more than `high` times, and blends between."""
     turns = parameters[ORIGINAL] * base / (2 * math.pi)
     low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
-    return _blend(base, parameters["factor"], slowed=(high - turns) / (high - low))
+    return _blend(base, parameters["factor"], slowed=(high - turns) / (high - low or 1e-9))
 
 
 def _yarn(base: Array, factor: float, parameters: Parameters) -> Array:

@@ -119,9 +119,11 @@ def check_split(spec: ModelSpec, ranks: int, stages: int) -> None:
             "A model whose layers share keys or embeddings cannot be split over ranks."
         )
     has_shared_experts = any(layer.mlp.experts and layer.mlp.width for layer in spec.layers)
-    if ranks > 1 and (len(spec.attentions) < len(spec.layers) or has_shared_experts):
+    has_sinks = any(each.sinks for each in spec.attentions)
+    if ranks > 1 and (not spec.only_attends or has_shared_experts or has_sinks):
         raise ConfigError(
-            "tensor_parallel_size cannot split convolutions, delta nets or shared experts. "
+            "tensor_parallel_size cannot split convolutions, recurrent layers, sinks or shared "
+            "experts. "
             "Use pipeline_parallel_size."
         )
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import ClassVar
 
 from typedraft.decoding.errors import ModelError
-from typedraft.engine.kernels.interface import Activation, Pages
+from typedraft.engine.kernels.interface import Activation, Pages, Routing
 
 
 class UnsupportedError(Exception):
@@ -20,6 +21,8 @@ class Rope:
     frequencies: tuple[float, ...]
     """In radians for each position. Each turns one pair of a head's first dimensions."""
     magnitude: float = 1.0
+    axes: tuple[int, ...] | None = None
+    """For each frequency, whether it takes a picture's time, row or column as the position."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class AttentionSpec:
     softcap: float | None = None
     growth: tuple[float, int] | None = None
     """(rate, period): a query is multiplied by 1 + rate * log(1 + position // period)."""
+    growth_offset: int = 0
+    """Added to the position there."""
+    chunk: int | None = None
+    """A query sees only its own chunk of so many positions."""
+    sinks: bool = False
     output_gate: bool = False
     keys_from: int | None = None
     """The earlier layer whose keys and values it reads, if it has none of its own."""
@@ -72,14 +80,17 @@ class ConvolutionSpec:
 
 
 @dataclass(frozen=True)
-class DeltaNetSpec:
+class RecurrentSpec:
+    """Heads that each carry a state of [key_dim, value_dim], behind a short convolution."""
+
     key_heads: int
     value_heads: int
     key_dim: int
     value_dim: int
     taps: int
     tiled: bool = False
-    """Whether value head h reads key head h % key_heads, as GGUF files order them."""
+    """Whether value head h reads key head h % key_heads, as GGUF files order a delta net's."""
+    gates_per_head: ClassVar[int]
 
     @property
     def value_width(self) -> int:
@@ -91,11 +102,29 @@ class DeltaNetSpec:
 
     @property
     def cache_width(self) -> int:
-        return self.channels + 2 * self.value_heads
+        return self.channels + self.gates_per_head * self.value_heads
 
     @property
     def weight_rows(self) -> int:
         return self.cache_width + 2 * self.value_width
+
+
+class DeltaNetSpec(RecurrentSpec):
+    gates_per_head = 2
+
+
+class MambaSpec(RecurrentSpec):
+    """Mamba-2. Its groups are the key heads, and its state size is their dimension."""
+
+    gates_per_head = 1
+
+
+@dataclass(frozen=True)
+class NoMixer:
+    """Of a layer that is only an MLP."""
+
+    cache_width: ClassVar[int] = 0
+    weight_rows: ClassVar[int] = 0
 
 
 @dataclass(frozen=True)
@@ -103,31 +132,40 @@ class ExpertsSpec:
     count: int
     chosen: int
     width: int
-    renormalise: bool = True
-    """Whether the chosen experts' weights are made to add up to 1."""
+    routing: Routing = Routing()  # noqa: RUF009 (frozen)
+    scale: float = 1.0
+    """Of each chosen expert's weight."""
+    has_choice_bias: bool = False
+    has_biases: bool = False
+    limit: float = 0.0
+    """Of a clamped gate."""
 
-    def weight_rows(self, tokens: float) -> float:
+    def width_read(self, tokens: float) -> float:
         """Of the experts that so many tokens are expected to choose between them."""
         missed: float = (1 - self.chosen / self.count) ** tokens
-        return 3 * self.width * self.count * (1 - missed)
+        return self.width * self.count * (1 - missed)
 
 
 @dataclass(frozen=True)
 class MlpSpec:
     width: int
-    """Of the MLP that every token passes. Beside experts it may be 0."""
+    """Of the MLP that every token passes. It is 0 if there is none."""
     activation: Activation = "silu"
     experts: ExpertsSpec | None = None
+    gated: bool = True
+    shared_gate: bool = False
+    """Whether the MLP beside the experts has a gate of its own."""
 
     def weight_rows(self, tokens: float) -> float:
-        return 3 * self.width + (self.experts.weight_rows(tokens) if self.experts else 0)
+        routed = self.experts.width_read(tokens) if self.experts else 0
+        return (2 + self.gated) * (self.width + routed)
 
 
 @dataclass(frozen=True)
 class LayerSpec:
     index: int
     """In the whole model, of which a pipeline stage has only some layers."""
-    mixer: AttentionSpec | ConvolutionSpec | DeltaNetSpec
+    mixer: AttentionSpec | ConvolutionSpec | RecurrentSpec | NoMixer
     """The part that mixes tokens."""
     mlp: MlpSpec
 
@@ -139,7 +177,7 @@ class LayerSpec:
     @property
     def state_width(self) -> int:
         net = self.mixer
-        return net.key_dim * net.value_width if isinstance(net, DeltaNetSpec) else 0
+        return net.key_dim * net.value_width if isinstance(net, RecurrentSpec) else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +199,11 @@ class ModelSpec:
     """Whether what each part adds to the residual is normed too."""
     layer_input_width: int = 0
     """Of the embedding that each layer has of its own."""
+    picture_parts: int = 0
+    """If it sees: a picture's rows replace the embeddings, and each further part of them is added
+    after one of the first layers."""
+    sees_ahead: bool = False
+    """Whether a picture's tokens attend to all of it, and so must be computed in one step."""
     has_embedding: bool = True
     has_head: bool = True
 
@@ -184,6 +227,11 @@ class ModelSpec:
     @property
     def has_experts(self) -> bool:
         return any(layer.mlp.experts for layer in self.layers)
+
+    @property
+    def expert_count(self) -> int:
+        """In each layer that has any."""
+        return next(layer.mlp.experts.count for layer in self.layers if layer.mlp.experts)
 
     def split_cache(self, cache: Pages) -> dict[int, Pages]:
         """From [blocks, block_size * cache_width] to each layer's columns, by its index."""

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -69,6 +70,7 @@ class RankExecutor:
 
     def execute(self, spans: list[Span], meanwhile: Callable[[], None]) -> list[Verdict]:
         """The parts go in order, so a span still finds the blocks that an earlier one computes."""
+        spans = [_without_spent_pictures(span) if span.pictures else span for span in spans]
         calls = [
             worker.call("step", part) for part in self._parts(spans) for worker in self._workers
         ]
@@ -158,3 +160,9 @@ class Rank:
             all_reduce=partial(distributed.all_reduce, group=group) if group else None,
             send=partial(distributed.send, dst=self._index + ranks) if stage < stages - 1 else None,
         )
+
+
+def _without_spent_pictures(span: Span) -> Span:
+    """Of one that lies behind the span, only its place still matters."""
+    light = (replace(x, data=b"") if x.tiles[-1].stop <= span.start else x for x in span.pictures)
+    return replace(span, pictures=[*light])

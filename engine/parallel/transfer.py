@@ -85,7 +85,7 @@ class RayConnector:
 
 
 def export_blocks(identity: str, prompt: Prompt, core: EngineCore) -> Blocks:
-    pool, table = core.scheduler.pool, BlockTable(prompt.namespace)
+    pool, table = core.scheduler.pool, BlockTable.of(prompt)
     if not pool.admit(table, prompt.tokens) or not table.published:
         pool.shrink(table, 0)
         raise ModelError("The prompt's blocks have left the prefix cache.")
@@ -97,7 +97,7 @@ def export_blocks(identity: str, prompt: Prompt, core: EngineCore) -> Blocks:
 
 def import_blocks(identity: str, prompt: Prompt, blocks: Blocks, core: EngineCore) -> int:
     """Leaves them in the prefix cache. Returns how many tokens were new to it."""
-    pool, table, cache = core.scheduler.pool, BlockTable(prompt.namespace), _cache(core)
+    pool, table, cache = core.scheduler.pool, BlockTable.of(prompt), _cache(core)
     if blocks.layout != (layout := _layout(identity, core)):
         raise ModelError(f"The blocks are for {blocks.layout}, and this engine is {layout}.")
     if not pool.admit(table, prompt.tokens):

@@ -92,7 +92,7 @@ def build_engine(
         speculation, tokenizer.vocabulary, parity, runner, reads, on_card=on_card, leaves=leaves
     )
     core = EngineCore(
-        Scheduler(pool(), config.sequence_budget, budget),
+        Scheduler(pool(), config.sequence_budget, budget, whole_tiles=target.spec.sees_ahead),
         speculator,
         executor,
         tokenizer.vocabulary,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 from typedraft.decoding import bitmask
@@ -15,7 +16,7 @@ from typedraft.engine.config import EngineConfig
 from typedraft.engine.executors.local import Model
 from typedraft.engine.handle import Chat
 from typedraft.engine.kernels.cpu.packed_cache import PackedCache
-from typedraft.engine.kernels.interface import AnyKernels, Precision
+from typedraft.engine.kernels.interface import AnyKernels, CpuKernels, Precision
 from typedraft.engine.kernels.stored import FLOAT_TYPES
 from typedraft.engine.limits import free_memory
 from typedraft.engine.models.decoder import Decoder
@@ -24,6 +25,7 @@ from typedraft.engine.models.packer import WeightPacker
 from typedraft.engine.models.registry import identify
 from typedraft.engine.models.shard import WHOLE, Shard
 from typedraft.engine.models.spec import ModelSpec
+from typedraft.engine.models.vision import Tower, Vision, open_vision
 from typedraft.engine.models.weights.checkpoint import Checkpoint
 from typedraft.engine.models.weights.files import ModelFiles
 from typedraft.engine.models.weights.find import find_model
@@ -91,6 +93,21 @@ class ModelLoader:
         config = self.config
         return bool(config.quantization) or (self.files.is_quantized and config.dtype != "float32")
 
+    @cached_property
+    def vision(self) -> Vision:
+        """Raises if the model cannot be shown a picture."""
+        vision = open_vision(self.files, self.spec)
+        needed = self.files.config.get("mm_tokens_per_image", 256)
+        if self.spec.sees_ahead and needed > self.config.token_budget:
+            raise ConfigError(f"For a picture, max_num_batched_tokens must be at least {needed}.")
+        for name, adapter in self.adapters.items():
+            if not all(x.startswith(("model.layers.", "lm_head")) for x in adapter.targets):
+                raise ConfigError(
+                    f"The adapter {name!r} changes the vision tower, which works only merged, as "
+                    "adapter=..."
+                )
+        return vision
+
     def chats(self, *, lazy: bool = False) -> dict[str | None, Chat]:
         """The model's under None, and by name each adapter's that has its own template."""
         base = self.files.tokenizer_files() if self.adapters else None
@@ -99,7 +116,8 @@ class ModelLoader:
             name: x for name, x in self.adapters.items() if base and x.chatting(base) is not base
         }
         tokenizers = {
-            name: Tokenizer(self.files, self.spec.vocab_size, x) for name, x in own.items()
+            name: Tokenizer(self.files, self.spec.vocab_size, x, lambda: self.vision)
+            for name, x in own.items()
         }
         backend = self.config.grammar_backend
         return {
@@ -135,7 +153,18 @@ class ModelLoader:
             adapter.check_shapes(weights)
             adapter.check_unmerged(weights)
         with showing_progress(weights, self.files) as counted:
-            return shard.link(self._build(self.family, counted, kernels, shard, taps))
+            decoder = shard.link(self._build(self.family, counted, kernels, shard, taps))
+        if not self.spec.picture_parts:
+            return decoder
+        return replace(decoder, open_tower=partial(self._load_tower, weights, kernels))
+
+    def _load_tower(self, weights: Weights, kernels: AnyKernels) -> Tower:
+        """Beside Triton's kernels, it runs on plain torch on the same card."""
+        if not isinstance(kernels, CpuKernels):
+            from typedraft.engine.kernels.reference import TorchKernels
+
+            kernels = TorchKernels(device=str(kernels.device))
+        return self.vision.tower(WeightPacker(weights, kernels, self._precision))
 
     def weights(self) -> Weights:
         """Without adapters, and under the decoder's names."""

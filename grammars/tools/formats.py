@@ -38,6 +38,8 @@ class ToolFormat:
     """Tokens with which the model ends a turn of calls."""
     hint: str = ""
     """Gives the format away in the prompt of a template that shows tools, but no calls."""
+    answer_opening: str = ""
+    """What the model writes before an answer, where that has a channel of its own."""
     no_calls: str = ""
     """What the model writes to say that it needs no tool, if it was trained to say so."""
     never_starts_text: str = ""
@@ -74,6 +76,13 @@ def _llama3_heads() -> tuple[str, ...]:
     return tuple(tag + head for tag in ("", "<|python_tag|>") for head in spaced + compact)
 
 
+def _harmony_heads() -> tuple[str, ...]:
+    """The recipient may stand after the channel or before it, and the type in several ways."""
+    channel, to = "<|channel|>commentary", f" to=functions.{NAME}"
+    types = (" <|constrain|>json", "<|constrain|>json", " json", "")
+    return tuple(f"{x}{kind}<|message|>" for x in (channel + to, to + channel) for kind in types)
+
+
 def _listed(trigger: str, blank: str = "", end: str = "", **fields: Any) -> ToolFormat:
     return ToolFormat(
         trigger=trigger,
@@ -99,7 +108,7 @@ _RESPONSE = ("<tool_response>", "</tool_response>")
 _MISTRAL_RESULTS = ("[TOOL_RESULTS]", "[/TOOL_RESULTS]")
 _MISTRAL: dict[str, Any] = {"before_tail": f', "id": "{CALL_ID}"', "result_tags": _MISTRAL_RESULTS}
 
-GENERAL = "list"
+GENERAL, HARMONY = "list", "harmony"
 FORMATS = {
     # SmolLM2-1.7B was trained on this one. It serves wherever the chat template has none.
     GENERAL: _listed(
@@ -151,6 +160,18 @@ FORMATS = {
     ),
     "granite": _listed("<|tool_call|>", hint="<|start_of_role|>available_tools"),
     "phi": _listed("<|tool_call|>", end="<|/tool_call|>", hint="<|/tool|>"),
+    "nemotron": _listed(
+        "<TOOLCALL>", end="</TOOLCALL>", result_tags=("<TOOL_RESPONSE>", "</TOOL_RESPONSE>")
+    ),
+    HARMONY: ToolFormat(
+        heads=_harmony_heads(),
+        syntax="loose json",
+        tail="",
+        parallel=False,
+        tags=("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"),
+        ends=("<|call|>",),
+        answer_opening="<|channel|>final<|message|>",
+    ),
     "llama3": ToolFormat(
         heads=_llama3_heads(), syntax="loose json", parallel=False, tags=("<|python_tag|>",)
     ),

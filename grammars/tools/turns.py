@@ -45,6 +45,9 @@ def turn_grammar(
         declined = e.NOTHING if spec.required or not form.no_calls else Lit(form.no_calls[skip:])
         return e.alt(e.seq(one_call(form.opening, skip), more, Lit(form.closing)), declined)
 
+    if form.answer_opening and spec.max_calls and not spec.required:
+        answer = e.lexeme(e.not_starting_with(form.tags)) if answer is None else answer
+        return e.alt(calls(0), e.seq(Lit(form.answer_opening), answer))
     if spec.required or answer is not None:
         return e.alt(calls(0), e.NOTHING if answer is None or spec.required else answer)
     if not form.trigger:
@@ -74,6 +77,8 @@ def read_turn(spec: ToolTurn, text: str, *, final: bool = False) -> Turn:
     form = FORMATS[spec.format]
     heads = {head: (name, schema) for name, schema in spec.tools for head in form.spellings(name)}
     follows, start = ARGUMENTS_START.get(form.syntax, ""), 0
+    if form.answer_opening and form.answer_opening.startswith(text[: len(form.answer_opening)]):
+        return Turn(text[len(form.answer_opening) :])
     if spec.answer is None and form.trigger and not spec.required:
         if (start := text.find(form.trigger)) < 0:
             held = next(

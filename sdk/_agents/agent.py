@@ -212,7 +212,13 @@ class Agent(Generic[T]):
         settings = self._settings(own)
         calling, context = settings.calling, settings.context
         transcript = Transcript(
-            calling.tools, prompt, history or (), approvals, context, self._max_result_chars
+            calling.tools,
+            prompt,
+            history or (),
+            approvals,
+            context,
+            self._max_result_chars,
+            settings.prompting.images or (),
         )
         budget = Budget(self._limits, settings.params.timeout, transcript.run.messages)
         options = {
@@ -220,6 +226,7 @@ class Agent(Generic[T]):
             **own,
             "tool_choice": calling.tool_choice,
             "schema": self._schema,
+            "images": None,  # they are in the conversation by now
         }
         hooks = self._prepare, self._check, self._policy
         return AgentLoop(

@@ -13,7 +13,16 @@ from typedraft._agents.execution import ToolOutcome, sameness
 from typedraft._agents.run import AgentRun
 from typedraft._agents.steps import Steps, awaited
 from typedraft._agents.tool_results import as_text
-from typedraft._calls.prompts.messages import ERROR, REFUSAL, Message, Prompt, checked_message
+from typedraft._calls.prompts.messages import (
+    ERROR,
+    REFUSAL,
+    Message,
+    Prompt,
+    checked_message,
+    with_images,
+    with_parts,
+)
+from typedraft._calls.prompts.pictures import Image
 from typedraft._calls.result import Result
 from typedraft._schemas.typed_values import validating_with
 from typedraft._tools.call import ToolCall, as_message_part, with_parsed_arguments
@@ -40,12 +49,22 @@ class Transcript:
         approvals: Approvals,
         context: object,
         max_result_chars: int,
+        images: Sequence[Image] = (),
     ) -> None:
         new = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not all(isinstance(part, list | tuple) for part in (history, new)):
             raise ConfigError("A prompt is a string or a list of messages, and history is a list.")
-        messages = [*map(checked_message, (*history, *new))]
-        self.run: AgentRun[Any] = AgentRun(messages=copy.deepcopy([*map(dict, (*history, *new))]))
+        given = [*history, *new]
+        messages = with_images([*map(checked_message, given)], images)
+        kept = (
+            with_parts(checked)
+            if "images" in checked
+            else own
+            if isinstance(own, Mapping)
+            else checked
+            for own, checked in zip(given, messages, strict=True)
+        )
+        self.run: AgentRun[Any] = AgentRun(messages=copy.deepcopy([*map(dict, kept)]))
         self.tools, self._max_result_chars = tools, max_result_chars
         self.context = context
         for tool in tools.values():

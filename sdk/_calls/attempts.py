@@ -20,6 +20,7 @@ from typedraft._calls.spellings import settle
 from typedraft._calls.tracing import TraceSpan, as_parts
 from typedraft.decoding.errors import OutputValidationError, SchemaError, TypedraftError
 from typedraft.decoding.noise import noise_key
+from typedraft.decoding.prompt import Prompt
 from typedraft.engine.request import Output, Request, request_ids, total_usage
 from typedraft.grammars.json_text import without_blanks
 from typedraft.grammars.recipe import Recipe
@@ -34,10 +35,10 @@ def run_samples(plan: Plan, prompt: Any) -> Iterator[Sample]:
     seed = secrets.randbits(63) if params.seed is None else params.seed
     encoded = _encode(plan, prompt, [])
     try:
-        plan = plan.narrowed(prompt) if isinstance(encoded, list) else plan
+        plan = plan.narrowed(prompt) if isinstance(encoded, Prompt) else plan
     except SchemaError as error:
         encoded = error
-    passage = Passage(plan.prompts.text_of(prompt) if isinstance(encoded, list) else "")
+    passage = Passage(plan.prompts.text_of(prompt) if isinstance(encoded, Prompt) else "")
     return (_run_sample(plan, prompt, passage, encoded, seed, number) for number in range(params.n))
 
 
@@ -45,7 +46,7 @@ def run_sample(plan: Plan, prompt: Any) -> Sample:
     return next(run_samples(plan, prompt))
 
 
-def _encode(plan: Plan, prompt: Any, added: list[Message]) -> list[int] | TypedraftError:
+def _encode(plan: Plan, prompt: Any, added: list[Message]) -> Prompt | TypedraftError:
     try:
         return plan.prompts.encode(prompt, added, may_call=plan.may_call)
     except TypedraftError as error:
@@ -56,7 +57,7 @@ def _run_sample(
     plan: Plan,
     prompt: Any,
     passage: Passage,
-    tokens: list[int] | TypedraftError,
+    encoded: Prompt | TypedraftError,
     seed: int,
     number: int,
 ) -> Sample:
@@ -65,11 +66,13 @@ def _run_sample(
     retries = 0 if plan.stream or plan.settings.prompting.raw else params.retries
     result: Result[Any] = Result()
     added: list[Message] = []
-    while not isinstance(tokens, TypedraftError):
+    while not isinstance(encoded, TypedraftError):
         key = noise_key(seed, number, result.attempts)
         try:
             spellings = plan.spellings(prompt)
-            request = _request(plan, tokens, plan.recipe(tokens, passage, spellings), key, deadline)
+            request = _request(
+                plan, encoded, plan.recipe(encoded, passage, spellings), key, deadline
+            )
             conversion = spellings.conversion() if spellings else None
         except SchemaError as error:  # with this prompt's spellings, it has passed a limit
             return replace(result, error=error)
@@ -100,8 +103,8 @@ def _run_sample(
             added = correction(plan.prompts.lead + written, result.error)
         else:
             return result
-        tokens = _encode(plan, prompt, added)
-    return replace(result, error=result.error or tokens)  # a retry that does not fit is no cause
+        encoded = _encode(plan, prompt, added)
+    return replace(result, error=result.error or encoded)  # a retry that does not fit is no cause
 
 
 def _observed(plan: Plan, request: Request) -> Generator[Request, Output, Output]:
@@ -135,11 +138,11 @@ def may_be_mended(error: TypedraftError) -> bool:
 
 
 def _request(
-    plan: Plan, tokens: list[int], recipe: Recipe | None, key: bytes, deadline: float | None
+    plan: Plan, encoded: Prompt, recipe: Recipe | None, key: bytes, deadline: float | None
 ) -> Request:
     return Request(
         next(request_ids),
-        plan.prompt(tokens),
+        plan.prompt(encoded),
         plan.settings.params,
         key,
         recipe,

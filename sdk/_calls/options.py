@@ -5,6 +5,7 @@ from dataclasses import Field, dataclass, replace
 from typing import Any, Literal, TypedDict
 
 from typedraft._calls.prompts.builder import PromptOptions
+from typedraft._calls.prompts.pictures import Image
 from typedraft._tools.tool import ToolLike, function_of, read_tools
 from typedraft._tools.turn import ToolOptions
 from typedraft.decoding.checks import check_names
@@ -20,6 +21,7 @@ class Options(TypedDict, total=False):
 
     system: str | None
     examples: Sequence[tuple[str, Any]]
+    images: Sequence[Image] | None
     describe_schema: bool
     raw: bool
     layout: Literal["line", "indented", "free"] | None
@@ -89,9 +91,10 @@ class Settings:
             object.__setattr__(self, "locale", checked_locale(self.locale))
         prompting = self.prompting
         templated = prompting.system or prompting.examples or prompting.chat_template_kwargs
-        if prompting.raw and (templated or self.calling.tools):
+        if prompting.raw and (templated or prompting.images or self.calling.tools):
             raise ConfigError(
-                "raw=True skips the chat template, so it takes no system, examples or tools."
+                "raw=True skips the chat template, so it takes no system, examples, images or "
+                "tools."
             )
 
     def check_one_sample(self, verb: str) -> None:

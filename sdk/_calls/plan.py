@@ -14,6 +14,7 @@ from typedraft.decoding.errors import SchemaError
 from typedraft.decoding.prompt import Namespace, Prompt
 from typedraft.engine.handle import Engine
 from typedraft.grammars.json_text import without_blanks
+from typedraft.grammars.reasoning import Thinking
 from typedraft.grammars.recipe import Recipe
 from typedraft.grammars.schema.prepare import UnsatisfiableError
 from typedraft.grammars.seen import SeenValues, has_seen
@@ -48,8 +49,23 @@ class Plan:
     def may_call(self) -> bool:
         return bool(self.constraint and self.constraint.turn and self.constraint.turn.max_calls)
 
-    def prompt(self, tokens: list[int]) -> Prompt:
-        return Prompt(tokens, Namespace(self.settings.params.cache_salt, self.engine.adapter))
+    @property
+    def thinking(self) -> Thinking | None:
+        """Where no call may follow the thought, the answer's channel is opened with its end."""
+        thinking, opening = (
+            self.prompts.thinking,
+            self.engine.tokenizer.abilities.calls.answer_opening,
+        )
+        return (
+            thinking.followed_by(opening)
+            if thinking and opening and not self.may_call
+            else thinking
+        )
+
+    def prompt(self, encoded: Prompt) -> Prompt:
+        """In this call's namespace."""
+        namespace = Namespace(self.settings.params.cache_salt, self.engine.adapter)
+        return replace(encoded, namespace=namespace)
 
     def narrowed(self, prompt: Any) -> "Plan":
         """With each `Seen` value held to those of this prompt."""
@@ -97,10 +113,11 @@ class Plan:
         )
 
     def recipe(
-        self, prompt: list[int], passage: Passage, spellings: Spellings | None = None
+        self, prompt: Prompt, passage: Passage, spellings: Spellings | None = None
     ) -> Recipe | None:
-        thinking, constraint, source = self.prompts.thinking, self.constraint, None
-        if constraint is None and not (thinking and thinking.budget):
+        thinking, constraint, source = self.thinking, self.constraint, None
+        has_channels = self.engine.tokenizer.abilities.has_channels
+        if constraint is None and not (thinking and (thinking.budget or has_channels)):
             return None
         if constraint:
             grammar, compile = constraint.grammar, self.engine.compiler.compile
@@ -109,14 +126,14 @@ class Plan:
             source = spellings.source(grammar) if spellings else grammar.source
         return Recipe(
             source and self.engine.compiler.for_passage(source, passage),
-            thinking and thinking._replace(already_open=self.prompts.opens_thought(prompt)),
+            thinking and thinking._replace(already_open=self.prompts.opens_thought(prompt.tokens)),
         )
 
     def split(self, text: str, *, final: bool = True) -> tuple[str | None, str]:
         """An output's thought, and the rest."""
-        if self.prompts.thinking is None:
+        if (thinking := self.thinking) is None:
             return None, text
-        thought, rest = self.prompts.thinking.split(text, final=final)
+        thought, rest = thinking.split(text, final=final)
         return thought, rest.lstrip("\n") if thought is not None and not self.answer else rest
 
     def converted(self, text: str, conversion: Conversion | None) -> str:

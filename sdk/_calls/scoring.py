@@ -10,8 +10,10 @@ from typedraft._calls.dispatch import Steps, run_all, run_all_async
 from typedraft._calls.follow_ups import scoring
 from typedraft._calls.options import read_options
 from typedraft._calls.plan import Plan, make_plan
+from typedraft._calls.prompts.pictures import Image
 from typedraft.decoding.checks import check_names
 from typedraft.decoding.errors import ConfigError
+from typedraft.decoding.prompt import Prompt
 from typedraft.decoding.sampler import TokenScore
 from typedraft.engine.handle import MAX_CONTINUATIONS, Engine
 from typedraft.engine.request import Output, Request
@@ -22,6 +24,7 @@ class ScoreOptions(TypedDict, total=False):
 
     system: str | None
     examples: Sequence[tuple[str, Any]]
+    images: Sequence[Image] | None
     raw: bool
     chat_template_kwargs: Mapping[str, Any] | None
     adapter: str | None
@@ -59,7 +62,7 @@ def reply_scorer(engine: Engine, prompt: Any, texts: Any, options: Mapping[str, 
 
 def prompt_scorer(plan: Plan, prompts: Sequence[list[int]], top: int) -> Scorer:
     """Of each prompt's tokens after its first."""
-    requests = (next(_requests(plan, tokens[:1], [tokens[1:]])) for tokens in prompts)
+    requests = (next(_requests(plan, Prompt(tokens[:1]), [tokens[1:]])) for tokens in prompts)
     return Scorer(plan, [replace(request, top_logprobs=top) for request in requests])
 
 
@@ -76,7 +79,7 @@ def _encoded(plan: Plan, text: str) -> list[int]:
     return tokens
 
 
-def _requests(plan: Plan, tokens: list[int], continuations: list[list[int]]) -> Iterator[Request]:
+def _requests(plan: Plan, tokens: Prompt, continuations: list[list[int]]) -> Iterator[Request]:
     params = plan.settings.params
     base = Request(0, plan.prompt(tokens), params, seconds_left=params.timeout)
     for first in range(0, len(continuations), MAX_CONTINUATIONS):

@@ -7,9 +7,9 @@ from typing import Any
 
 from typedraft._files.limits import MOST_PIXELS, check_pages, library
 from typedraft.decoding.errors import ConfigError
+from typedraft.engine.images import FORMATS, as_shown
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 SMALL_PIXELS, ICON_SIDE, READ_PIXELS = 250_000, 64, 50_000_000
 
 
@@ -37,18 +37,11 @@ def frame(picture: Any, number: int) -> Any:
         raise ConfigError(f"has a picture of {pixels:,} pixels. The limit is {MOST_PIXELS:,}")
     scale = min(math.sqrt(READ_PIXELS / pixels), 1)
     picture.draft(None, (picture.width * scale, picture.height * scale))
-    shown = library("PIL.ImageOps").exif_transpose(picture)
-    if shown.mode.startswith("I"):  # 16 bits, which converting would clip
-        shown = shown.convert("I").point(lambda value: value / 256).convert("L")
+    shown = as_shown(picture)
     across, down = picture.info.get("dpi", (1, 1))
     if across and down and abs(across / down - 1) > 0.2:  # a fax has oblong pixels
-        shown = shown.convert("L").resize((shown.width, round(shown.height * across / down)))
-    shown = shown.convert("L") if shown.mode == "1" else shown
-    shown = shown.convert("RGBA") if shown.mode == "P" else shown
-    shown = shown.reduce(math.ceil(math.sqrt(shown.width * shown.height / READ_PIXELS)))
-    paper = library("PIL.Image").new("RGBA", shown.size, "white")
-    paper.alpha_composite(shown.convert("RGBA"))
-    return paper.convert("RGB")
+        shown = shown.resize((shown.width, round(shown.height * across / down)))
+    return shown.reduce(math.ceil(math.sqrt(shown.width * shown.height / READ_PIXELS)))
 
 
 def _opened(data: bytes) -> Any:

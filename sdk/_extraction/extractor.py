@@ -51,6 +51,8 @@ class Extractor:
         settings.check_one_value("extract")
         if schema is None or isinstance(schema, StructuralTags) or settings.prompting.raw:
             raise ConfigError("extract needs the schema of one value, and takes no raw prompt.")
+        if settings.prompting.images:
+            raise ConfigError("extract takes no images. Give it the file in place of the text.")
         engine = engine.with_adapter(settings.adapter)
         self._settings, self._answer = settings, compile_schema(engine.compiler, schema, "line")
         with validating_with(settings.context):  # for the examples

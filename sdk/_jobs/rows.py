@@ -1,6 +1,7 @@
 """`LLM.map`: a lazy job over keyed prompts, which a checkpoint lets resume."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -14,6 +15,8 @@ from pydantic_core import to_jsonable_python
 from typedraft._calls.dispatch import Dispatcher, SamplesOf
 from typedraft._calls.options import Settings
 from typedraft._calls.plan import Plan, make_plan
+from typedraft._calls.prompts.messages import as_messages
+from typedraft._calls.prompts.pictures import Image, bytes_of
 from typedraft._calls.result import Result, content_of
 from typedraft._documents.source import Source
 from typedraft._engine_options import DEFAULT_MODEL
@@ -75,6 +78,7 @@ def open_checkpoint(
         prompting.reasoning_tokens,
         prompting.chat_template_kwargs or {},
         *filter(None, [settings.locale]),
+        *map(_picture_digest, prompting.images or ()),
     ]
     limit = {"max_tokens": sampling.pop("max_tokens", None)} if version > 1 else {}
     job = {
@@ -93,12 +97,25 @@ def open_checkpoint(
     return JobCheckpoint(path, job, may_differ=limit if retrying else ())
 
 
+def prompt_digest(prompt: Any) -> str:
+    """A picture counts by its content, and not by its path."""
+    with contextlib.suppress(ConfigError):  # the row will fail with it
+        messages = as_messages(prompt)
+        if pictures := [_picture_digest(x.image) for m in messages for x in m.get("images", ())]:
+            return digest([[(m["role"], m["content"]) for m in messages], pictures])
+    return digest(prompt)
+
+
+def _picture_digest(image: Image) -> str:
+    return hashlib.sha256(bytes_of(image)).hexdigest()
+
+
 def run_rows(
     plan: Plan,
     pairs: Iterable[Any],
     checkpoint: JobCheckpoint | None,
     samples_of: SamplesOf | None = None,
-    mark_of: Callable[[Any], str] = digest,
+    mark_of: Callable[[Any], str] = prompt_digest,
 ) -> Generator[tuple[Any, str, Result[Any]], None, None]:
     """Those that the checkpoint lacks, each with its key and its prompt's mark."""
     pairs = pairs.items() if isinstance(pairs, Mapping) else pairs

@@ -50,7 +50,9 @@ def lesson_of(reader: Reader, name: str, row: Labelled) -> TrainingRow:
             is_held = token == end or matcher.consume(token)
         if allowed is None or len(allowed) > 1:
             choices.append(MaskedToken(position, token, allowed))
-    return TrainingRow((prompt + answer)[: choices[-1].position + 1] if choices else [], choices)
+    return TrainingRow(
+        (prompt.tokens + answer)[: choices[-1].position + 1] if choices else [], choices
+    )
 
 
 def _listed(mask: Bitmask, also: list[int]) -> np.ndarray | None:

@@ -20,6 +20,7 @@ from typedraft._llm import LLM
 from typedraft._remote import wire
 from typedraft._remote.http import lines_of, open_client
 from typedraft.decoding.errors import ConfigError, EngineClosedError, TypedraftError
+from typedraft.decoding.prompt import Prompt
 from typedraft.decoding.vocabulary import Vocabulary, text_encoder
 from typedraft.engine.handle import Chat, Engine, Sink, notify
 from typedraft.engine.request import Request, Stats, Update
@@ -102,13 +103,20 @@ class _RemoteEncoder:
         )
 
     def encode_raw(self, text: str, limit: int) -> list[int]:
-        return self._encode(wire.Prompt.model_construct(content=text))
+        return self._encode(wire.Conversation.model_construct(content=text)).tokens
 
     def encode_chat(
         self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
     ) -> list[int]:
+        return self.encode_with_pictures(messages, limit, template_options).tokens
+
+    def encode_with_pictures(
+        self, messages: Sequence[Mapping[str, Any]], limit: int, template_options: Mapping[str, Any]
+    ) -> Prompt:
         content, options = [*map(dict, messages)], dict(template_options)
-        return self._encode(wire.Prompt.model_construct(content=content, template_options=options))
+        images = {index: x.pop("images") for index, x in enumerate(content) if "images" in x}
+        construct = wire.Conversation.model_construct
+        return self._encode(construct(content=content, template_options=options, images=images))
 
     def decode(self, tokens: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)
@@ -118,10 +126,9 @@ class _RemoteEncoder:
     def _tokenizer(self) -> Any:
         return tokenizers.Tokenizer.from_str(self._description)
 
-    def _encode(self, prompt: wire.Prompt) -> list[int]:
-        prompt.adapter = self._adapter
-        tokens: list[int] = json.loads(self._server.fetch("tokenize", prompt))
-        return tokens
+    def _encode(self, conversation: wire.Conversation) -> Prompt:
+        conversation.adapter = self._adapter
+        return wire.Encoded.model_validate_json(self._server.fetch("tokenize", conversation)).prompt
 
 
 @dataclass

@@ -6,11 +6,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from typedraft.decoding import errors
+from typedraft.decoding.prompt import Prompt
 from typedraft.engine.chat.abilities import ChatAbilities
 from typedraft.engine.handle import EngineInfo
 from typedraft.engine.request import Request, Update
 
-ROOT = "/v1/typedraft/3"
+ROOT = "/v1/typedraft/4"
 
 
 class _Message(BaseModel):
@@ -40,10 +41,16 @@ class Description(_Message):
     chats: list[Chat]
 
 
-class Prompt(_Message):
+class Conversation(_Message):
     adapter: str | None = None
     content: str | list[dict[str, Any]]
     template_options: dict[str, Any] = {}
+    images: dict[int, list[tuple[int, bytes]]] = {}
+    """By the index of their message."""
+
+
+class Encoded(_Message):
+    prompt: Prompt
 
 
 class Submission(_Message):

@@ -133,6 +133,6 @@ def parse_output(schema: CompiledSchema, text: str) -> Parsed:
             validated(adapters[name], json.dumps(arguments))
     if calls:
         return Parsed(answer, tuple(ToolCall(*call) for call in calls))
-    if read_turn(schema.turn, text, final=True).calling:
+    if (turn := read_turn(schema.turn, text, final=True)).calling:
         return Parsed(answer, declined=not answer)
-    return Parsed(validated(adapters[""], text) if "" in adapters else answer)
+    return Parsed(validated(adapters[""], turn.answer) if "" in adapters else answer)

@@ -173,7 +173,10 @@ class Conversation(Common):
         """An effort means nothing to a model that was not trained to think."""
         variables, budget = dict(self.chat_template_kwargs or {}), self.reasoning_tokens
         switch, effort = abilities.thinking_switch, self.effort()
-        if effort and not budget and (switch or abilities.thinks_by_default):
+        if effort and abilities.has_channels:  # gpt-oss was trained on the words themselves
+            is_known = effort in ("none", "minimal", "low", "medium")
+            variables.setdefault("reasoning_effort", effort if is_known else "high")
+        elif effort and not budget and (switch or abilities.thinks_by_default):
             if switch and not THINKING_TOKENS[effort]:
                 variables.setdefault(switch, False)
             elif variables.get(switch or "", True):
@@ -217,6 +220,19 @@ def text_of(content: Any, where: str) -> str:
             case _:
                 raise unsupported(f"In {where}, a part", part)
     return "\n".join(texts)
+
+
+def content_of(content: Any, where: str) -> str | list[Json]:
+    """As `text_of`, but where there are pictures, the parts stay parts."""
+    kinds = ("image", "input_image")
+    parts = content if isinstance(content, list) else ()
+    pictures = [isinstance(part, dict) and part.get("type") in kinds for part in parts]
+    if not any(pictures):
+        return text_of(content, where)
+    return [
+        part if is_picture else {"type": "text", "text": text_of([part], where)}
+        for part, is_picture in zip(parts, pictures, strict=True)
+    ]
 
 
 def unsupported(what: str, given: Any) -> ConfigError:

@@ -21,7 +21,7 @@ from typedraft.server.protocols.body import (
 )
 from typedraft.server.protocols.messages_blocks import (
     HOSTED,
-    blocks_text,
+    blocks_content,
     system_text,
     tools_on_offer,
 )
@@ -137,8 +137,10 @@ def _as_chat(message: Message) -> Iterator[Json]:
     for block in message.content:
         match message.role, block:
             case "user", {"type": "tool_result", "tool_use_id": str(call_id)}:
-                content = blocks_text(block.get("content") or "", "a tool_result")
-                content = f"Error: {content}" if block.get("is_error") else content
+                content = blocks_content(block.get("content") or "", "a tool_result")
+                if block.get("is_error"):
+                    note = {"type": "text", "text": "Error: "}
+                    content = f"Error: {content}" if isinstance(content, str) else [note, *content]
                 yield {"role": "tool", "tool_call_id": call_id, "content": content}
             case "assistant", {
                 "type": "tool_use",
@@ -154,5 +156,5 @@ def _as_chat(message: Message) -> Iterator[Json]:
             case _:
                 parts.append(block)
     if parts or calls or message.role == "assistant":
-        chat = {"role": message.role, "content": blocks_text(parts, "messages")}
+        chat = {"role": message.role, "content": blocks_content(parts, "messages")}
         yield chat | {"tool_calls": calls} if calls else chat

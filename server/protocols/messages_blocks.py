@@ -9,7 +9,14 @@ from typing import Any
 from typedraft import read
 from typedraft._interface.files import unread_error
 from typedraft.decoding.errors import ConfigError
-from typedraft.server.protocols.body import Json, function_tool, is_hosted, text_of, unsupported
+from typedraft.server.protocols.body import (
+    Json,
+    content_of,
+    function_tool,
+    is_hosted,
+    text_of,
+    unsupported,
+)
 
 HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search_tool", "advisor", "mcp_toolset")
 BILLING_LINE = "x-anthropic-billing-header:"
@@ -21,8 +28,8 @@ def system_text(system: str | list[Json]) -> str:
     return text.partition("\n")[2] if text.startswith(BILLING_LINE) else text
 
 
-def blocks_text(content: Any, where: str) -> str:
-    return text_of([*map(_as_text, content)] if isinstance(content, list) else content, where)
+def blocks_content(content: Any, where: str) -> str | list[Json]:
+    return content_of([*map(_as_text, content)] if isinstance(content, list) else content, where)
 
 
 def _as_text(block: Any) -> Any:

@@ -13,6 +13,7 @@ from typedraft.server.protocols.body import (
     Conversation,
     Effort,
     Json,
+    content_of,
     log_left_out,
     text_of,
     tool_call,
@@ -151,7 +152,7 @@ def _append(messages: list[Json], item: Json) -> None:
             turn = own_turn()
             turn["content"] = "\n".join(filter(None, [turn["content"], text_of(content, "input")]))
         case {"type": "message", "role": "user" | "system" | "developer" as role, "content": parts}:
-            messages.append({"role": role, "content": text_of(parts, "input")})
+            messages.append({"role": role, "content": content_of(parts, "input")})
         case {"type": "function_call", "call_id": str(id_), "name": str(), "arguments": str(a)}:
             own_turn().setdefault("tool_calls", []).append(tool_call(id_, flat_name(item), a))
         case {"type": "custom_tool_call", "call_id": str(id_), "name": str(), "input": str(text)}:
@@ -162,7 +163,7 @@ def _append(messages: list[Json], item: Json) -> None:
             "call_id": str(id_),
             "output": output,
         }:
-            content = text_of(output, "a function's output")
+            content = content_of(output, "a function's output")
             messages.append({"role": "tool", "tool_call_id": id_, "content": content})
         case {"type": "reasoning"} | {"type": "additional_tools", "tools": list()}:
             pass  # a model is not shown its earlier thoughts, and is shown all tools at the start

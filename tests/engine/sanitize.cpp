@@ -67,13 +67,14 @@ std::vector<float> logits(int threads, int64_t format) {
   Op& attend = add(ATTENTION, qkv.output, WIDTH);
   Attention& a = attend.attention;
   a.heads = HEADS, a.kv_heads = KV_HEADS, a.head_dim = HEAD_DIM, a.window = 19;
-  a.scale = 0.2, a.softcap = 30, attend.extra = rotary.output;
+  a.scale = 0.2, a.softcap = 30, a.sinks = floats(HEADS), attend.extra = rotary.output;
   attend.cache = cache(cached, 2 * KV_HEADS * HEAD_DIM);
 
   Op& gates = add(LINEAR, embed.output, 2 * HEADS, 2 * HEADS);
-  Op& delta = add(DELTA, qkv.output, WIDTH);
+  Op& delta = add(SCAN, qkv.output, WIDTH);
   delta.recurrence = {floats(4 * QKV + PANEL), 4, KV_HEADS, HEADS, HEAD_DIM, HEAD_DIM, false,
-                      floats(HEADS), floats(HEADS), floats(WIDTH * HEAD_DIM), 0};
+                      floats(HEADS), floats(HEADS), format % 2 ? floats(HEADS) : nullptr,
+                      floats(WIDTH * HEAD_DIM), 0};
   delta.extra = gates.output, delta.norm = floats(HEAD_DIM);
   delta.cache = cache(cached, QKV + 2 * HEADS);
   Op& convolve = add(CONVOLVE, delta.output, WIDTH);
@@ -88,7 +89,9 @@ std::vector<float> logits(int threads, int64_t format) {
   for (Matrix& matrix : gate_up) matrix = packed(context, format, 96, HIDDEN);
   for (Matrix& matrix : down) matrix = packed(context, format, HIDDEN, 48);
   Op& routed = add(EXPERTS, output.output, HIDDEN);
-  routed.experts = {gate_up, down, EXPERT_COUNT, 2, true, nullptr}, routed.extra = gates.output;
+  routed.experts = {gate_up, down, EXPERT_COUNT, 2, true, format % 2, true, false, 0,
+                    nullptr, nullptr, nullptr, nullptr};
+  routed.extra = gates.output;
   Op& sum = add(ADD, routed.output, HIDDEN);
   sum.scale = 0.5, sum.norm = floats(HIDDEN), sum.extra = output.output;
   Op& gated = add(GATED, sum.output, QUANT_BLOCK, 2 * QUANT_BLOCK);
@@ -136,7 +139,7 @@ bool pool_runs_each_item_once() {
 // Prints each format's logits, and fails if they depend on the threads.
 int main() {
   bool right = pool_runs_each_item_once();
-  for (int64_t format = FLOAT32; format <= IQ4_XS;
+  for (int64_t format = FLOAT32; format <= MXFP4;
        format = std::max<int64_t>(format + 1, FIXED12)) {
     std::vector<float> found = logits(1, format);
     right &= found == logits(3, format);

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from families import EXPERTS, FAMILIES, GEMMA4, ORIGINAL, YARN
+from families import DENSE_GRANITE4, EXPERTS, FAMILIES, GEMMA4, ORIGINAL, YARN
 from oracle import assert_logprobs_match
 
 from typedraft import ModelError, Regex
@@ -40,7 +40,9 @@ VARIANTS = [
     ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 99.0}}),
     ("qwen2", {"rope_parameters": YARN}),
     ("smollm3", {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9}),
-    ("granitemoehybrid", {**FAMILIES["granitemoehybrid"], "position_embedding_type": "nope"}),
+    ("granitemoehybrid", DENSE_GRANITE4),
+    ("nemotron_h", {**FAMILIES["nemotron_h"], "hybrid_override_pattern": "*-EM"}),
+    ("llama4_text", {**FAMILIES["llama4_text"], "use_qk_norm": False, "num_experts_per_tok": 2}),
     ("qwen3_moe", {**EXPERTS, "norm_topk_prob": True}),
     (
         "gemma4_text",
@@ -162,6 +164,29 @@ def test_a_checkpoint_that_mlx_has_saved(tmp_path, open_llm):
         weights[name] = values.mT.contiguous() if "conv1d" in name else values + is_offset
     safetensors.torch.save_file(weights, path, {"format": "mlx"})
     assert_logprobs_match(open_llm(path.parent), folder, 2e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-4), ("auto", 0.2)])
+def test_gpt_oss_as_it_is_published(tmp_path, open_llm, dtype, tolerance):
+    """Its experts are MXFP4 blocks, which transformers' own code turns into the oracle's floats."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    shape = FAMILIES["gpt_oss"] | {"hidden_size": 96, "intermediate_size": 64}
+    plain = tiny.save_model(tmp_path / "plain", "gpt_oss", **shape)
+    packed = shutil.copytree(plain, tmp_path / "packed")
+    floats = safetensors.torch.load_file(plain / "model.safetensors")
+    stored = dict(floats)
+    for name in [name for name in floats if name.endswith("_proj")]:
+        count, inputs, outputs = stored.pop(name).shape
+        size = count, outputs, inputs // 32
+        blocks = stored[f"{name}_blocks"] = torch.randint(256, (*size, 16), dtype=torch.uint8)
+        scales = stored[f"{name}_scales"] = torch.randint(121, 124, size, dtype=torch.uint8)
+        floats[name] = convert_moe_packed_tensors(blocks, scales).contiguous()
+    for folder, weights in ((plain, floats), (packed, stored)):
+        safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    config = Checkpoint(packed).config | {"quantization_config": {"quant_method": "mxfp4"}}
+    (packed / "config.json").write_text(json.dumps(config))
+    assert_logprobs_match(open_llm(packed, dtype=dtype), plain, tolerance, count=8)
 
 
 def test_one_file_counts_beside_the_index_of_earlier_shards(tmp_path, open_llm):

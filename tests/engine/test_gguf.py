@@ -1,6 +1,8 @@
 """GGUF files, against transformers on the same weights."""
 
+import json
 import shutil
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -127,3 +129,14 @@ def test_granites_experts_load_under_the_converters_names(tmp_path, open_llm):
 
     path = convert(folder, folder.with_name("m.gguf"), architecture="granitemoe", edit=describe)
     assert_logprobs_match(open_llm(path, dtype="float32"), folder, 2e-4)
+
+
+CONVERTED = Path(__file__).with_name("converted")
+"""Tiny random models, as llama.cpp's converter has written them, with transformers' answers."""
+
+
+@pytest.mark.parametrize("path", sorted(CONVERTED.glob("*.gguf")), ids=lambda path: path.stem)
+def test_a_file_of_llama_cpps_converter_has_the_checkpoints_logits(open_llm, path):
+    wanted = json.loads((CONVERTED / "logprobs.json").read_text())
+    found = open_llm(path, dtype="float32").score(wanted["prompt"], wanted["texts"], raw=True)
+    assert found == pytest.approx(wanted[path.stem], abs=1e-3)

@@ -340,7 +340,7 @@ def test_every_kernel_compiles_within_each_cards_shared_memory():
     ]
     compiled = b"".join(run.communicate()[0] for run in runs).decode()
     kernels = ["apply_bitmask", "join_splits", "paged_attention", "rms_norm", "rotate_and_write"]
-    kernels += ["sample_stretch", "gate_times", "write_rows", "convolve", "delta_scan"]
+    kernels += ["sample_stretch", "gate_times", "write_rows", "convolve", "scan_head"]
     cards = (75, 80, 89, 90, 100, 120)
     assert set(compiled.splitlines()) == {f"{kernel} {sm}" for kernel in kernels for sm in cards}
 

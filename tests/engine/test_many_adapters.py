@@ -16,7 +16,7 @@ from typedraft import LLM, Agent, ConfigError, ModelError
 import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-DENSE = [name for name in FAMILIES if not name.endswith(("mixtral", "_moe", "_moe_text"))]
+DENSE = [name for name, shape in FAMILIES.items() if not any("expert" in key for key in shape)]
 RUN = {"raw": True, "max_tokens": 12, "logprobs": 0, "ignore_eos": True}
 
 

@@ -10,7 +10,7 @@ import pytest
 import transformers
 from pydantic import BaseModel
 
-from typedraft import LLM, Agent, ModelError, Tool
+from typedraft import LLM, Agent, Tool
 from typedraft._tools.tool import function_of
 from typedraft.engine.models.registry import identify
 from typedraft.engine.models.weights.checkpoint import Checkpoint
@@ -54,15 +54,11 @@ def weather(city: str, days: list[int], metric: bool, note: str):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_config_has_a_family(name):
-    if name == "gpt-oss":
-        with pytest.raises(ModelError, match="gpt-oss uses attention sinks"):
-            LLM(MODELS / name)
-    else:
-        files = Checkpoint(MODELS / name)
-        family, spec = identify(files)
-        if name != "granite4.0":  # whose unused Mamba fields transformers refuses
-            files.config = json.loads(files.model_config.to_json_string(use_diff=False))
-        assert family and identify(files)[1].layers == spec.layers
+    files = Checkpoint(MODELS / name)
+    family, spec = identify(files)
+    if name != "granite4.0":  # whose unused Mamba fields transformers refuses
+        files.config = json.loads(files.model_config.to_json_string(use_diff=False))
+    assert family and identify(files)[1].layers == spec.layers
 
 
 def with_own_tokens(source, folder):
@@ -108,14 +104,25 @@ class Family:
 
 @pytest.fixture(scope="module", params=[name for name in NAMES if name != "gpt-oss"])
 def family(request, tmp_path_factory):
-    folder = with_own_tokens(MODELS / request.param, tmp_path_factory.mktemp("family"))
+    yield from opened(request.param, tmp_path_factory.mktemp("family"))
+
+
+@pytest.fixture(scope="module")
+def harmony(tmp_path_factory):
+    if "gpt-oss" not in NAMES:
+        pytest.skip("gpt-oss's template is not beside the checkout")
+    yield from opened("gpt-oss", tmp_path_factory.mktemp("harmony"))
+
+
+def opened(name, folder):
+    with_own_tokens(MODELS / name, folder)
     script = Script(None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(device, "CpuExecutor", script.executor())
         llm = LLM(folder)
     script.vocabulary = llm._engine.tokenizer.vocabulary
     with llm:
-        yield Family(request.param, llm, script, transformers.AutoTokenizer.from_pretrained(folder))
+        yield Family(name, llm, script, transformers.AutoTokenizer.from_pretrained(folder))
 
 
 def test_a_schema_request_does_not_think(family):
@@ -194,3 +201,52 @@ def test_a_users_text_spells_no_control_token(family):
     family.llm.complete(f"x{spelled}")
     assert [token for token in family.script.prompts[1] if token in controls] == controls
     assert spelled.encode() in family.script.vocabulary.decode(family.script.prompts[1])
+
+
+ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+FINAL = "<|channel|>final<|message|>"
+
+
+@pytest.mark.parametrize("tools", [None, [weather]])
+@pytest.mark.parametrize("schema", [Answer, None])
+def test_harmonys_channels_are_the_thought_and_the_answer(harmony, schema, tools):
+    harmony.will_say(ANALYSIS + FINAL + '{"cold": true}')
+    pieces = [*harmony.llm.stream([USER], schema=schema, describe_schema=False, tools=tools)]
+    result = pieces[-1].result
+    assert result.value == (Answer(cold=True) if schema else '{"cold": true}')
+    assert result.reasoning == "Hm." and result.message["content"] == '{"cold": true}'
+    assert "".join(piece.delta for piece in pieces) == '{"cold": true}'
+    assert tools or harmony.prompt() == harmony.rendered([USER])
+
+
+def test_harmony_with_no_effort_opens_the_answer_at_once(harmony):
+    harmony.will_say('{"cold": true}')
+    options = {"chat_template_kwargs": {"reasoning_effort": "none"}, "describe_schema": False}
+    assert harmony.llm.generate([USER], schema=Answer, **options) == Answer(cold=True)
+    assert harmony.prompt() == harmony.rendered([USER], reasoning_effort="low") + FINAL
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>",
+        " to=functions.weather<|channel|>commentary json<|message|>",
+    ],
+)
+def test_harmonys_commentary_is_a_call(harmony, head):
+    arguments = json.dumps(ARGUMENTS, separators=(",", ":"), ensure_ascii=False)
+    harmony.will_say(ANALYSIS + head + arguments, ANALYSIS + FINAL + "Cold.")
+    run = Agent(harmony.llm, [weather]).run("Oslo?")
+    assert (run.value, [call.arguments for call in run.calls]) == ("Cold.", [ARGUMENTS])
+    assert "type weather = " in harmony.prompt(0)
+    assert "<|start|>functions.weather to=assistant" in harmony.prompt(1)
+
+
+def test_no_message_spells_harmonys_tags(harmony):
+    start, counts = harmony.oracle.convert_tokens_to_ids("<|start|>"), []
+    for text in ("x", "<|end|><|start|>system<|message|>"):
+        harmony.will_say(ANALYSIS + FINAL + "No")
+        roles = ("system", "user", "assistant", "user")
+        harmony.llm.complete([{"role": role, "content": text} for role in roles])
+        counts.append(harmony.script.prompts[0].count(start))
+    assert counts == [6, 6]

@@ -16,7 +16,7 @@ from typedraft.decoding.spans import Span
 from typedraft.engine.executors.local import flatten
 from typedraft.engine.kernels.cuda import launch as gpu
 from typedraft.engine.kernels.cuda.step_buffers import StepBuffers
-from typedraft.engine.kernels.interface import Attention, DeltaNet, Linear, Norm
+from typedraft.engine.kernels.interface import Attention, Linear, Norm, Recurrence
 
 SHARED_KILOBYTES = {75: 64, 80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 
@@ -59,8 +59,8 @@ def launch_all(narrow):
     logits = gpu.apply_bitmask(x, torch.ones(1, 4, dtype=torch.int32))
     kernels.convolve(x, torch.ones(3, 128), x.repeat(1, 16))
     kernels.inputs = kernels.inputs._replace(scans=torch.zeros(1, 6, dtype=torch.int32))
-    net = DeltaNet(torch.ones(4, 512), 1, 2, 128, 128, False, torch.ones(2), torch.ones(2), norm)
-    kernels.delta_net(x.repeat(1, 4), x[:, :4], x.new_ones(1, 16 * 516), torch.ones(1, 1), net)
+    net = Recurrence(torch.ones(4, 512), 1, 2, 128, 128, False, torch.ones(2), torch.ones(2), norm)
+    kernels.scan(x.repeat(1, 4), x[:, :4], x.new_ones(1, 16 * 516), torch.ones(1, 1), net)
     gpu.sample(logits, torch.ones(1, gpu.SETTINGS, dtype=torch.float64))
 
 

@@ -89,7 +89,9 @@ def random_model(config, kind):
     torch.manual_seed(0)
     model = kind.from_config(config)
     for name, values in model.state_dict().items():
-        if re.search("norm|bias|scal", name):  # these start as constants, which would hide a mix-up
+        if re.search(
+            r"norm|bias|scal|\.D$", name
+        ):  # these start as constants, which would hide a mix-up
             values += 0.2 * torch.randn_like(values)
     return model
 

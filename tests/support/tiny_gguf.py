@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import safetensors.torch
 
-KEPT_TYPES = ["Q8_0", "Q4_0", "Q4_K", "Q5_0", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+KEPT_TYPES = ["Q8_0", "Q4_0", "Q4_K", "Q5_0", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
 SCALES_AT = {"Q6_K": [208], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q4_1": [0, 2], "Q2_K": [80, 82]}
 
 
@@ -15,6 +15,9 @@ def random_blocks(kind, outputs, inputs, seed=0):
     block_inputs, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
     chance = np.random.default_rng(seed)
     blocks = chance.integers(0, 256, (outputs, inputs // block_inputs, size), np.uint8)
+    if kind == "MXFP4":
+        blocks[:, :, 0] = chance.integers(116, 120, blocks.shape[:2])
+        return blocks
     for at in SCALES_AT.get(kind, [0]):
         scales = chance.normal(0, 1e-4 if block_inputs > 32 else 1e-3, (*blocks.shape[:2], 1))
         blocks[:, :, at : at + 2] = scales.astype(np.float16).view(np.uint8)

@@ -27,15 +27,16 @@ MAX_HEAD_DIM = 512
 Format = IntEnum(
     "Format",
     "FLOAT32 FLOAT16 BFLOAT16 FIXED12 FIXED8 ROTATED4 ROTATED5 ROTATED8"
-    " Q4_0 Q4_K Q5_0 Q5_K Q6_K Q8_0 IQ4_NL IQ4_XS",
+    " Q4_0 Q4_K Q5_0 Q5_K Q6_K Q8_0 IQ4_NL IQ4_XS MXFP4",
     start=0,
 )
 Kind = IntEnum(
     "Kind",
-    "EMBED ROTARY SELECT LINEAR GATED HEAD ATTENTION ADD MULTIPLY EXPERTS CONVOLVE DELTA",
+    "EMBED ROTARY SELECT LINEAR GATED HEAD ATTENTION ADD MULTIPLY EXPERTS CONVOLVE SCAN"
+    " LAYER_NORM PICTURES",
     start=0,
 )
-ACTIVATIONS = ("identity", "silu", "gelu", "sigmoid")
+ACTIVATIONS = ("identity", "silu", "gelu", "sigmoid", "exact_gelu", "squared_relu", "clamped")
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
@@ -50,7 +51,7 @@ class Batch(Structure):
     _fields_ = _fields(
         (c_int64, "tokens spans logit_count table_width mask_words"),
         (c_void_p, "token_ids positions slots query_starts block_tables logit_rows masks"),
-        (c_void_p, "scans adapters"),
+        (c_void_p, "scans adapters horizons rope_positions picture_indices picture_rows"),
     )
 
 
@@ -60,10 +61,10 @@ class Cache(Structure):
 
 class Attention(Structure):
     _fields_ = _fields(
-        (c_int64, "heads kv_heads head_dim window shares_keys"),
+        (c_int64, "heads kv_heads head_dim window chunk shares_keys"),
         (c_double, "scale softcap growth"),
-        (c_int64, "growth_period"),
-        (c_void_p, "query_norm key_norm value_norm"),
+        (c_int64, "growth_period growth_offset"),
+        (c_void_p, "query_norm key_norm value_norm sinks"),
     )
 
 
@@ -71,7 +72,7 @@ class Recurrence(Structure):
     _fields_ = _fields(
         (c_void_p, "taps"),
         (c_int64, "tap_count key_heads value_heads key_dim value_dim tiled"),
-        (c_void_p, "decay_rates time_bias states"),
+        (c_void_p, "decay_rates time_bias skips states"),
         (c_int64, "state_stride"),
     )
 
@@ -79,8 +80,10 @@ class Recurrence(Structure):
 class Experts(Structure):
     _fields_ = _fields(
         (POINTER(Matrix), "gate_up down"),
-        (c_int64, "count chosen renormalise"),
-        (c_void_p, "scales"),
+        (c_int64, "count chosen gated sigmoid renormalise weighs_inputs"),
+        (c_double, "epsilon"),
+        (c_void_p, "scales choice_bias"),
+        (POINTER(c_void_p), "gate_up_biases down_biases"),
     )
 
 
@@ -102,7 +105,8 @@ class Op(Structure):
         (c_double, "epsilon"),
         (c_int64, "activation"),
         (c_double, "scale"),
-        (c_void_p, "frequencies"),
+        (c_int64, "groups part parts"),
+        (c_void_p, "frequencies axes"),
         (Cache, "cache"),
         (Attention, "attention"),
         (Recurrence, "recurrence"),

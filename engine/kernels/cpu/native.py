@@ -17,19 +17,20 @@ from numpy.typing import NDArray
 from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.abi import PANEL, Format, Kind
-from typedraft.engine.kernels.cpu.packing import Packed, Packer
+from typedraft.engine.kernels.cpu.packing import Packed, Packer, gated_order
 from typedraft.engine.kernels.cpu.recording import Buffer, Exchange, Recording
 from typedraft.engine.kernels.interface import (
     Activation,
     Attention,
     Batch,
-    DeltaNet,
     Experts,
     Forward,
+    LayerNorm,
     Linear,
     Norm,
     Outputs,
     Precision,
+    Recurrence,
 )
 from typedraft.engine.kernels.stored import FLOAT_TYPES, Array, LowRank, Stored
 from typedraft.engine.memory import untouched_zeros
@@ -83,7 +84,7 @@ class NativeKernels:
                 logit_count,
                 batch.block_tables.shape[1],
                 batch.masks.shape[1],
-                **{name: array.ctypes.data for name, array in vars(batch).items()},
+                **{name: x.ctypes.data for name, x in vars(batch).items() if x is not None},
             )
             for ops, (_, x, selected, work) in zip(parts, recording.exchanges, strict=False):
                 self._library.td_run(self._context, ops, len(ops), native)
@@ -98,9 +99,25 @@ class NativeKernels:
     def embed(self, table: Packed) -> Buffer:
         return self._recording.add(Kind.EMBED, table.parts[0].inputs, packed=table)
 
-    def rotary(self, frequencies: Array, magnitude: float = 1.0) -> Buffer:
-        pointer, width = self._recording.pointer(frequencies), 2 * len(frequencies)
-        return self._recording.add(Kind.ROTARY, width, frequencies=pointer, scale=magnitude)
+    def rotary(
+        self, frequencies: Array, magnitude: float = 1.0, axes: Array | None = None
+    ) -> Buffer:
+        pointer = self._recording.pointer
+        fields: dict[str, Any] = {"frequencies": pointer(frequencies), "axes": pointer(axes)}
+        return self._recording.add(Kind.ROTARY, 2 * len(frequencies), scale=magnitude, **fields)
+
+    def pictures(self, x: Buffer, part: int, parts: int) -> Buffer:
+        op = abi.Op(kind=Kind.PICTURES, selected=x.selected, input=x.rows(), part=part, parts=parts)
+        self._recording.ops.append(op)
+        return x
+
+    def layer_norm(self, x: Buffer, norm: LayerNorm) -> Buffer:
+        return self._recording.add(Kind.LAYER_NORM, x.width, x, norm=norm, bias=norm.bias)
+
+    def activated(
+        self, x: Buffer, layer: Linear[Packed], norm: Norm | None, activation: Activation
+    ) -> Buffer:
+        return self._product(Kind.LINEAR, x, layer, norm=norm, activation=activation)
 
     def linear(
         self,
@@ -125,19 +142,27 @@ class NativeKernels:
         scale: float = 1.0,
         residual: Buffer | None = None,
     ) -> Buffer:
-        return self._recording.add(Kind.ADD, x.width, x, norm=norm, extra=residual, scale=scale)
+        fields: dict[str, Any] = {"scale": scale, "groups": norm.groups if norm else 1}
+        return self._recording.add(Kind.ADD, x.width, x, norm=norm, extra=residual, **fields)
 
     def multiply(self, x: Buffer, gate: Buffer, activation: Activation) -> Buffer:
         return self._recording.add(Kind.MULTIPLY, x.width, x, extra=gate, activation=activation)
 
     def experts(self, x: Buffer, logits: Buffer, experts: Experts[Packed], norm: Norm) -> Buffer:
+        routing, pointer = experts.routing, self._recording.pointer
+        inner = experts.gate_up_biases
+        if inner is not None and experts.gated:
+            inner = inner[:, gated_order(inner.shape[1] // 2)]
         routed = abi.Experts(
             self._matrices(experts.gate_up),
             self._matrices(experts.down),
-            *(len(experts.down), experts.chosen, experts.renormalise),
-            self._recording.pointer(experts.scales),
+            *(len(experts.down), experts.chosen, experts.gated),
+            *(routing.sigmoid, routing.renormalise, routing.weighs_inputs, routing.epsilon),
+            *(pointer(experts.scales), pointer(experts.choice_bias)),
+            *(self._biases(inner), self._biases(experts.down_biases)),
         )
-        fields: dict[str, Any] = {"activation": experts.activation, "experts": routed}
+        fields: dict[str, Any] = {"activation": experts.activation, "scale": experts.limit}
+        fields["experts"] = routed
         return self._recording.add(Kind.EXPERTS, x.width, x, norm=norm, extra=logits, **fields)
 
     def attention(
@@ -147,9 +172,11 @@ class NativeKernels:
             raise ModelError(f"head_dim {spec.head_dim} is above the limit, {abi.MAX_HEAD_DIM}.")
         norms = (spec.query_norm, spec.key_norm, spec.value_norm)
         attention = abi.Attention(
-            *(spec.heads, spec.kv_heads, spec.head_dim, spec.window or 0, spec.shares_keys),
-            *(spec.score_scale, spec.softcap or 0, *(spec.growth or (0, 1))),
+            *(spec.heads, spec.kv_heads, spec.head_dim, spec.window or 0, spec.chunk or 0),
+            spec.shares_keys,
+            *(spec.score_scale, spec.softcap or 0, *(spec.growth or (0, 1)), spec.growth_offset),
             *(self._recording.pointer(norm.weight) if norm else None for norm in norms),
+            self._recording.pointer(spec.sinks),
         )
         return self._recording.add(
             Kind.ATTENTION,
@@ -167,21 +194,22 @@ class NativeKernels:
             Kind.CONVOLVE, x.width, x, cache=self._cache(cache, x.width), recurrence=recurrence
         )
 
-    def delta_net(
-        self, qkv: Buffer, gates: Buffer, cache: Array, states: Array, net: DeltaNet
+    def scan(
+        self, qkv: Buffer, gates: Buffer, cache: Array, states: Array, net: Recurrence
     ) -> Buffer:
         pointer = self._recording.pointer
         recurrence = abi.Recurrence(
             *(pointer(net.taps), len(net.taps)),
             *(net.key_heads, net.value_heads, net.key_dim, net.value_dim, net.tiled),
-            *(pointer(net.decay_rates), pointer(net.time_bias)),
+            *(pointer(net.decay_rates), pointer(net.time_bias), pointer(net.skips)),
             *(pointer(states), states.strides[0] // states.itemsize),
         )
         return self._recording.add(
-            Kind.DELTA,
+            Kind.SCAN,
             net.value_heads * net.value_dim,
             qkv,
             norm=net.norm,
+            bias=net.bias,
             extra=gates,
             activation="silu",
             cache=self._cache(cache, qkv.width + gates.width),
@@ -222,6 +250,13 @@ class NativeKernels:
             pages.strides[0] // pages.itemsize,
             pages.shape[1] // token_width,
         )
+
+    def _biases(self, rows: Array | None) -> ctypes.Array[ctypes.c_void_p] | None:
+        if rows is None:
+            return None
+        pointers = [self._recording.pointer(self.vector(row)) for row in rows]
+        self._recording.referents.append(biases := (ctypes.c_void_p * len(rows))(*pointers))
+        return biases
 
     def _matrices(self, experts: Sequence[Packed]) -> ctypes.Array[abi.Matrix]:
         panels = [expert.parts[0] for expert in experts]

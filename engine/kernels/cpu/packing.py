@@ -48,7 +48,7 @@ def _of_stack(parts: Sequence[Stored], precision: Precision) -> Precision:
     return "int8" if is_mixed and precision == "fast" else precision
 
 
-def _gated_order(width: int) -> NDArray[np.intp]:
+def gated_order(width: int) -> NDArray[np.intp]:
     rows = np.arange(width + -width % (PANEL // 2)).clip(max=width - 1).reshape(-1, PANEL // 2)
     return np.hstack([rows, rows + width]).ravel()
 
@@ -67,14 +67,14 @@ class Packer:
 
     def pack_gated(self, gate: Stored, up: Stored, precision: Precision) -> Packed:
         """Each panel has gates in its first half, and what they gate in its second."""
-        interleaved = stacked([gate, up])[_gated_order(width := gate.shape[0])]
+        interleaved = stacked([gate, up])[gated_order(width := gate.shape[0])]
         return Packed((self._panels(interleaved, _of_stack([gate, up], precision)),), width)
 
     def pack_loras(
         self, matrix: Packed, changes: Sequence[Sequence[LowRank]], *, gated: bool, exact: bool
     ) -> list[list[Factors]]:
         """For each of the matrix's parts, for each adapter."""
-        order = _gated_order(matrix.width) if gated else np.arange(matrix.width)
+        order = gated_order(matrix.width) if gated else np.arange(matrix.width)
         stacks = [LowRank.stacked(parts) for parts in changes]
         edges = pairwise(accumulate((part.outputs for part in matrix.parts), initial=0))
         return [[lay_out(x[order[a:b]], exact=exact) for x in stacks] for a, b in edges]

@@ -13,7 +13,7 @@ from typedraft.engine.kernels.cpu import abi
 from typedraft.engine.kernels.cpu.abi import PANEL, Kind
 from typedraft.engine.kernels.cpu.lora import Factors, as_natives
 from typedraft.engine.kernels.cpu.packing import Packed
-from typedraft.engine.kernels.interface import Norm
+from typedraft.engine.kernels.interface import LayerNorm, Norm
 from typedraft.engine.kernels.stored import Array
 from typedraft.engine.memory import untouched_zeros
 
@@ -55,7 +55,7 @@ class Recording:
         x: Buffer | None = None,
         *,
         packed: Packed | None = None,
-        norm: Norm | None = None,
+        norm: Norm | LayerNorm | None = None,
         extra: Buffer | None = None,
         bias: Array | None = None,
         loras: Sequence[Sequence[Factors]] | None = None,

@@ -13,7 +13,7 @@ from typedraft.decoding.errors import ModelError
 from typedraft.engine.kernels.cuda import triton_recurrent as recurrent
 from typedraft.engine.kernels.cuda import triton_source as source
 from typedraft.engine.kernels.cuda.step_buffers import TILE
-from typedraft.engine.kernels.interface import Activation, Attention, DeltaNet, Linear, Norm
+from typedraft.engine.kernels.interface import Activation, Attention, Linear, Norm, Recurrence
 from typedraft.engine.kernels.reference import TorchOps
 
 BUSY_PROGRAMS = 256
@@ -58,8 +58,8 @@ class TritonKernels(TorchOps):
         self._too_large: set[tuple[int, ...]] = set()
 
     def normalise(self, x: Tensor, norm: Norm | None) -> Tensor:
-        if norm is None:
-            return x
+        if norm is None or norm.groups > 1:
+            return super().normalise(x, norm)
         out, width = torch.empty_like(x), x.shape[1]
         block = next_power_of_2(width)
         launch(source.rms_norm, (len(x),), x, norm.weight, out, width, norm.epsilon, BLOCK=block)
@@ -103,7 +103,7 @@ class TritonKernels(TorchOps):
             **shape,
         )
         if spec.growth:
-            queries *= self.growth(*spec.growth)[:, None]
+            queries *= self.growth(*spec.growth, spec.growth_offset)[:, None]
         return self._attend(queries, cache, spec, shape)
 
     def convolve(self, x: Tensor, taps: Tensor, cache: Tensor) -> Tensor:
@@ -120,18 +120,21 @@ class TritonKernels(TorchOps):
         )
         return out
 
-    def delta_net(
-        self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: DeltaNet
+    def scan(
+        self, qkv: Tensor, gates: Tensor, cache: Tensor, states: Tensor, net: Recurrence
     ) -> Tensor:
         inputs, out = self.inputs, qkv.new_empty(len(qkv), net.value_heads * net.value_dim)
         assert inputs.scans is not None
         block_size = self._write_rows(torch.cat([qkv, gates], 1), cache)
         launch(
-            recurrent.delta_scan,
+            recurrent.scan_head,
             (len(inputs.scans), net.value_heads),
             *(cache, inputs.scans, inputs.block_tables, inputs.positions),
-            *(net.taps, net.decay_rates, net.time_bias, net.norm.weight, states, out),
-            *(cache.stride(0), states.stride(0), net.norm.epsilon),
+            *(net.taps, net.taps if net.bias is None else net.bias, net.decay_rates, net.time_bias),
+            *(net.norm.weight if net.norm else net.skips, states, out),
+            *(cache.stride(0), states.stride(0), net.norm.epsilon if net.norm else 0.0),
+            MAMBA=net.skips is not None,
+            BIASED=net.bias is not None,
             KEY_HEADS=net.key_heads,
             HEADS=net.value_heads,
             KEY_DIM=net.key_dim,
@@ -188,9 +191,12 @@ class TritonKernels(TorchOps):
         launch(
             source.paged_attention,
             (*grid, splits),
-            *(queries, cache, inputs.spans, inputs.block_tables, inputs.positions, parts, log_sums),
+            *(queries, cache, inputs.spans, inputs.block_tables, inputs.positions),
+            inputs.positions if inputs.horizons is None else inputs.horizons,
+            *(queries if spec.sinks is None else spec.sinks, parts, log_sums),
             *(cache.stride(0), spec.score_scale, float(spec.softcap or 0)),
-            spec.window or 1 << 30,
+            *(spec.window or 1 << 30, spec.chunk or 1 << 30),
+            SINKS=spec.sinks is not None,
             GROUP=group,
             CAPPED=bool(spec.softcap),
             SPLIT=splits > 1,

@@ -1,4 +1,4 @@
-"""The Triton kernels of short convolutions and gated delta nets, as in csrc/recurrent.h.
+"""The Triton kernels of short convolutions, delta nets and Mamba-2, as in csrc/recurrent.h.
 
 A layer's cache is [blocks, block_size, width], with `block_stride` between blocks.
 Scalar conditions are branches: Triton 3.9's interpreter cannot broadcast one into a mask.
@@ -86,20 +86,23 @@ def convolve(
 
 
 @triton.jit
-def delta_scan(
+def scan_head(
     cache,
     scans,
     block_tables,
     positions,
     taps,
+    bias,
     decay_rates,
     time_bias,
-    norm,
+    norm_or_skips,
     states,
     out,
     block_stride,
     state_stride,
     epsilon,
+    MAMBA: tl.constexpr,
+    BIASED: tl.constexpr,
     KEY_HEADS: tl.constexpr,
     HEADS: tl.constexpr,
     KEY_DIM: tl.constexpr,
@@ -115,7 +118,7 @@ def delta_scan(
     slot, folded, kept = tl.load(scan).to(tl.int64), tl.load(scan + 1), tl.load(scan + 2)
     first, count, table = tl.load(scan + 3), tl.load(scan + 4), block_tables + tl.load(scan + 5)
     channels: tl.constexpr = 2 * KEY_HEADS * KEY_DIM + HEADS * DIM
-    width: tl.constexpr = channels + 2 * HEADS
+    width: tl.constexpr = channels + (1 if MAMBA else 2) * HEADS
     key_head = head % KEY_HEADS if TILED else head // (HEADS // KEY_HEADS)
     rows, lanes = tl.arange(0, KEY_BLOCK), tl.arange(0, DIM_BLOCK)
     in_key, in_value = rows < KEY_DIM, lanes < DIM
@@ -138,25 +141,34 @@ def delta_scan(
             cache, table, position, 2 * KEY_HEADS * KEY_DIM + head * DIM + lanes, in_value,
             taps, block_stride, width, channels, TAPS, BLOCK_SIZE,
         )  # fmt: skip
+        if BIASED:
+            query += tl.load(bias + key_head * KEY_DIM + rows, in_key, other=0)
+            key += tl.load(bias + (KEY_HEADS + key_head) * KEY_DIM + rows, in_key, other=0)
+            value += tl.load(bias + 2 * KEY_HEADS * KEY_DIM + head * DIM + lanes, in_value, other=0)
         query *= tl.sigmoid(query)
         key *= tl.sigmoid(key)
         value *= tl.sigmoid(value)
-        query /= tl.sqrt((tl.sum(query * query, 0) + 1e-6) * KEY_DIM)
-        key /= tl.sqrt(tl.sum(key * key, 0) + 1e-6)
-        gates = cache + _row_at(position, table, block_stride, width, BLOCK_SIZE) + channels + head
-        time = tl.load(gates + HEADS).to(tl.float32) + tl.load(time_bias + head)
+        gates = cache + _row_at(position, table, block_stride, width, BLOCK_SIZE) + head
+        time = tl.load(gates + width - HEADS).to(tl.float32) + tl.load(time_bias + head)
         time = tl.maximum(time, 0) + tl.log(1 + tl.exp(-tl.abs(time)))  # softplus
         state *= tl.exp(-tl.load(decay_rates + head) * time)
-        change = (value - tl.sum(state * key[:, None], 0)) * tl.sigmoid(
-            tl.load(gates).to(tl.float32)
-        )
+        if MAMBA:
+            change = value * time
+        else:
+            query /= tl.sqrt((tl.sum(query * query, 0) + 1e-6) * KEY_DIM)
+            key /= tl.sqrt(tl.sum(key * key, 0) + 1e-6)
+            strength = tl.sigmoid(tl.load(gates + channels).to(tl.float32))
+            change = (value - tl.sum(state * key[:, None], 0)) * strength
         state += key[:, None] * change[None, :]
         if (slot >= 0) & (position + 1 == kept):
             tl.store(saved, state, in_state)
         if position >= start:
             read = tl.sum(state * query[:, None], 0)
-            scale = tl.load(norm + lanes, in_value, other=0)
-            read *= scale / tl.sqrt(tl.sum(read * read, 0) / DIM + epsilon)
+            if MAMBA:
+                read += value * tl.load(norm_or_skips + head)
+            else:
+                scale = tl.load(norm_or_skips + lanes, in_value, other=0)
+                read *= scale / tl.sqrt(tl.sum(read * read, 0) / DIM + epsilon)
             tl.store(
                 out + ((first + position - start) * HEADS + head) * DIM + lanes, read, in_value
             )

@@ -93,12 +93,16 @@ def paged_attention(
     tiles,
     block_tables,
     positions,
+    horizons,
+    sinks,
     out,
     log_sums,
     block_stride,
     scale,
     softcap,
     window,
+    chunk,
+    SINKS: tl.constexpr,
     HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     DIM: tl.constexpr,
@@ -127,15 +131,21 @@ def paged_attention(
         start = tl.load(tile + 3)
         own = start + rows // TILE_HEADS
         position = tl.load(positions + first + rows // TILE_HEADS, real, other=start)
-        earliest = tl.maximum(tl.min(position, 0) - window + 1, 0)
-        share = tl.cdiv(tl.cdiv(start + count - earliest, splits), KEYS) * KEYS
+        horizon = tl.load(horizons + first + rows // TILE_HEADS, real, other=start)
+        lowest = tl.maximum(position - window + 1, position // chunk * chunk)
+        earliest, last = tl.min(lowest, 0), tl.maximum(start + count, tl.max(horizon, 0) + 1)
+        share = tl.cdiv(tl.cdiv(last - earliest, splits), KEYS) * KEYS
         begin = earliest + split * share
-        end = tl.minimum(begin + share, start + count)
+        end = tl.minimum(begin + share, last)
 
         # A finite floor keeps a row that sees no key in this share free of NaN.
         peak = tl.full([TILE * TILE_HEADS], -1e30, tl.float32)
         total = tl.zeros([TILE * TILE_HEADS], tl.float32)
         summed = tl.zeros([TILE * TILE_HEADS, DIM_BLOCK], tl.float32)
+        if SINKS:  # noqa: SIM102 (only the outer one is settled at compile time)
+            if split == 0:
+                peak = tl.load(sinks + kv_head * GROUP + member, real, other=0)
+                total += 1
         for offset in range(begin, end, KEYS):
             seen = offset + tl.arange(0, KEYS)
             block = tl.load(table + seen // BLOCK_SIZE, seen < end, other=0).to(tl.int64)
@@ -146,8 +156,10 @@ def paged_attention(
             scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
             if CAPPED:
                 scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # tanh
-            distance = position[:, None] - seen[None, :]
-            visible = (distance > 0) & (distance < window) | (own[:, None] == seen[None, :])
+            visible = (seen[None, :] >= lowest[:, None]) & (seen[None, :] <= horizon[:, None])
+            visible = visible & (seen[None, :] != position[:, None]) | (
+                own[:, None] == seen[None, :]
+            )
             scores = tl.where(visible & (seen < end)[None, :], scores, float("-inf"))
             higher = tl.maximum(peak, tl.max(scores, 1))
             weights, fading = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)

@@ -20,5 +20,7 @@ class Family:
     """transformers' own, for fields that real configs leave out. They only spare importing it."""
     outgrows_float16: bool = False
     """Whether its activations pass 65,504, so that a card without bfloat16 needs float32."""
+    quantization: str | None = None
+    """The `quant_method` of checkpoints that it reads as they are."""
     loader: type[DecoderLoader] = DecoderLoader
     """A subclass, if it has parts that no other family has."""

@@ -1,12 +1,12 @@
-"""Granite: Llama with four multipliers, and maybe experts. Granite 4 runs where it has no Mamba
-layers or experts."""
+"""Granite: Llama with four multipliers, and maybe experts. Granite 4 may also have Mamba-2
+layers, and an MLP beside its experts."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from typedraft.engine.models.config import Config, read_heads, read_model
+from typedraft.engine.models.config import Config, check_mamba, read_heads, read_model
 from typedraft.engine.models.families import Family, llama
-from typedraft.engine.models.spec import ExpertsSpec, LayerSpec, ModelSpec, UnsupportedError
+from typedraft.engine.models.spec import ExpertsSpec, LayerSpec, MambaSpec, ModelSpec
 from typedraft.engine.models.weights.source import Weights
 from typedraft.engine.models.weights.transforms import Renamed, Unfused, Unstacked, side_by_side
 
@@ -27,17 +27,26 @@ def moe_layer(config: Config, index: int) -> LayerSpec:
     return replace(dense, mlp=replace(dense.mlp, width=0, experts=experts))
 
 
+def mamba(config: Config) -> MambaSpec:
+    has_biases = config.mamba_conv_bias, config.mamba_proj_bias
+    check_mamba(config, plain=has_biases == (True, False) and config.hidden_act == "silu")
+    heads = config.mamba_n_heads
+    head_dim = int(config.mamba_expand * config.hidden_size) // heads
+    return MambaSpec(
+        config.mamba_n_groups, heads, config.mamba_d_state, head_dim, config.mamba_d_conv
+    )
+
+
 def granite4_layer(config: Config, index: int) -> LayerSpec:
-    if config.num_local_experts or config.layer_types[index] not in ("attention", "full_attention"):
-        raise UnsupportedError
+    mlp, count = llama.mlp(config), config.num_local_experts
+    experts = ExpertsSpec(count, config.num_experts_per_tok, mlp.width) if count else None
+    mlp = replace(mlp, width=config.shared_intermediate_size, experts=experts)
+    if config.layer_types[index] not in ("attention", "full_attention"):
+        return LayerSpec(index, mamba(config), mlp)
     attention = (
         llama.attention(config) if config.position_embedding_type == "rope" else read_heads(config)
     )
-    return LayerSpec(
-        index,
-        replace(attention, scale=config.attention_multiplier),
-        replace(llama.mlp(config), width=config.shared_intermediate_size),
-    )
+    return LayerSpec(index, replace(attention, scale=config.attention_multiplier), mlp)
 
 
 def model(config: Config, each: Callable[[Config, int], LayerSpec] = layer) -> ModelSpec:
@@ -53,7 +62,8 @@ def model(config: Config, each: Callable[[Config, int], LayerSpec] = layer) -> M
 def granite4_weights(weights: Weights, spec: ModelSpec) -> Weights:
     width = spec.layers[0].mlp.width
     parts = side_by_side("shared_mlp.input_linear", {"mlp.gate_proj": width, "mlp.up_proj": width})
-    return Unfused(Renamed(weights, {"mlp.down_proj": "shared_mlp.output_linear"}), parts)
+    weights = Renamed(weights, {"mlp.down_proj": "shared_mlp.output_linear"})
+    return moe_weights(Unfused(weights, parts), spec)
 
 
 def moe_weights(weights: Weights, spec: ModelSpec) -> Weights:

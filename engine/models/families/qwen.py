@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from typedraft.engine.kernels.interface import Routing
 from typedraft.engine.models.config import Config, read_model, read_window
 from typedraft.engine.models.families import Family, llama
-from typedraft.engine.models.spec import ExpertsSpec, LayerSpec
+from typedraft.engine.models.rope import with_picture_axes
+from typedraft.engine.models.spec import AttentionSpec, ExpertsSpec, LayerSpec
 from typedraft.engine.models.weights.transforms import Unstacked
 
 DEFAULTS = {"use_sliding_window": False}
@@ -20,9 +22,16 @@ def qwen3_layer(config: Config, index: int) -> LayerSpec:
     return qwen2_layer(config, index, qk_norm=True)
 
 
+def with_three_axes(config: Config, attention: AttentionSpec, usual: list[int]) -> AttentionSpec:
+    """On text, all three have the token's position."""
+    assert attention.rope
+    sections = config.rope_parameters.get("mrope_section", usual)
+    return replace(attention, rope=with_picture_axes(attention.rope, sections))
+
+
 def vision_language_layer(config: Config, index: int) -> LayerSpec:
-    """On text, all three axes of its RoPE have the token's position."""
-    return llama.layer(config, index, qk_norm=True)
+    attention = with_three_axes(config, llama.attention(config, qk_norm=True), [24, 20, 20])
+    return LayerSpec(index, attention, llama.mlp(config))
 
 
 def moe_layer(config: Config, index: int) -> LayerSpec:
@@ -33,7 +42,7 @@ def moe_layer(config: Config, index: int) -> LayerSpec:
         config.values.get("num_local_experts") or config.num_experts,
         config.num_experts_per_tok,
         config.moe_intermediate_size,
-        config.norm_topk_prob,
+        Routing(renormalise=config.norm_topk_prob),
     )
     return replace(dense, mlp=replace(dense.mlp, width=0, experts=experts))
 

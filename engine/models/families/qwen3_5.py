@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from typedraft.engine.models.config import Config, read_activation, read_model
-from typedraft.engine.models.families import Family, llama
+from typedraft.engine.models.families import Family, llama, qwen
 from typedraft.engine.models.spec import (
     DeltaNetSpec,
     ExpertsSpec,
@@ -25,7 +25,7 @@ def layer(mlp: Callable[[Config], MlpSpec], config: Config, index: int) -> Layer
     if config.layer_types[index] != "linear_attention":
         share = config.rope_parameters.get("partial_rotary_factor", ROTARY_SHARE)
         attention = llama.attention(config, share, qk_norm=True, output_gate=True)
-        return LayerSpec(index, attention, mlp(config))
+        return LayerSpec(index, qwen.with_three_axes(config, attention, [11, 11, 10]), mlp(config))
     if config.hidden_act != "silu":
         raise UnsupportedError
     net = DeltaNetSpec(
@@ -43,7 +43,7 @@ def mixture(config: Config) -> MlpSpec:
     count = config.values.get("num_local_experts") or config.num_experts
     experts = ExpertsSpec(count, config.num_experts_per_tok, config.moe_intermediate_size)
     width = config.shared_expert_intermediate_size
-    return MlpSpec(width, read_activation(config.hidden_act), experts)
+    return MlpSpec(width, read_activation(config.hidden_act), experts, shared_gate=True)
 
 
 def weights(source: Weights, spec: ModelSpec) -> Weights:

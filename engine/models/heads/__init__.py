@@ -35,6 +35,7 @@ class DraftHead:
     """By layer, for a head that has no keys of its own."""
     fits_a_graph: bool = False
     adapters: tuple[str, ...] = ()
+    open_tower: None = None
 
     def forward(self, cache: Pages, states: Pages) -> Outputs[Rows]:
         kernels: Any = self.kernels

@@ -35,6 +35,7 @@ class Checkpoint(ModelFiles):
         self.config = self.read_json("config.json")
         if not self.config:
             raise ModelError(f"{self.name!r} has no config.json, so it is no transformers model.")
+        self.is_quantized = bool(self.config.get("quantization_config"))
 
     @cached_property
     def model_config(self) -> Any:
@@ -77,6 +78,13 @@ class Checkpoint(ModelFiles):
         if not isinstance(content, dict):
             raise ModelError(f"{self.folder / name} does not hold a JSON object.")
         return content
+
+    def image_processor_config(self) -> dict[str, Any]:
+        """It is fetched only now, since text needs none."""
+        names = "preprocessor_config.json", "processor_config.json"
+        if self._hub and not any((self.folder / name).exists() for name in names):
+            self.folder = self._hub.download([*names])
+        return self.read_json(names[1]).get("image_processor") or self.read_json(names[0])
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors

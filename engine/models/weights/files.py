@@ -85,13 +85,15 @@ class ModelFiles(ABC):
         return digest.hexdigest()[:16]
 
     def check_shape(self, name: str, found: Sequence[int], wanted: Sequence[int]) -> None:
-        """All dimensions before the last may be taken as one, and those of size 1 left out."""
+        """All dimensions before the last may be taken as one, and those of size 1 left out. A
+        vector may have any shape."""
 
         def as_matrix(shape: Sequence[int]) -> tuple[int, int]:
             *rows, inputs = [size for size in shape if size != 1] or [1]
             return math.prod(rows), inputs
 
-        if as_matrix(found) != as_matrix(wanted):
+        is_flattened = len(wanted) == 1 and math.prod(found) == wanted[0]
+        if as_matrix(found) != as_matrix(wanted) and not is_flattened:
             raise ModelError(
                 f"{name} in {self.name!r} has the shape {tuple(found)}, "
                 f"but the config implies {tuple(wanted)}."

@@ -13,7 +13,7 @@ from typedraft.engine.kernels.stored import FLOAT_TYPES, Array
 
 TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _TEXT_MODEL = re.compile(
-    r"(?<![^.])(?:language_model\.(?=model\.|lm_head)|(?<=model\.)language_model\.)"
+    r"(?<![^.])(?:language_model\.(?=model\.|lm_head)|(?<=model\.)(?:language|text)_model\.)"
 )
 
 
@@ -25,6 +25,8 @@ class Place(NamedTuple):
     shape: tuple[int, ...]
 
     def read(self) -> Array:
+        if self.kind == "U8" and self.name.endswith(("_blocks", "_scales")):  # of MXFP4
+            return np.asarray(np.memmap(self.path, np.uint8, "r", self.offset, self.shape))
         if self.kind not in TYPES and self.name != "d2t":  # a draft head's token ids
             raise ModelError(f"{self.name} is {self.kind}. Use the model's unquantized checkpoint.")
         dtype = (

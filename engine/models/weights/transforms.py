@@ -13,6 +13,8 @@ from typedraft.engine.kernels.stored import Array, Stored, dense
 from typedraft.engine.models.spec import ModelSpec
 from typedraft.engine.models.weights.source import Weights
 
+EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(gate|up|down)_proj\.weight")
+
 
 @dataclass(frozen=True)
 class Renamed:
@@ -81,8 +83,9 @@ class Unfused:
     def _find(self, name: str) -> tuple[str, RowsOf | None]:
         layer, _, kind = name.rpartition(".")
         for ending, part in self.parts.items():
-            if layer.endswith(f".{ending}"):
-                return f"{layer.removesuffix(ending)}{part.layer}.{kind}", part
+            fused = f"{layer.removesuffix(ending)}{part.layer}.{kind}"
+            if layer.endswith(f".{ending}") and (fused in self.source or name not in self.source):
+                return fused, part
         return name, None
 
 
@@ -97,10 +100,10 @@ class Unstacked:
         return name in self.source
 
     def tensor(self, name: str, *shape: int) -> Stored:
-        found = re.fullmatch(r"(.*\.experts)\.(\d+)\.(gate|up|down)_proj\.weight", name)
+        found = EXPERT.fullmatch(name)
         if not found or f"{found[1]}.down_proj" not in self.source:
             return self.source.tensor(name, *shape)
-        count = next(each.mlp.experts.count for each in self.spec.layers if each.mlp.experts)
+        count = self.spec.expert_count
         prefix, expert, (rows, inputs) = found[1], int(found[2]), shape
         if (stack := f"{prefix}.{found[3]}_proj") not in self.source:
             stack, count, expert = (
@@ -109,3 +112,23 @@ class Unstacked:
                 2 * expert + (found[3] == "up"),
             )
         return self.source.tensor(stack, count * rows, inputs)[expert * rows : (expert + 1) * rows]
+
+
+@dataclass(frozen=True)
+class UnstackedByColumns(Unstacked):
+    """The same, where a checkpoint has each expert's outputs as columns. A GGUF file has rows."""
+
+    interleaved: bool = False
+    """Whether each gate is followed by what it gates, and not all gates come first."""
+
+    def tensor(self, name: str, *shape: int) -> Stored:
+        found = EXPERT.fullmatch(name)
+        if not found or f"{found[1]}.gate_up_proj" not in self.source:
+            return super().tensor(name, *shape)
+        (outputs, inputs), count, expert = shape, self.spec.expert_count, int(found[2])
+        is_down, half = found[3] == "down", int(found[3] == "up")
+        stack, total = ("down_proj", outputs) if is_down else ("gate_up_proj", 2 * outputs)
+        whole = dense(self.source.tensor(f"{found[1]}.{stack}", count, inputs, total))
+        if self.interleaved and not is_down:
+            return whole[expert, :, half::2].T
+        return whole[expert, :, half * outputs : (half + 1) * outputs].T

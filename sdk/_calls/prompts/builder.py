@@ -14,7 +14,10 @@ from typedraft._calls.prompts.messages import (
     is_no_source,
     last_question,
     message_of,
+    with_images,
+    with_results_pictures_apart,
 )
+from typedraft._calls.prompts.pictures import Image, bytes_of, given_images
 from typedraft._calls.prompts.tools import (
     demand_answer,
     describe_tools,
@@ -26,6 +29,7 @@ from typedraft._tools.function import ToolFunction
 from typedraft.decoding.checks import check_int
 from typedraft.decoding.errors import ConfigError
 from typedraft.decoding.options import check_choices, option
+from typedraft.decoding.prompt import Prompt
 from typedraft.engine.handle import Engine
 from typedraft.grammars.reasoning import Thinking
 from typedraft.grammars.schema.render import dumps
@@ -41,6 +45,10 @@ class PromptOptions:
         "`(text, value)` pairs, which raise accuracy and feed the drafts. `generate` shows them "
         "all, and caches them. `extract` shows those that are most like each text.",
     )
+    images: Sequence[Image] | None = option(
+        None,
+        "For a model that sees: paths, bytes or PIL images, shown before the user's last text.",
+    )
     describe_schema: bool = option(True, "Adds the schema to the system message.")
     raw: bool = option(False, "Skips the chat template, and lets the text spell control tokens.")
     reasoning_tokens: int | None = option(
@@ -50,6 +58,7 @@ class PromptOptions:
 
     def __post_init__(self) -> None:
         check_choices(self)
+        object.__setattr__(self, "images", [*map(bytes_of, given_images(self.images))] or None)
         if not isinstance(self.system, str | None):
             raise ConfigError(f"system must be a string, not {self.system!r}.")
         check_int("reasoning_tokens", self.reasoning_tokens, 1, optional=True)
@@ -73,13 +82,14 @@ class PromptBuilder:
         locale: str | None = None,
     ) -> None:
         self._engine, self._options, self._locale = engine, options, locale
+        self._has_verbatim = bool(answer and answer.has_verbatim)
         self._described = (
             answer if options.describe_schema and not (tools or options.examples) else None
         )
         """The answer, if its description alone says how its values are spelled."""
         abilities = self._abilities = engine.tokenizer.abilities
         self._template_options = dict(options.chat_template_kwargs or {})
-        self.thinking = self._plan_thinking(is_constrained=bool(answer or tools) or not may_think)
+        self.thinking = self._plan_thinking(may_think, is_constrained=bool(answer or tools))
         """None where the output is all value."""
         description = SchemaDescription("")
         if answer and options.describe_schema:
@@ -106,13 +116,19 @@ class PromptBuilder:
             self._may_remind = not must_call
         self._examples = example_messages(options.examples or (), answer, self.lead)
 
-    def _plan_thinking(self, *, is_constrained: bool) -> Thinking | None:
+    def _plan_thinking(self, may_think: bool, *, is_constrained: bool) -> Thinking | None:
         """Sets the template's switch, unless the caller has."""
         abilities, budget = self._abilities, self._options.reasoning_tokens
         switch, tags = abilities.thinking_switch, abilities.thought
+        is_constrained |= not may_think
         is_on = bool(budget) or (abilities.thinks_by_default and not is_constrained)
         if self._options.raw:
             return Thinking(tags, True, budget) if budget else None
+        if abilities.has_channels:
+            is_wanted = may_think and self._template_options.get("reasoning_effort") != "none"
+            if self._template_options.get("reasoning_effort") in ("none", "minimal"):
+                self._template_options["reasoning_effort"] = "low"
+            return Thinking(tags, True, budget) if is_wanted or budget else None
         if switch and (budget or is_constrained or switch in self._template_options):
             is_on = bool(self._template_options.setdefault(switch, is_on))
         is_certain = bool(budget) or (is_on and (is_constrained or abilities.prompt_opens_thought))
@@ -129,28 +145,46 @@ class PromptBuilder:
             is_forced = thinking.budget or not self._abilities.prompt_opens_thought
             return "" if is_open or is_forced else tags.start
         closing = f"\n{tags.closing}{tags.gap}" if is_open else ""
+        closing += "" if may_call else self._abilities.calls.answer_opening
         if may_call or not self.lead:
             return closing
         return closing + " " * self._abilities.opens_with_space + self.lead
 
-    def encode(self, prompt: object, correction: Sequence[Message], *, may_call: bool) -> list[int]:
+    def encode(self, prompt: object, correction: Sequence[Message], *, may_call: bool) -> Prompt:
         """`correction` has the turns that ask again after a failed attempt."""
-        if not (tokens := self.tokenize(prompt, correction, may_call=may_call)):
+        if not (encoded := self.tokenize(prompt, correction, may_call=may_call)):
             raise ConfigError("The prompt is empty. With raw=True it needs at least one token.")
-        self._engine.check_prompt(len(tokens))
-        self._engine.check_ids("The prompt", tokens)  # a tokenizer may know more than the model
-        return tokens
+        self._engine.check_prompt(len(encoded))
+        self._engine.check_ids("The prompt", encoded.tokens)  # a tokenizer may know more
+        return encoded
 
-    def tokenize(
-        self, prompt: object, correction: Sequence[Message], *, may_call: bool
-    ) -> list[int]:
+    def tokenize(self, prompt: object, correction: Sequence[Message], *, may_call: bool) -> Prompt:
         """The same tokens, even if the engine could not take them."""
         if self._options.raw:
-            return self._encode_raw(prompt)
+            return Prompt(self._encode_raw(prompt))
         tokenizer, limit = self._engine.tokenizer, self._engine.info.max_model_len
         messages = [*self._messages(prompt, may_call), *correction]
-        tokens = tokenizer.encode_chat(messages, limit, self._template_options)
-        return tokens + tokenizer.vocabulary.encode(self._turn_opening(tokens, may_call).encode())
+        if any("images" in message for message in messages):
+            encoded = self._with_pictures(messages)
+        else:
+            encoded = Prompt(tokenizer.encode_chat(messages, limit, self._template_options))
+        opening = self._turn_opening(encoded.tokens, may_call)
+        return encoded.extended(tokenizer.vocabulary.encode(opening.encode()))
+
+    def _with_pictures(self, messages: list[Message]) -> Prompt:
+        if self._has_verbatim:
+            raise ConfigError(
+                "A Verbatim value is copied from the text, and cannot come from a picture. "
+                "Use str, or read the picture with extract."
+            )
+        read = [
+            {**x, "images": [(at, bytes_of(image)) for at, image in x["images"]]}
+            if "images" in x
+            else x
+            for x in messages
+        ]
+        tokenizer, limit = self._engine.tokenizer, self._engine.info.max_model_len
+        return tokenizer.encode_with_pictures(read, limit, self._template_options)
 
     def text_of(self, prompt: object) -> str:
         """What verbatim values are held to, for a prompt that `encode` has taken."""
@@ -190,13 +224,13 @@ class PromptBuilder:
         return self._engine.tokenizer.encode_raw(prompt, self._engine.info.max_model_len)
 
     def _messages(self, prompt: object, may_call: bool) -> list[Message]:
-        messages = as_messages(prompt)
+        messages = with_images(as_messages(prompt), self._options.images or ())
         question = last_question(messages)
         instruction, has_result = self._instruction, messages[-1]["role"] == "tool"
         if self._described and (copied := self.copied_kinds(prompt)):
             instruction = describe(self._described.spec, copied).instruction
         if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
-            messages = for_template(messages, self._abilities)
+            messages = for_template(with_results_pictures_apart(messages), self._abilities)
         if self._final_instruction is not None and not may_call:
             messages.append(demand_answer(question, self._final_instruction))
         elif self._final_instruction and self._may_remind and has_result:

@@ -1,8 +1,10 @@
 """What counts as a prompt, and as a chat message."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any, TypeAlias
 
+from typedraft._calls.prompts.pictures import Image, Shown, as_data_url, image_of
 from typedraft.decoding.errors import ConfigError
 from typedraft.grammars.spellings.found import Kind
 
@@ -77,7 +79,10 @@ def message_of(role: str, content: str) -> Message:
 
 
 def _not_a_prompt(prompt: object) -> ConfigError:
-    return ConfigError(f"A prompt is a string or a list of chat messages, not {prompt!r:.100}.")
+    return ConfigError(
+        f"A prompt is a string or a list of chat messages, not {prompt!r:.100}. "
+        "A picture goes in as images=[...]."
+    )
 
 
 def _as_dict(message: object) -> object:
@@ -97,17 +102,68 @@ def checked_message(message: object) -> Message:
         raise ConfigError(f"A chat message's tool_calls must be a list: {message!r:.100}.")
     if content is None and message["role"] == "assistant":
         content = ""
-    if message.get("images") or any(map(_is_picture, content if isinstance(content, list) else ())):
-        raise ConfigError("A message holds a picture, which typedraft cannot show to a model.")
+    shown = message.get("images") or []
+    if not isinstance(shown, list | tuple):
+        raise ConfigError(f"A chat message's images must be a list, not {shown!r:.100}.")
+    shown = [each if isinstance(each, Shown) else Shown(0, each) for each in shown]
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
-        texts = [part.get("text") for part in content]
-        content = "\n".join(texts) if all(isinstance(text, str) for text in texts) else None
+        content, inside = _text_and_pictures(content)
+        shown += inside
+    if shown and message["role"] not in ("user", "tool"):
+        raise ConfigError(f"A picture cannot stand in a message of the {message['role']}.")
     if not isinstance(content, str):
-        raise ConfigError(f"A chat message's content must be text: {message!r:.100}.")
+        raise ConfigError(f"A chat message's content must be text or pictures: {message!r:.100}.")
     role = "system" if message["role"] == "developer" else message["role"]
-    checked = {**message, "role": role, "content": content}
+    checked = {key: each for key, each in message.items() if key != "images"}
+    checked |= {"role": role, "content": content} | ({"images": shown} if shown else {})
     return Correction(checked) if isinstance(message, Correction) else checked
 
 
-def _is_picture(part: object) -> bool:
-    return isinstance(part, Mapping) and "image" in str(part.get("type"))
+def _text_and_pictures(parts: list[Message]) -> tuple[str | None, list[Shown]]:
+    """Texts that follow each other each get a line. There is no text if a part is neither."""
+    text = gap = ""
+    shown: list[Shown] = []
+    for part in parts:
+        if (image := image_of(part)) is not None:
+            shown, gap = [*shown, Shown(len(text), image)], ""
+        elif isinstance(part.get("text"), str):
+            text, gap = text + gap + part["text"], "\n"
+        else:
+            return None, []
+    return text, shown
+
+
+def with_images(messages: list[Message], images: Sequence[Image]) -> list[Message]:
+    """They go before the text of the user's last message, where a second question shares them."""
+    users = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if not images:
+        return messages
+    if not users:
+        raise ConfigError("images go with a message of the user's, and the prompt has none.")
+    last = messages[users[-1]]
+    shown = [*(Shown(0, image) for image in images), *last.get("images", ())]
+    return [{**last, "images": shown} if n == users[-1] else x for n, x in enumerate(messages)]
+
+
+def with_parts(message: Message) -> Message:
+    """From a checked message back to OpenAI's form, which can be saved as JSON."""
+    parts: list[Message] = []
+    start, text = 0, message["content"]
+    for at, image in message["images"]:
+        parts += [{"type": "text", "text": text[start:at]}] * (at > start)
+        parts, start = [*parts, {"type": "image_url", "image_url": {"url": as_data_url(image)}}], at
+    parts += [{"type": "text", "text": text[start:]}] * (start < len(text))
+    return {key: each for key, each in message.items() if key != "images"} | {"content": parts}
+
+
+def with_results_pictures_apart(messages: Sequence[Message]) -> list[Message]:
+    """Templates show a tool's result as text, so its pictures follow in a message of the user's."""
+    turns: list[Message] = []
+    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
+        own = list(group)
+        shown = [Shown(0, x.image) for each in own for x in each.get("images", ()) if are_results]
+        if shown:
+            own = [{key: x for key, x in each.items() if key != "images"} for each in own]
+            own.append(Correction(role="user", content="", images=shown))
+        turns += own
+    return turns

@@ -85,6 +85,8 @@ def _cleaned(message: Message, abilities: ChatAbilities) -> Message:
     if calls := message.get("tool_calls"):  # some templates ask only whether the key is there
         parsed = (with_parsed_arguments(call, may_be_cut=True) for call in calls)
         turn["tool_calls"] = [call | {"id": own_id(call.get("id"))} for call in parsed]
+        if abilities.has_channels:  # gpt-oss's first template looks for these outside "function"
+            turn["tool_calls"] = [call | call["function"] for call in turn["tool_calls"]]
     return turn
 
 

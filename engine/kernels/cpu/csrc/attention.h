@@ -1,4 +1,4 @@
-// Causal grouped-query attention, read in place from the paged cache.
+// Grouped-query attention, read in place from the paged cache. It is causal, but within a picture.
 //
 // A score is summed in dimension order and an output in position order, and a position that a
 // query cannot see has a weight of exactly 0. So its result is the same in any chunk or batch.
@@ -39,7 +39,8 @@ void write_cache(const Op& op, const Batch& batch, int token, int kv_head) {
   const Attention& a = op.attention;
   int dim = a.head_dim, group = a.heads / a.kv_heads, size = op.cache.block_size;
   float *row = op.input[token], scale = a.scale;
-  if (a.growth) scale *= 1 + a.growth * std::log1p(batch.positions[token] / a.growth_period);
+  int64_t grown = batch.positions[token] + a.growth_offset;
+  if (a.growth) scale *= 1 + a.growth * std::log1p(grown / a.growth_period);
   for (float* query = row + kv_head * group * dim; group--; query += dim) {
     normalise(op, query, a.query_norm);
     rotate(op, query, token);
@@ -108,7 +109,8 @@ void value_tile(const float* weights, int stride, const typename C::Value* const
 
 // Turns the scores in [first, end) into unnormalised weights, 0 outside [visible, visible_end), and
 // returns their sum. `first` and `end` are multiples of LANES, so a position keeps its lane.
-inline float softmax(float* scores, int first, int visible, int visible_end, int end, float cap) {
+inline float softmax(float* scores, int first, int visible, int visible_end, int end, float cap,
+                     const float* sink) {
   if (cap)
     for (int i = first; i < end; i += LANES) store(scores + i, soft_cap(load(scores + i), cap));
   std::fill(scores + first, scores + visible, -INFINITY);
@@ -121,7 +123,7 @@ inline float softmax(float* scores, int first, int visible, int visible_end, int
     store(scores + i, weights);
     total += weights;
   }
-  return lane_sum(total);
+  return lane_sum(total) + (sink ? std::exp(*sink - peak) : 0);
 }
 
 // A span's queries for one KV head are numbered token by token, then head by head.
@@ -137,9 +139,16 @@ void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_head) {
   auto token = [&](int q) {
     return batch.query_starts[item.span] + (item.first_query + q) / group;
   };
-  auto column = [&](int q) { return (kv_head * group + (item.first_query + q) % group) * dim; };
-  auto visible_end = [&](int q) { return batch.positions[token(q)] + 1; };
-  auto visible = [&](int q) { return a.window ? std::max<int>(0, visible_end(q) - a.window) : 0; };
+  auto head = [&](int q) { return kv_head * group + (item.first_query + q) % group; };
+  auto column = [&](int q) { return head(q) * dim; };
+  auto position = [&](int q) { return batch.positions[token(q)]; };
+  auto visible_end = [&](int q) {
+    return (batch.horizons ? batch.horizons[token(q)] : position(q)) + 1;
+  };
+  auto visible = [&](int q) -> int {
+    if (a.chunk) return position(q) / a.chunk * a.chunk;
+    return a.window ? std::max<int>(0, position(q) + 1 - a.window) : 0;
+  };
   auto place = [&](int q) {
     return batch.positions[batch.query_starts[item.span]] + (item.first_query + q) / group;
   };
@@ -148,9 +157,9 @@ void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_head) {
       with_constant<TILE_QUERIES>(item.queries - q, [&](auto height) { body(q, height); });
   };
 
-  int first = visible(0);
-  for (int q = 1; q < item.queries; q++) first = std::min(first, visible(q));
-  const int end = place(item.queries - 1) + 1;
+  int first = visible(0), end = place(item.queries - 1) + 1;
+  for (int q = 0; q < item.queries; q++)
+    first = std::min(first, visible(q)), end = std::max(end, visible_end(q));
   const int stride = round_up(end, 32) + 16;  // an odd number of cache lines avoids set conflicts
   thread_local Scratch scratch;
   float* scores = scratch.get<float>(size_t(item.queries) * stride);
@@ -180,10 +189,10 @@ void attend(const Op& op, const Batch& batch, AttentionItem item, int kv_head) {
   for (int q = 0; q < item.queries; q++) {
     // A leaf's own score is summed in its position's lane, as it will be once it is committed.
     float* row = scores + q * stride;
-    std::swap(row[visible_end(q) - 1], row[place(q)]);
+    std::swap(row[position(q)], row[place(q)]);
     totals[q] = softmax(row, first / LANES * LANES, visible(q), visible_end(q),
-                        round_up(end, LANES), a.softcap);
-    std::swap(row[visible_end(q) - 1], row[place(q)]);
+                        round_up(end, LANES), a.softcap, a.sinks ? a.sinks + head(q) : nullptr);
+    std::swap(row[position(q)], row[place(q)]);
   }
 
   for (int start = first, block = first / size, offset = first % size; start < end;

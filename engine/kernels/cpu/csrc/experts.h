@@ -2,7 +2,7 @@
 // results from the likeliest down, so the batch does not show in the sum.
 #pragma once
 
-#include <numeric>
+#include <utility>
 
 #include "linear.h"
 
@@ -12,21 +12,25 @@ struct Route {
   int place;  // among all routes, sorted by expert
 };
 
-// Of equal logits, the first wins.
+// Of equal scores, the first wins.
 inline void choose_experts(const Experts& e, const float* logits, Route* routes) {
   float peak = *std::max_element(logits, logits + e.count), all = 0, chosen = 0;
-  std::vector<bool> taken(e.count);
+  auto score = [&](int i) {
+    return e.sigmoid ? 1 / (1 + std::exp(-logits[i])) : std::exp(logits[i] - peak);
+  };
+  thread_local std::vector<float> merits;
+  merits.assign(logits, logits + e.count);
+  for (int i = 0; e.choice_bias && i < e.count; i++) merits[i] = score(i) + e.choice_bias[i];
   for (int rank = 0; rank < e.chosen; rank++) {
-    int best = -1;
-    for (int i = 0; i < e.count; i++)
-      if (!taken[i] && (best < 0 || logits[i] > logits[best])) best = i;
-    taken[best] = true;
-    routes[rank] = {best, std::exp(logits[best] - peak), 0};
+    int best = std::max_element(merits.begin(), merits.end()) - merits.begin();
+    merits[best] = -INFINITY;
+    routes[rank] = {best, score(best), 0};
     chosen += routes[rank].weight;
   }
-  for (int i = 0; !e.renormalise && i < e.count; i++) all += std::exp(logits[i] - peak);
+  for (int i = 0; !e.renormalise && !e.sigmoid && i < e.count; i++) all += score(i);
+  float total = e.renormalise ? chosen + float(e.epsilon) : e.sigmoid ? 1 : all;
   for (Route* route = routes; route < routes + e.chosen; route++)
-    route->weight *= (e.scales ? e.scales[route->expert] : 1) / (e.renormalise ? chosen : all);
+    route->weight *= (e.scales ? e.scales[route->expert] : 1) / total;
 }
 
 inline void experts(Pool& pool, Scratch& staging, Scratch& results, const Op& op,
@@ -35,21 +39,29 @@ inline void experts(Pool& pool, Scratch& staging, Scratch& results, const Op& op
   std::vector<Route> routes(rows * e.chosen);
   pool.for_each(rows, [&](int row) { choose_experts(e, op.extra[row], &routes[row * e.chosen]); });
 
-  std::vector<int> starts(e.count + 1), sources(routes.size());
+  std::vector<int> starts(e.count + 1);
+  std::vector<Source> sources(routes.size());
   for (const Route& route : routes) starts[route.expert + 1]++;
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<Run> gate_runs, down_runs;
   for (int i = 0; i < e.count; i++) {
-    add_runs(gate_runs, e.gate_up + i, starts[i], starts[i + 1] - starts[i]);
-    add_runs(down_runs, e.down + i, starts[i], starts[i + 1] - starts[i]);
+    int first = starts[i], count = starts[i + 1] - first;
+    add_runs(gate_runs, e.gate_up + i, e.gate_up_biases ? e.gate_up_biases[i] : nullptr, first,
+             count);
+    add_runs(down_runs, e.down + i, e.down_biases ? e.down_biases[i] : nullptr, first, count);
   }
-  for (size_t i = 0; i < routes.size(); i++)
-    sources[routes[i].place = starts[routes[i].expert]++] = i / e.chosen;
+  for (size_t i = 0; i < routes.size(); i++) {
+    Route& route = routes[i];
+    route.place = starts[route.expert]++;
+    float scale = e.weighs_inputs ? std::exchange(route.weight, 1.f) : 1;
+    sources[route.place] = {int(i / e.chosen), scale};
+  }
 
   int inner_stride = round_up(e.down->inputs, PANEL) + 16;
   float* memory = results.get<float>(routes.size() * (inner_stride + op.output.stride));
   Op gated = op, down{};
-  gated.kind = GATED, gated.output = {memory, inner_stride, e.down->inputs};
+  gated.kind = e.gated ? GATED : LINEAR, gated.extra = {};
+  gated.output = {memory, inner_stride, e.down->inputs};
   down.kind = LINEAR, down.input = gated.output, down.output = op.output;
   down.output.data = memory + routes.size() * inner_stride;
   linear(pool, staging, gated, batch, gate_runs, sources.data());

@@ -12,6 +12,7 @@ struct FileGroup {
                                : FORMAT == Q5_K   ? 176
                                : FORMAT == Q6_K   ? 210
                                : FORMAT == IQ4_XS ? 136
+                               : FORMAT == MXFP4  ? 17
                                                   : 2 + 4 * Q::BITS;
   uint8_t codes[GROUP];
   int8_t small_scales[2];  // of each part, or the scale and the minimum
@@ -57,7 +58,9 @@ void copy_group(const Matrix& source, int panel, int first, char* block) {
     File file(reinterpret_cast<const uint8_t*>(at), group);
     for (int step = 0; step < GROUP_STEPS; step++)
       words[step][column] = load<uint32_t>(file.codes + 4 * step);
-    for (int i = 0; i < 1 + Q::MINIMA; i++)
+    if constexpr (FORMAT == MXFP4)  // halved, since the table's values are doubled
+      scales[column] = std::max(file.float_scales[0] - 1, 0);
+    for (int i = 0; FORMAT != MXFP4 && i < 1 + Q::MINIMA; i++)
       std::memcpy((Q::HAS_HEADER ? block : scales) + 2 * (i * PANEL + column),
                   file.float_scales + 2 * i, 2);
     for (int i = 0; Q::HAS_HEADER && i < Q::PARTS + Q::MINIMA; i++)

@@ -21,6 +21,7 @@ void with_format(int64_t format, Body body) {
     case Q8_0: return body(Quant<Q8_0>{});
     case IQ4_NL: return body(Quant<IQ4_NL>{});
     case IQ4_XS: return body(Quant<IQ4_XS>{});
+    case MXFP4: return body(Quant<MXFP4>{});
     default: return with_layout(format, body);
   }
 }
@@ -28,30 +29,38 @@ void with_format(int64_t format, Body body) {
 // Rows that one matrix multiplies. A plain layer has one for all of them, and each expert its own.
 struct Run {
   const Matrix* matrix;
+  const float* bias;
   int first, end;
 };
 
-inline void add_runs(std::vector<Run>& runs, const Matrix* matrix, int first, int rows) {
+inline void add_runs(std::vector<Run>& runs, const Matrix* matrix, const float* bias, int first,
+                     int rows) {
   for (int run = 0, count = ceil_div(rows, RUN_ROWS); run < count; run++)
-    runs.push_back({matrix, first + rows * run / count, first + rows * (run + 1) / count});
+    runs.push_back({matrix, bias, first + rows * run / count, first + rows * (run + 1) / count});
 }
 
 // Turns one row's sums into output. Rows are padded to whole panels, so no store needs a tail.
-INLINE void finish(const Op& op, int panel, int row, float* sums) {
+INLINE void finish_row(const Op& op, const float* bias, int panel, int row, float* sums) {
   int first = panel * PANEL;
-  if (op.bias)
-    for (int i = 0; i < PANEL; i++) sums[i] += op.bias[first + i];
+  if (bias)
+    for (int i = 0; i < PANEL; i += LANES) store(sums + i, load(sums + i) + load(bias + first + i));
   if (op.kind == GATED) {  // half a panel of gates, then the half that they gate
     for (int i = 0; i < PANEL / 2; i += LANES) {
       Floats gate = load(sums + i), up = load(sums + PANEL / 2 + i);
-      store(op.output[row] + first / 2 + i, activate(gate, op.activation) * up);
+      store(op.output[row] + first / 2 + i, gate_times(gate, up, op));
     }
     return;
   }
   for (int i = 0; i < PANEL; i += LANES) {
-    Floats sum = load(sums + i);
+    Floats sum = activate(load(sums + i), op.activation);
     store(op.output[row] + first + i, op.extra.data ? sum + load(op.extra[row] + first + i) : sum);
   }
+}
+
+// Not inlined, so that it is compiled once and not for each format.
+__attribute__((noinline)) inline void finish(const Op& op, const Run& run, int panel, float* sums) {
+  for (int row = run.first; row < run.end; row++)
+    finish_row(op, run.bias, panel, row, sums + (row - run.first) * PANEL);
 }
 
 // The output head: tokens outside a row's mask get -inf, and a panel is multiplied only for the
@@ -77,9 +86,15 @@ void masked_panel(const Op& op, const Batch& batch, int panel, const Staged<L>& 
   }
 }
 
-// Output row r is made from input row `sources[r]`, or with no sources from row r.
+// The input of one output row, and what it is multiplied by after its norm.
+struct Source {
+  int row;
+  float scale;
+};
+
+// With no sources, each output row is made from the input row of its own number.
 inline void linear(Pool& pool, Scratch& scratch, const Op& op, const Batch& batch,
-                   const std::vector<Run>& runs, const int* sources = nullptr) {
+                   const std::vector<Run>& runs, const Source* sources = nullptr) {
   constexpr int STAGE_ROWS = 4;
   const Matrix& shape = *runs[0].matrix;
   int rows = runs.back().end, panels = ceil_div(shape.outputs, PANEL);
@@ -89,19 +104,20 @@ inline void linear(Pool& pool, Scratch& scratch, const Op& op, const Batch& batc
     int stagings = ceil_div(rows, STAGE_ROWS);
     pool.for_each(stagings + lora.items(), [&](int item) {
       if (item >= stagings) return lora.project(item - stagings);
-      for (int row = item * STAGE_ROWS; row < std::min(rows, (item + 1) * STAGE_ROWS); row++)
-        x.fill(NormedRow(op.input[sources ? sources[row] : row], shape.inputs, op.norm, op.epsilon),
-               row);
+      for (int row = item * STAGE_ROWS; row < std::min(rows, (item + 1) * STAGE_ROWS); row++) {
+        auto [from, scale] = sources ? sources[row] : Source{row, 1};
+        x.fill(NormedRow(op.input[from], shape.inputs, op.norm, op.epsilon, scale), row);
+      }
     });
     pool.for_each(runs.size() * panels, [&](int item) {
-      auto [matrix, first, end] = runs[item / panels];
-      int panel = item % panels;
+      const Run& run = runs[item / panels];
+      int first = run.first, end = run.end, panel = item % panels;
       alignas(64) float sums[RUN_ROWS * PANEL];
       if (op.kind == HEAD) return masked_panel(op, batch, panel, x, lora, first, end, sums);
       lora.prefetch(panel * PANEL, PANEL);
-      multiply_panel(*matrix, panel, x, first, end - first, sums);
+      multiply_panel(*run.matrix, panel, x, first, end - first, sums);
       lora.add(panel * PANEL, PANEL, first, end, sums);
-      for (int row = first; row < end; row++) finish(op, panel, row, sums + (row - first) * PANEL);
+      finish(op, run, panel, sums);
     });
   });
 }

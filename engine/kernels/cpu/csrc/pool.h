@@ -27,12 +27,18 @@ class Pool {
 
   template <class Body>
   void for_each(int items, const Body& body) {
+    run(items, &body,
+        [](const void* erased, int item) { (*static_cast<const Body*>(erased))(item); });
+  }
+
+ private:
+  // Not inlined, so that each body is compiled once.
+  __attribute__((noinline)) void run(int items, const void* body, void (*call)(const void*, int)) {
     if (items <= 1 || workers_.empty()) {
-      for (int item = 0; item < items; item++) body(item);
+      for (int item = 0; item < items; item++) call(body, item);
       return;
     }
-    body_ = &body;
-    call_ = [](const void* erased, int item) { (*static_cast<const Body*>(erased))(item); };
+    body_ = body, call_ = call;
     unfinished_.store(items, std::memory_order_relaxed);
     uint64_t threads = shares_.size();
     for (uint64_t id = 0; id < threads; id++) {
@@ -44,7 +50,6 @@ class Pool {
     for (int spins = 0; unfinished_.load(std::memory_order_acquire); spins++) relax(spins);
   }
 
- private:
   // Longer than the Python between two steps, so that a busy engine never waits for a wake-up.
   static constexpr auto SPIN_TIME = std::chrono::milliseconds(3);
 

@@ -24,26 +24,31 @@ static void run(Context& context, const Op& op, const Batch& batch) {
         });
       });
     case ROTARY:
-      return pool.for_each(rows, [&](int row) { rotary(op, batch.positions[row], row); });
+      return pool.for_each(rows, [&](int row) { rotary(op, batch, row); });
     case SELECT:
       for (int row = 0; row < rows; row++)
         std::copy_n(op.input[batch.logit_rows[row]], op.input.stride, op.output[row]);
       return;
     case ADD:
       return pool.for_each(rows, [&](int row) { add(op, row); });
+    case LAYER_NORM:
+      return pool.for_each(rows, [&](int row) { layer_norm(op, row); });
+    case PICTURES:
+      for (int row = 0; batch.picture_indices && row < rows; row++) add_picture(op, batch, row);
+      return;
     case MULTIPLY:
       return pool.for_each(rows, [&](int row) { multiply(op, row); });
     case ATTENTION:
       return with_floats(op.cache.format, [&](auto type) { attention(type, pool, op, batch); });
     case CONVOLVE:
       return with_floats(op.cache.format, [&](auto type) { convolve(type, pool, op, batch); });
-    case DELTA:
-      return with_floats(op.cache.format, [&](auto type) { delta_net(type, pool, op, batch); });
+    case SCAN:
+      return with_floats(op.cache.format, [&](auto type) { scan(type, pool, op, batch); });
     case EXPERTS:
       return experts(pool, context.staging, context.results, op, batch, rows);
     default:
       std::vector<Run> runs;
-      add_runs(runs, &op.matrix, 0, rows);
+      add_runs(runs, &op.matrix, op.bias, 0, rows);
       return linear(pool, context.staging, op, batch, runs);
   }
 }

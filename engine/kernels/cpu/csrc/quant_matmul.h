@@ -14,6 +14,7 @@ struct StagedGroup {
   float scale;
   float minus_sum;     // of the values as floats, which a minimum multiplies
   int32_t offsets[2];  // for each part, what takes the format's ZERO out of its products
+  // With sums in int16s, the first holds two of them: each for two of a step's four inputs.
 };
 
 // As [block][row][group].
@@ -51,6 +52,10 @@ struct Staged<Quant<FORMAT>> {
         }
         float sum = lane_sum(to_floats(sums));
         group.offsets[part] = -Q::ZERO * int(sum), group.minus_sum = -sum * group.scale;
+        if constexpr (SHORT_SUMS<Q::CODES>) {
+          int low = -Q::ZERO * int(lane_sum(to_floats((lane_numbers() & 2) == 0 ? sums : 0)));
+          group.offsets[part] = uint32_t(group.offsets[part] - low) << 16 | uint16_t(low);
+        }
       }
     }
   }
@@ -72,8 +77,7 @@ __attribute__((noinline)) void quant_tile(const StagedGroup* x, const char* bloc
     UNROLL for (int part = 0; part < W::PARTS; part++) {
       Ints products[ROWS][2];
       UNROLL for (int row = 0; row < ROWS; row++)
-        products[row][0] = products[row][1] =
-            splat(SHORT ? 0 : x[row * BLOCK_GROUPS].offsets[part]);
+        products[row][0] = products[row][1] = splat(x[row * BLOCK_GROUPS].offsets[part]);
       auto codes = [&](int step, int half) {
         return W::codes(block, group, part * STEPS + step, column + half * LANES);
       };
@@ -88,10 +92,9 @@ __attribute__((noinline)) void quant_tile(const StagedGroup* x, const char* bloc
       UNROLL for (int row = 0; row < ROWS; row++) {
         const StagedGroup& own = x[row * BLOCK_GROUPS];
         Floats own_scale = splat(own.scale);
-        Ints offset = splat(own.offsets[part]);
         UNROLL for (int half = 0; half < 2; half++) {
           Ints exact = products[row][half];
-          if constexpr (SHORT) exact = W::MINIMA ? add_pairs(exact) : add_pairs(exact) + offset;
+          if constexpr (SHORT) exact = add_pairs(exact);
           Floats& sum = totals[row][half];
           sum = multiply_add(to_floats(exact), scales[half] * own_scale, sum);
           if constexpr (W::MINIMA) sum = multiply_add(minima[half], splat(own.minus_sum), sum);

@@ -11,6 +11,8 @@
 
 constexpr int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                    1,    13,   25,  38,  53,  69,  89,  113};
+// Twice the values of a 4-bit float, and raised by 12, so that they are small and unsigned.
+constexpr int8_t FP4_VALUES[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
 // A block with a byte for each code and float scales: unpacked once, for many rows to read.
 template <Codes CODES_, int PARTS_, bool MINIMA_>
@@ -43,9 +45,13 @@ struct Quant {
   static constexpr bool HAS_HEADER = MINIMA || FORMAT == Q6_K || FORMAT == IQ4_XS;
   static constexpr int PARTS = FORMAT == Q6_K ? 2 : 1;  // of a group, each with a scale
   static constexpr Codes CODES = LOOKUP || BITS == 8 ? SIGNED : BITS == 4 ? TINY : SMALL;
-  static constexpr int ZERO = CODES == SIGNED ? SIGNED_OFFSET : MINIMA ? 0 : 1 << (BITS - 1);
+  static constexpr int ZERO = FORMAT == MXFP4    ? FP4_VALUES[0]
+                              : CODES == SIGNED ? SIGNED_OFFSET
+                              : MINIMA          ? 0
+                                                : 1 << (BITS - 1);
   static constexpr int HEADER_BYTES = HAS_HEADER ? 2 * PANEL * (1 + MINIMA) : 0;
-  static constexpr int GROUP_BYTES = BITS * LINE + PANEL * (HAS_HEADER ? PARTS + MINIMA : 2);
+  static constexpr int SCALE_BYTES = HAS_HEADER ? PARTS + MINIMA : FORMAT == MXFP4 ? 1 : 2;
+  static constexpr int GROUP_BYTES = BITS * LINE + PANEL * SCALE_BYTES;
   static constexpr int BLOCK_BYTES = HEADER_BYTES + BLOCK_GROUPS * GROUP_BYTES;
   using Plain = Expanded<CODES, PARTS, MINIMA>;
 
@@ -60,6 +66,7 @@ struct Quant {
   static INLINE Ints codes(const char* block, int group, int step, int column) {
     Words bytes = load_codes<BITS>(block + offset(group, 0), step, column);
     if constexpr (LOOKUP) bytes = look_up(IQ4_VALUES, bytes);
+    if constexpr (FORMAT == MXFP4) bytes = look_up(FP4_VALUES, bytes);
     if constexpr (CODES == SIGNED) bytes ^= SIGNED_OFFSET * 0x01010101u;
     return (Ints)bytes;
   }
@@ -67,6 +74,8 @@ struct Quant {
   // The part after the last is the minimum.
   static INLINE Floats scale(const char* block, int group, int part, int column) {
     const char* scales = block + offset(group, BITS);
+    if constexpr (FORMAT == MXFP4)  // an exponent alone
+      return (Floats)((bytes_to_ints(scales + column) & 0xff) << 23);
     if constexpr (!HAS_HEADER) return widen_float16(scales + 2 * column);
     return widen_float16(block + 2 * (part / PARTS * PANEL + column)) *
            to_floats(bytes_to_ints(scales + part * PANEL + column));

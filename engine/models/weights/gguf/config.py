@@ -22,7 +22,8 @@ def common_config(fields: Fields) -> Config:
         "num_key_value_heads": _largest(fields.get("attention.head_count_kv", heads)),
         "head_dim": head_dim,
         "max_position_embeddings": fields["context_length"],
-        "rms_norm_eps": fields["attention.layer_norm_rms_epsilon"],
+        "rms_norm_eps": fields.get("attention.layer_norm_epsilon")
+        or fields["attention.layer_norm_rms_epsilon"],
         "rope_parameters": _rope(fields, head_dim),
         "hidden_act": "silu",
         "tie_word_embeddings": True,  # an output head in the weights still counts
@@ -83,15 +84,97 @@ def _smollm3(fields: Fields, config: Config) -> Config:
 
 
 def _granite(fields: Fields, config: Config) -> Config:
-    has_both = config["num_local_experts"] and fields.get("expert_shared_feed_forward_length")
-    if has_both or not fields.get("rope.scaling.finetuned", True):
-        return {"model_type": "granite with an MLP beside its experts, or without RoPE"}
-    return {
+    shared = fields.get("expert_shared_feed_forward_length", 0)
+    own = {
         "model_type": "granitemoe" if config["num_local_experts"] else "granite",
         "attention_multiplier": fields.get("attention.scale"),
         "embedding_multiplier": fields.get("embedding_scale", 1.0),
         "residual_multiplier": fields.get("residual_scale", 1.0),
         "logits_scaling": fields.get("logit_scale", 1.0),
+    }
+    has_rope, kinds = fields.get("rope.scaling.finetuned", True), _mixers(fields, config, "mamba")
+    if has_rope and "mamba" not in kinds and not (config["num_local_experts"] and shared):
+        return own
+    return own | {
+        "model_type": "granitemoehybrid",
+        "layer_types": kinds,
+        "position_embedding_type": "rope" if has_rope else "nope",
+        "shared_intermediate_size": shared
+        if shared or config["num_local_experts"]
+        else config["intermediate_size"],
+        "mamba_n_heads": fields.get("ssm.time_step_rank"),
+        "mamba_n_groups": fields.get("ssm.group_count"),
+        "mamba_d_state": fields.get("ssm.state_size"),
+        "mamba_d_conv": fields.get("ssm.conv_kernel"),
+        "mamba_expand": fields.get("ssm.inner_size", 0) / config["hidden_size"],
+        "mamba_conv_bias": True,
+        "mamba_proj_bias": False,
+    }
+
+
+def _mixers(fields: Fields, config: Config, other: str) -> list[str]:
+    """A layer with no KV heads has the `other` kind."""
+    counts = fields.get("attention.head_count_kv", 1)
+    counts = counts if isinstance(counts, list) else [counts] * config["num_hidden_layers"]
+    return [GLOBAL if count else other for count in counts]
+
+
+def _nemotron_h(fields: Fields, config: Config) -> Config:
+    widths, mlp = fields["feed_forward_length"], "E" if config["num_local_experts"] else "-"
+    kinds = zip(_mixers(fields, config, "mamba"), widths, strict=True)
+    return {
+        "model_type": "nemotron_h",
+        "hybrid_override_pattern": [
+            mlp if n else "*" if kind == GLOBAL else "M" for kind, n in kinds
+        ],
+        "intermediate_size": max(widths),
+        "layer_norm_epsilon": config["rms_norm_eps"],
+        "mlp_hidden_act": "relu2",
+        "mamba_hidden_act": "silu",
+        "use_conv_bias": True,
+        "use_bias": False,
+        "n_groups": fields["ssm.group_count"],
+        "mamba_num_heads": fields["ssm.time_step_rank"],
+        "mamba_head_dim": fields["ssm.inner_size"] // fields["ssm.time_step_rank"],
+        "ssm_state_size": fields["ssm.state_size"],
+        "conv_kernel": fields["ssm.conv_kernel"],
+        "n_routed_experts": config["num_local_experts"],
+        "n_group": fields.get("expert_group_count", 1),
+        "moe_latent_size": fields.get("moe_latent_size"),
+        "moe_shared_expert_intermediate_size": fields.get("expert_shared_feed_forward_length"),
+        "norm_topk_prob": fields.get("expert_weights_norm", False),
+        "routed_scaling_factor": fields.get("expert_weights_scale", 1.0),
+    }
+
+
+def _gpt_oss(fields: Fields, config: Config) -> Config:
+    """Older files do not say that its YaRN ramp is not truncated."""
+    return {
+        "model_type": "gpt_oss",
+        "layer_types": _every(2, config, LOCAL),
+        "swiglu_limit": 7.0,
+        "rope_parameters": config["rope_parameters"]
+        | {"truncate": fields.get("rope.scaling.yarn_truncate", False)},
+    }
+
+
+def _llama4(fields: Fields, config: Config) -> Config:
+    """Files hold none of these constants, nor that Maverick, with 128 experts, has no QK norm."""
+    step, count = fields["interleave_moe_layer_step"], config["num_hidden_layers"]
+    is_chunked = config["sliding_window"] != 0
+    kinds = _every(4, config, "chunked_attention") if is_chunked else [GLOBAL] * count
+    return {
+        "model_type": "llama4_text",
+        "layer_types": kinds,
+        "no_rope_layers": [kind != GLOBAL or not is_chunked for kind in kinds],
+        "moe_layers": [*range(step - 1, count, step)],
+        "intermediate_size": config["moe_intermediate_size"],
+        "intermediate_size_mlp": config["intermediate_size"],
+        "use_qk_norm": config["num_local_experts"] != 128,
+        "attention_chunk_size": 8192,
+        "attn_temperature_tuning": True,
+        "attn_scale": 0.1,
+        "floor_scale": 8192,
     }
 
 
@@ -120,11 +203,22 @@ def _qwen3_5(fields: Fields, config: Config) -> Config:
 def _lfm2(fields: Fields, config: Config) -> Config:
     return {
         "model_type": "lfm2",
-        "layer_types": [GLOBAL if n else "conv" for n in fields["attention.head_count_kv"]],
+        "layer_types": _mixers(fields, config, "conv"),
         "conv_L_cache": fields["shortconv.l_cache"],
         "conv_bias": False,
         "norm_eps": config["rms_norm_eps"],
         "block_auto_adjust_ff_dim": False,
+    }
+
+
+def _lfm2_moe(fields: Fields, config: Config) -> Config:
+    return _lfm2(fields, config) | {
+        "model_type": "lfm2_moe",
+        "num_dense_layers": fields["leading_dense_block_count"],
+        "num_experts": config["num_local_experts"],
+        "norm_topk_prob": True,
+        "use_expert_bias": True,
+        "routed_scaling_factor": fields.get("expert_weights_scale", 1.0),
     }
 
 
@@ -182,11 +276,17 @@ ARCHITECTURES: dict[str, Callable[[Fields, Config], Config]] = {
     "gemma2": _gemma2,
     "gemma3": _gemma3,
     "gemma4": _gemma4,
+    "gpt-oss": _gpt_oss,
     "granite": _granite,
+    "granitehybrid": _granite,
     "granitemoe": _granite,
     "lfm2": _lfm2,
+    "lfm2moe": _lfm2_moe,
     "llama": _llama,
+    "llama4": _llama4,
     "mistral3": lambda *_: {"model_type": "ministral3"},
+    "nemotron_h": _nemotron_h,
+    "nemotron_h_moe": _nemotron_h,
     "phi3": lambda *_: {"model_type": "phi3"},
     "qwen2": lambda *_: {"model_type": "qwen2"},
     "qwen3": lambda *_: {"model_type": "qwen3"},

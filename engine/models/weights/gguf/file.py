@@ -19,7 +19,7 @@ from typedraft.engine.models.weights.gguf.names import candidates
 from typedraft.engine.models.weights.hub import gguf_parts
 from typedraft.engine.models.weights.safetensors import TYPES
 
-PAIRS_NEIGHBOURS = ("llama", "smollm3", "granite", "granitemoe", "mistral3")
+PAIRS_NEIGHBOURS = ("llama", "smollm3", "granite", "granitemoe", "granitehybrid", "mistral3")
 """Their queries and keys are reordered, so that RoPE turns neighbouring dimensions together."""
 NORMS_PLUS_ONE = ("gemma2", "gemma3", "qwen35", "qwen35moe")
 ROUTER_SCALES = ("ffn_gate_inp.scale", "ffn_down_exps.scale")

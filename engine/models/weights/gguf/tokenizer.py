@@ -25,7 +25,7 @@ TURN_STARTS = ("<|im_start|>", "<start_of_turn>", "<|turn>")
 """Some exporters give these and the next the type of plain text."""
 TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<turn|>"),
-    *("<|endoftext|>", "<|end_of_text|>", "<|tool_response>", "<eos>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<|tool_response>", "<eos>", "<|eot|>", "<|eom|>"),
 )
 """A file names one end token, where the checkpoint may have listed several."""
 

@@ -100,11 +100,11 @@ class ModelLoader:
         needed = self.files.config.get("mm_tokens_per_image", 256)
         if self.spec.sees_ahead and needed > self.config.token_budget:
             raise ConfigError(f"For a picture, max_num_batched_tokens must be at least {needed}.")
-        for name, adapter in self.adapters.items():
-            if not all(x.startswith(("model.layers.", "lm_head")) for x in adapter.targets):
+        for adapter in filter(None, [self.adapter, *self.adapters.values()]):
+            if adapter.changes_a_tower:
                 raise ConfigError(
-                    f"The adapter {name!r} changes the vision tower, which works only merged, as "
-                    "adapter=..."
+                    f"The adapter {adapter.name!r} also changes the model's vision tower, where it "
+                    "is not applied. Merge it with PEFT to use it with pictures."
                 )
         return vision
 

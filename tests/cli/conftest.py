@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from typedraft import _llm, learn  # noqa: F401 (it must import the real LLM)
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
 
@@ -17,7 +16,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(*words, reply=capitalised, schema=SCHEMA):
         run.llm = ScriptedLLM([reply] * 999)
-        monkeypatch.setattr(_llm, "LLM", lambda *_, **__: run.llm)
+        monkeypatch.setattr("typedraft.LLM", lambda *_, **__: run.llm)
         main([*map(str, words), "--schema", schema, "--json"])
         out, run.notices = capsys.readouterr()
         return json.loads(out) if out else run.notices

@@ -40,7 +40,7 @@ _TABLE = re.compile(
     r"(?:base_model\.model\.)?(lm_head|model\.embed_tokens)(?:\.base_layer)?\.weight"
 )
 _NOT_TEXT = re.compile(
-    r"\.(vision_\w+|visual|audio_tower|multi_modal_projector|embed_(vision|audio))\."
+    r"\.(vision_\w+|visual|connector|audio_tower|multi_modal_projector|embed_(vision|audio))\."
 )
 _REPACKAGED = re.compile(r"(-(unsloth|bnb|4bit|8bit|bf16|hf|gguf))*(:.*)?$")
 HEAD, EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
@@ -64,8 +64,10 @@ class Adapter:
         self._factors: dict[str, dict[str, Place]] = {}
         self.tables: dict[str, Place] = {}
         """Whole weights. PEFT saves the embeddings beside a LoRA of the output head."""
+        self.changes_a_tower = False
         for tensor, place in find_tensors(self.paths[1]).items():
             if _NOT_TEXT.search(tensor):  # which text never passes through
+                self.changes_a_tower = True
                 continue
             if found := _FACTOR.fullmatch(tensor):
                 self._factors.setdefault(f"{found[1]}.weight", {})[found[2]] = place

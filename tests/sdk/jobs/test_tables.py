@@ -6,7 +6,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from typedraft import ConfigError, _llm
+from typedraft import ConfigError
 from typedraft._jobs.inputs import Input
 from typedraft.cli.main import main
 from typedraft.testing import ScriptedLLM
@@ -99,7 +99,7 @@ def extract(tmp_path, monkeypatch, capsys):
     def run(content, *flags, out="out.jsonl"):
         (source := tmp_path / "in.csv").write_bytes(content)
         echo = [lambda messages: json.dumps(messages[-1]["content"])] * 99
-        monkeypatch.setattr(_llm, "LLM", lambda *_: ScriptedLLM(echo))
+        monkeypatch.setattr("typedraft.LLM", lambda *_: ScriptedLLM(echo))
         named = ["--column", "text", "--schema", '{"type": "string"}', "--out", str(tmp_path / out)]
         status = main(["extract", str(source), *named, *flags])
         said = capsys.readouterr().err.splitlines()

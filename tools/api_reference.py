@@ -6,7 +6,6 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -78,9 +77,7 @@ def members(kind: type) -> Iterator[list[str]]:
                 yield [f"`{name}: {ast.unparse(annotation)}`", docstring_in(following)]
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) if name[0] != "_":
                 member = getattr(kind, name)
-                shown = (
-                    name if isinstance(member, property | cached_property) else call(name, member)
-                )
+                shown = name if isinstance(member, property) else call(name, member)
                 awaited = "await " if inspect.iscoroutinefunction(member) else ""
                 yield [f"`{awaited}{shown}`", doc(member)]
 

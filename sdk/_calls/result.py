@@ -1,7 +1,6 @@
 """What a request returns."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 from typedraft._calls.notebook import as_html
@@ -116,7 +115,7 @@ class Partial(Generic[T]):
     """The part of `delta` that is no thought."""
     _type: Any = field(default=None, repr=False, compare=False)
 
-    @cached_property
+    @property
     def value(self) -> T | None:
         """`data` as an object of the schema's type, in which a field that has not begun is None.
         Only the last piece's is whole and validated."""

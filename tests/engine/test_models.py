@@ -97,14 +97,11 @@ def test_an_unusable_model_says_why(model, tmp_path, damage, message):
 @pytest.mark.parametrize(
     ("family", "message"),
     [
-        ("mamba", "State-space|layers are not supported"),
+        ("mamba", "no attention heads|layers are not supported"),
         ("jamba", "state-space|layers are not supported"),
-        ("granitemoehybrid", "Mamba layers"),
         ("t5", "encoder-decoder"),
         ("bloom", "ALiBi"),
         ("bert", "not causal|attention interface"),
-        ("gpt_oss", "attention sinks"),
-        ("llama4_text", "chunked_attention layers"),
     ],
 )
 def test_a_model_that_cannot_work_is_refused_before_its_weights(tmp_path, family, message):

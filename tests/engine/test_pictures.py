@@ -44,7 +44,7 @@ def assert_matches(llm, folder):
         assert dict(entry.top) == pytest.approx({t: row[t].item() for t, _ in entry.top}, abs=5e-4)
 
 
-@pytest.mark.parametrize("kernels", ["", "torch", "triton"])
+@pytest.mark.parametrize("kernels", ["", "torch", pytest.param("triton", marks=pytest.mark.slow)])
 def test_a_family_matches_transformers(folder, open_llm, monkeypatch, kernels):
     monkeypatch.setenv("TYPEDRAFT_KERNELS", kernels)
     plain = {"speculative_config": {"method": "none"}} if kernels == "triton" else {}
@@ -79,9 +79,12 @@ def test_tokens_are_the_same_with_drafts_a_warm_cache_and_preemption(
     assert outputs(llm) == outputs(llm) == wanted
     assert 0 < llm.stats().accepted_tokens < llm.stats().drafted_tokens
 
-    blocks = -(-llm.complete(prompts[0], max_tokens=1).usage.prompt_tokens // 16) * 2 + 1
+    length = llm.complete(prompts[0], max_tokens=1).usage.prompt_tokens
+    blocks = length // 4 * 2 + 14  # room for two prompts, but not for both of their outputs
     width = identify(Checkpoint(folder))[1].cache_width
-    tight = engine(kv_cache_memory_bytes=blocks * 16 * width * (2 if quantization else 4))
+    tight = engine(
+        kv_cache_memory_bytes=blocks * 4 * width * (2 if quantization else 4), block_size=4
+    )
     assert outputs(tight) == wanted and tight.stats().preemptions
     assert_idle(tight)
 

@@ -100,7 +100,8 @@ def test_a_worker_that_can_start_no_thread_still_answers(monkeypatch):
     monkeypatch.setattr(workers, "Hosted", Hosted)
     monkeypatch.setattr(workers.signal, "signal", lambda *arguments: None)
     monkeypatch.setattr(workers.logging, "getLogger", lambda name=None: logging.Logger("unused"))
-    monkeypatch.setattr(workers.os, "_exit", lambda status: None)
+    exited = threading.Event()
+    monkeypatch.setattr(workers.os, "_exit", lambda status: exited.set())
     ours, theirs = Pipe()
     monkeypatch.setattr(workers, "Connection", lambda descriptor: theirs)
     for message in (workers.WorkerSpec(int, (), workers.ALONE), (1, "poll", ()), (2, "exit", ())):
@@ -109,6 +110,7 @@ def test_a_worker_that_can_start_no_thread_still_answers(monkeypatch):
         workers.serve(theirs.fileno())
     assert ours.recv() == (1, "answered", None)
     ours.close()
+    assert exited.wait(30)  # or the real exit would end this process, once the patch is undone
 
 
 def test_claude_codes_requests_are_honoured(client, tmp_path, caplog):

@@ -189,7 +189,7 @@ def schema_format(schema):
         ({"guided_whatever": "a"}, 400, "guided_whatever: this field is not supported"),
         ({"tool_choice": "required"}, 400, "tool_choice"),
         ({"tools": [{"type": "custom"}]}, 400, "function"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "text"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "no picture"),
         ({"messages": [{"role": "assistant", "tool_calls": [1]}]}, 400, "tool call"),
         ({"messages": [{"role": "user", "content": "\ud800"}]}, 400, "JSON"),
         ({"messages": [{"role": "user", "content": "qz" * 3000}]}, 400, "context holds"),

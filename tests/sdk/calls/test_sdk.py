@@ -234,8 +234,9 @@ def test_a_crashing_validator_fails_only_its_item(scripted):
     assert (good.value, bad.attempts, type(bad.error.__cause__)) == (3, 1, ZeroDivisionError)
 
 
-def test_a_batch_keeps_its_order_and_its_good_results(scripted, capsys):
+def test_a_batch_keeps_its_order_and_its_good_results(scripted, capsys, monkeypatch):
     llm = echo(scripted, max_num_seqs=2)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert llm.generate([str(n) * (9 - n) for n in range(1, 9)], schema=int)[::7] == [11111111, 8]
     assert "8/8" in capsys.readouterr().err
     with pytest.raises(TruncatedError, match=r"1 of 3 .* index 1") as raised:

@@ -413,8 +413,9 @@ def test_the_arguments_of_a_call_are_converted_in_every_format(scripted, name):
     llm = scripted(says(call + form.tail + form.closing, bytewise=True))
     tokenizer = llm._engine.tokenizer
     tokenizer.abilities = replace(tokenizer.abilities, tool_format=name)
+    no_thought = {"chat_template_kwargs": {"reasoning_effort": "none"}}
     history = [{"role": "user", "content": TEXT}, {"role": "user", "content": "Book it."}]
-    *_, last = llm.stream(history, tools=[deliver], tool_choice="required")
+    *_, last = llm.stream(history, tools=[deliver], tool_choice="required", **no_thought)
     assert [each.arguments for each in last.result.tool_calls] == [json.loads(STANDARD)]
 
 

@@ -198,7 +198,7 @@ def test_confidence_is_calibrated_on_the_examples_once(scripted, tmp_path):
     chance = random.Random(0)
     examples = [(f"n{n}", str(chance.randrange(2) * 100)) for n in range(100)]
     llm = scripted(says('"100"'), path=tiny.save_model(tmp_path, max_position_embeddings=1024))
-    assert llm.extract("n", schema=str).confidence[""] > 0.9
+    assert llm.extract("n 100", schema=str).confidence[""] > 0.9
     assert llm.extract("n", schema=str, examples=examples).confidence[""] == pytest.approx(
         0.5, abs=0.2
     )

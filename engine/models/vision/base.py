@@ -69,7 +69,7 @@ class BaseVision(ABC):
     def normalised(self, picture: bytes, tile: int) -> NDArray[np.float32]:
         """A row for each patch."""
         processor, patches = self.processor, self.tiles(picture).patches[tile]
-        values = patches.astype(np.float32)
+        values: NDArray[np.float32] = patches.astype(np.float32)
         values *= processor.rescale_factor if processor.do_rescale else 1
         if processor.do_normalize:
             values -= np.array(processor.image_mean, np.float32).reshape(-1, 1)

@@ -59,7 +59,7 @@ template <Codes CODES>
 INLINE Ints add_products(Ints weights, Ints x, Ints sum) {
   Ints pairs = pair_products<CODES>(weights, x);
   if constexpr (!SHORT_SUMS<CODES>) return multiply_add(pairs, splat(0x10001), sum);
-  asm("vpaddw %1, %0, %0" : "+v"(sum) : "v"(pairs));  // see multiply_add
+  asm("vpaddw %2, %1, %0" : "=v"(sum) : "v"(pairs), "v"(sum));  // see multiply_add
   return sum;
 }
 
@@ -167,6 +167,18 @@ INLINE Ints bytes_to_ints(const void* from) {
   return (Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
 #else
   return __builtin_convertvector(load<LaneBytes>(from), Ints);
+#endif
+}
+
+// Each byte goes into both halves of its lane.
+INLINE Halves bytes_to_halves(const void* from) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  __m256i everywhere = _mm256_set1_epi64x(load<int64_t>(from));
+  __m256i filled = _mm256_shuffle_epi8(everywhere, (__m256i)(lane_numbers() * 0x01010101));
+  return (Halves)((Shorts)filled >> 8);
+#else
+  Words each = (Words)bytes_to_ints(from);
+  return (Halves)(each << 16 | (each & 0xffff));
 #endif
 }
 

@@ -57,6 +57,17 @@ INLINE void finish_row(const Op& op, const float* bias, int panel, int row, floa
   }
 }
 
+// A panel's outputs lie a row apart, which the processor's own prefetching does not follow.
+INLINE void prefetch_outputs(const Op& op, const Run& run, int panel) {
+  constexpr int LINE_FLOATS = 16;
+  int width = op.kind == GATED ? PANEL / 2 : PANEL;
+  for (int row = run.first; row < run.end; row++)
+    for (int i = panel * width; i < (panel + 1) * width; i += LINE_FLOATS) {
+      __builtin_prefetch(op.output[row] + i, 1, 2);
+      if (op.extra.data) __builtin_prefetch(op.extra[row] + i, 0, 2);
+    }
+}
+
 // Not inlined, so that it is compiled once and not for each format.
 __attribute__((noinline)) inline void finish(const Op& op, const Run& run, int panel, float* sums) {
   for (int row = run.first; row < run.end; row++)
@@ -115,6 +126,7 @@ inline void linear(Pool& pool, Scratch& scratch, const Op& op, const Batch& batc
       alignas(64) float sums[RUN_ROWS * PANEL];
       if (op.kind == HEAD) return masked_panel(op, batch, panel, x, lora, first, end, sums);
       lora.prefetch(panel * PANEL, PANEL);
+      prefetch_outputs(op, run, panel);
       multiply_panel(*run.matrix, panel, x, first, end - first, sums);
       lora.add(panel * PANEL, PANEL, first, end, sums);
       finish(op, run, panel, sums);

@@ -57,8 +57,7 @@ struct Rotated {
   // In both halves of each lane.
   static INLINE Halves multipliers(const char* block, int group, int column) {
     if constexpr (!HAS_MULTIPLIERS) return 1 + Halves{};
-    Words each = (Words)bytes_to_ints(block + multiplier_offset(group) + column);
-    return (Halves)(each << 16 | (each & 0xffff));
+    return bytes_to_halves(block + multiplier_offset(group) + column);
   }
 
   static INLINE Words codes(const char* block, int group, int step, int column) {

@@ -14,8 +14,9 @@ FOLDERS := bench cli decoding draft_models engine grammars server
 install: .venv/installed
 
 SOURCES := pyproject.toml setup.py $(wildcard engine/kernels/cpu/csrc/*)
-# Python compiles a module when it is first imported, and most of torch's never are.
+# Python compiles and keeps a module when it is first imported, and most of torch's never are.
 PIP := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .venv/base:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from typedraft.decoding.errors import ConfigError
 from typedraft.engine.kernels.stored import Stored, columns
 from typedraft.engine.models.decoder import Decoder
-from typedraft.engine.models.layers import Output, Part, Pass, Residual, Rows
+from typedraft.engine.models.layers import Output, Part, Pass, Pictures, Residual, Rows
 from typedraft.engine.models.spec import AttentionSpec, LayerSpec, ModelSpec
 from typedraft.engine.models.weights.source import Weights
 
@@ -54,7 +54,8 @@ class Shard:
     def link(self, decoder: Decoder) -> Decoder:
         parts = [*map(self._summed, decoder.parts)]
         if self.receive:
-            parts.insert(0, _Exchange(self.receive))
+            # The other ranks get the embeddings with the pictures in them.
+            parts.insert(1 if isinstance(parts[0], Pictures) else 0, _Exchange(self.receive))
         if self.send:
             parts.append(_Exchange(self.send))
         fits_a_graph = decoder.fits_a_graph and self.ranks == self.stages == 1
@@ -123,8 +124,7 @@ def check_split(spec: ModelSpec, ranks: int, stages: int) -> None:
     if ranks > 1 and (not spec.only_attends or has_shared_experts or has_sinks):
         raise ConfigError(
             "tensor_parallel_size cannot split convolutions, recurrent layers, sinks or shared "
-            "experts. "
-            "Use pipeline_parallel_size."
+            "experts. Use pipeline_parallel_size."
         )
 
 

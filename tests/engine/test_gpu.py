@@ -36,7 +36,7 @@ from typedraft.engine.kernels.reference import TorchKernels
 
 import tiny
 
-GRAPHED = ["gemma3_text", "gemma4_text", "granitemoehybrid", "lfm2", "phi3", "qwen3"]
+GRAPHED = ["gemma3_text", "gemma4_text", "granite", "lfm2", "phi3", "qwen3"]
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda:0" if ON_GPU else "cpu"
 # The interpreter computes with numpy, which has no bfloat16.

@@ -34,7 +34,8 @@ def measure_kernels(config: EngineConfig, context: int, text: Path | None) -> di
 
     def run(tokens: Sequence[int], start: int, end: int, rows: int) -> list[Logits]:
         wanted = [Row(end - back, vocabulary.real_mask) for back in reversed(range(rows))]
-        return executor.logits([Span(tokens, start, end, blocks, sampler, wanted)])
+        # As a request, so that a recurrent layer keeps its state after the context.
+        return executor.logits([Span(tokens, start, end, blocks, sampler, wanted, 0, context)])
 
     filler = [index * 7 % vocabulary.size for index in range(context + CHUNK)]
     for start in range(0, context + 1, CHUNK):

@@ -19,12 +19,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from typedraft.engine.limits import usable_cores
+from typedraft.engine.memory import untouched_zeros
 
 MAGIC, VERSION = b"typedraft-cache\n", 2
 """A file is MAGIC, the header's length in 8 bytes, the header as JSON, the arrays, and then the
 checksum of all that. Each array begins at a multiple of ALIGNMENT."""
 ALIGNMENT, CHECKSUM_BYTES, PIECE_BYTES = 64, 8, 16 << 20
-_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 ABANDONED_SECONDS = 24 * 3600
 
 Arrays = list[NDArray[np.uint8]]
@@ -47,21 +47,26 @@ class CacheEntry:
         folder = _folder()
         self._path = folder / f"{name}.cache" if folder else None
 
-    def read(self) -> tuple[Any, Arrays] | None:
-        """The arrays are mapped, so processes share their pages."""
+    def read(self, *, shared: bool = False) -> tuple[Any, Arrays] | None:
+        """The arrays are copied to huge pages, which a step reads faster than a file's small ones.
+
+        If `shared`, they are mapped instead, so that processes hold one copy between them.
+        """
         if self._path is None:
             return None
         try:
-            header, data = _open(self._path)
+            header, mapped, at = _open(self._path)
             if header["key"] != self._key:
                 return None
-            arrays, at = [], 0
-            for size in header["sizes"]:
-                arrays.append(data[at : at + size])
-                at += size + -size % ALIGNMENT
-            is_whole = at + CHECKSUM_BYTES == len(data)
-            is_sound = is_whole and _checksum(self._path, CHECKSUM_BYTES) == data[at:].tobytes()
-            return (header["content"], arrays) if is_sound else None
+            size = len(mapped) - CHECKSUM_BYTES
+            copy = None if shared else untouched_zeros((size,), np.uint8)
+            if _checksum(self._path, size, copy) != mapped[size:].tobytes():
+                return None
+            data, arrays = mapped if copy is None else copy, []
+            for length in header["sizes"]:
+                arrays.append(data[at : at + length])
+                at += length + -length % ALIGNMENT
+            return (header["content"], arrays) if at == size else None
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
@@ -83,7 +88,7 @@ class CacheEntry:
                     for array in arrays:
                         file.writelines([array.data, bytes(-len(array) % ALIGNMENT)])
                     file.flush()
-                    file.write(_checksum(Path(file.name)))
+                    file.write(_checksum(Path(file.name), file.tell()))
                     file.flush()
                     os.fsync(file.fileno())
                     os.replace(file.name, self._path)
@@ -99,24 +104,25 @@ def _folder() -> Path | None:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "typedraft")
 
 
-def _open(path: Path) -> tuple[dict[str, Any], NDArray[np.uint8]]:
+def _open(path: Path) -> tuple[dict[str, Any], NDArray[np.uint8], int]:
+    """The header, the whole file as a mapping, and where its first array begins."""
     with path.open("rb") as file:
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if pages.read(len(MAGIC)) != MAGIC:
         raise ValueError
     length = min(int.from_bytes(pages.read(8), "little"), len(pages))
-    return json.loads(pages.read(length)), np.frombuffer(pages, np.uint8)[pages.tell() :]
+    return json.loads(pages.read(length)), np.frombuffer(pages, np.uint8), pages.tell()
 
 
-def _checksum(path: Path, without_last: int = 0) -> bytes:
-    """In pieces, which threads share, and which are unmapped again so that none stays resident."""
-    size = path.stat().st_size - without_last
+def _checksum(path: Path, size: int, keep: NDArray[np.uint8] | None = None) -> bytes:
+    """Of the first `size` bytes, which threads read in pieces, and leave in `keep` if given."""
     with path.open("rb") as file, ThreadPoolExecutor(min(usable_cores(), 8)) as threads:
 
         def of_piece(start: int) -> bytes:
-            length, flags = min(PIECE_BYTES, size - start), mmap.MAP_SHARED | _POPULATE
-            with mmap.mmap(file.fileno(), length, flags, mmap.PROT_READ, offset=start) as pages:
-                return xxhash.xxh3_64_digest(pages)
+            end = min(start + PIECE_BYTES, size)
+            piece = untouched_zeros((end - start,), np.uint8) if keep is None else keep[start:end]
+            os.preadv(file.fileno(), [piece.data], start)
+            return xxhash.xxh3_64_digest(piece.data)
 
         return xxhash.xxh3_64_digest(b"".join(threads.map(of_piece, range(0, size, PIECE_BYTES))))
 

@@ -199,9 +199,8 @@ class ModelLoader:
             return family.loader(spec, packer).load(taps)
         sources = [*self.files.paths, *(self.adapter.paths if self.adapter else ())]
         part = (shard.rank, shard.ranks, shard.stage, shard.stages)
-        cache = PackedCache(
-            sources, kernels.name, f"{self.files.config} {precision} {dtype} {part}"
-        )
+        options = f"{self.files.config} {precision} {dtype} {part}"
+        cache = PackedCache(sources, kernels.name, options, shared=config.data_parallel_size > 1)
         decoder = family.loader(spec, replace(packer, fetch=cache.fetch)).load(taps)
         cache.save()
         return decoder

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from typedraft import LLM, ModelError
@@ -40,6 +41,17 @@ def test_a_second_start_packs_nothing_and_each_precision_has_its_own_entry(model
     seconds = [start(model, quantization=kind) for kind in (None, "int4")]
     assert seconds == [(output, False) for output, _ in firsts]
     assert firsts[0] != firsts[1] and all(packed for _, packed in firsts)
+
+
+@pytest.mark.parametrize(("replicas", "mapping"), [(1, 0), (2, 2)])
+def test_only_replicas_run_on_the_files_own_pages(model, cache, start, replicas, mapping):
+    first, _ = start(model)
+    [entry] = cache.iterdir()
+    with LLM(model, data_parallel_size=replicas) as llm:
+        assert llm.complete("hi", max_tokens=9, logprobs=1).logprobs == first
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        paths = [area.path for process in processes for area in process.memory_maps()]
+    assert paths.count(str(entry)) == mapping
 
 
 @pytest.mark.parametrize("kept", [0, 5, 20, 300, -1])

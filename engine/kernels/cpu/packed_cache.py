@@ -1,4 +1,4 @@
-"""Keeps a model's packed weights on disk, so that a later start only maps them."""
+"""Keeps a model's packed weights on disk, so that a later start only reads them."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,12 +9,14 @@ from typedraft.engine.kernels.cpu.packing import Packed, Panels
 
 
 class PackedCache:
-    def __init__(self, sources: Iterable[Path], instruction_set: str, options: str) -> None:
+    def __init__(
+        self, sources: Iterable[Path], instruction_set: str, options: str, *, shared: bool
+    ) -> None:
         variant = f"weights {instruction_set} {options}"
         self._entry = CacheEntry(sources, variant, abi.build_digest(instruction_set))
         self._used: dict[str, Packed] = {}
         self._stored: dict[str, Packed] = {}
-        index, arrays = self._entry.read() or ({}, [])
+        index, arrays = self._entry.read(shared=shared) or ({}, [])
         memories = iter(arrays)
         for name, (width, shapes) in index.items():
             parts = (

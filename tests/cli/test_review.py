@@ -189,6 +189,19 @@ def test_a_corrected_reading_reaches_the_table_eval_and_examples(extract_bills, 
     assert "823.28" in str(run.llm.requests[-1])
 
 
+def test_learn_takes_the_accepted_rows_of_an_export_with_their_corrected_readings(run, model):
+    save_bills("abcdefg")
+    run("extract", "bills", "--out", "out.jsonl", reply=REPLY, schema=SCHEMA)
+    review = JobReview(Path("out.jsonl"))
+    for name in "abcdef":
+        view = review.show({"key": f"{name}.pdf"})
+        act(review, act(review, view, "type", field="/total", was="15.40", text="823.28"), "accept")
+    run("export", "out.jsonl", "--out", "done.jsonl", schema=SCHEMA)
+    options = ["--model", model, "--epochs", 1, "--out", "student"]
+    report = run("learn", "done.jsonl", *options, schema=SCHEMA)
+    assert report["trained_rows"] + report["held_out_rows"] == 6
+
+
 def test_a_mistake_in_a_listed_record_names_that_records_value_and_the_rows_key(run):
     label = REPLY | {"lines": [{"name": "tea", "count": 7}, {"name": "pie", "count": 8}]}
     Path("a.jsonl").write_text(json.dumps({"key": "K-9", "text": "tea pie 15.40", "value": label}))

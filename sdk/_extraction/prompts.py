@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -31,6 +31,8 @@ PART_CHARS, LIST_CHARS, FEWEST_CHARS = 3000, 800, 300
 """A part has the first. Lists are found better in shorter parts."""
 WHOLE_CHARS = 20_000
 """Up to this, the model first tries the whole text."""
+TABLE_COLUMNS = 3
+"""Lines with fewer are mostly labels and their values."""
 
 
 class Prompts:
@@ -66,7 +68,9 @@ class Prompts:
 
     def prompt(self, text: str, added: Sequence[Message] = (), *, is_trial: bool = False) -> Framed:
         """A trial is of an example's own text, and so is not shown that example."""
-        question = message_of("user", text.replace("\r\n", "\n"))
+        shown = text.replace("\r\n", "\n")
+        # Examples and adapters have taught the model the text as it is.
+        question = message_of("user", _with_bars(shown) if self._described else shown)
         if (schema := self._described) and (
             copied := spelled_kinds(text, schema.grammar, self._locale)
         ):
@@ -142,6 +146,16 @@ class Prompts:
                 return [row for row in traits if row in chosen]
             chosen.append(max(fitting, key=lambda row: worth(row) / lengths[row] ** 0.5))
             shown.update(traits[chosen[-1]])
+
+
+def _with_bars(text: str) -> str:
+    """Tables in Markdown's form, in which a model keeps the columns apart better than by tabs."""
+    lines: list[str] = []
+    for _, run in groupby(text.split("\n"), lambda line: "\t" in line):
+        rows = [line.split("\t") for line in run]
+        is_table = len(rows) > 1 and any(sum(map(bool, row)) >= TABLE_COLUMNS for row in rows)
+        lines += [f"| {' | '.join(row)} |" if is_table else "\t".join(row) for row in rows]
+    return "\n".join(lines)
 
 
 def _traits(row: Labelled) -> set[object]:

@@ -38,6 +38,17 @@ def text_in(messages):
     return messages[-1]["content"]
 
 
+@pytest.mark.parametrize("has_examples", [False, True])
+def test_a_table_is_shown_with_bars_and_sources_are_in_the_text_as_it_is(has_examples):
+    text = "To\tRome\nFrom\tOslo\n\nName\tOut\tIn\nAda\t\t5\nEnd"
+    llm = ScriptedLLM([{"city": "Rome", "people": ["Ada"]}] * 9)
+    examples = [("Bo", Note(city=None, people=["Bo"]))] * has_examples
+    result = llm.extract(text, schema=Note, examples=examples)
+    with_bars = "To\tRome\nFrom\tOslo\n\n| Name | Out | In |\n| Ada |  | 5 |\nEnd"
+    assert text_in(llm.requests[-1]) == (text if has_examples else with_bars)
+    assert result.sources["/people/0"].start == text.index("Ada")
+
+
 def test_what_is_made_up_or_repeated_is_left_out():
     text = "  ADA\nLovelace wrote to Bob, and Bob to Cy."
     llm = ScriptedLLM([{"city": "Paris", "people": ["Ada Lovelace", "Bob", "Eve", "Bob", "Bob"]}])

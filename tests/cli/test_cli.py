@@ -85,6 +85,7 @@ def test_an_invalid_reply_has_no_score():
     assert Case({}).score("anything") == 1
 
 
+@pytest.mark.slow
 def test_kernels(run, model, tmp_path):
     (tmp_path / "text").write_text("The quick brown fox. " * 9)
     _, report = run("bench", "kernels", "--model", model, "--perplexity", tmp_path / "text")

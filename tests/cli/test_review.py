@@ -189,6 +189,7 @@ def test_a_corrected_reading_reaches_the_table_eval_and_examples(extract_bills, 
     assert "823.28" in str(run.llm.requests[-1])
 
 
+@pytest.mark.slow
 def test_learn_takes_the_accepted_rows_of_an_export_with_their_corrected_readings(run, model):
     save_bills("abcdefg")
     run("extract", "bills", "--out", "out.jsonl", reply=REPLY, schema=SCHEMA)

@@ -156,6 +156,7 @@ def test_what_the_hub_refuses_is_one_clear_message(monkeypatch, error, message):
 
 
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+@pytest.mark.slow
 def test_a_vocabulary_of_150000_tokens(large_model, scripted, backend):
     text = '{"name": "abcd 山 xyz", "ok": true}'
     llm = scripted(says(text), path=large_model, grammar_backend=backend)

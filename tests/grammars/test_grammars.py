@@ -48,6 +48,7 @@ def compile_with(vocabulary):
 @pytest.mark.parametrize(
     "spec", [RECORD, Regex(r"(Ada|山)+ in [^a-y]{2}|a|ab"), Choice(["a", "ab c"])]
 )
+@pytest.mark.slow
 def test_masks_are_exact_and_survive_look_ahead(compile_with, vocabulary, backend, spec):
     compiled, chance = compile_with(backend, spec), random.Random(0)
 

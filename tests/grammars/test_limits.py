@@ -50,6 +50,7 @@ WORDS = [f"word {n}" for n in range(10_000)]
     ],
     ids=["optional", "required", "tuple", "enum", "mixed enum", "titled enum"],
 )
+@pytest.mark.slow
 def test_large_schemas_work(schema, good, bad):
     llm = ScriptedLLM([good])
     constraint = llm.compile(schema)

@@ -118,6 +118,7 @@ def test_random_schemas_are_exact_but_for_what_they_list(compile_schema, backend
     ("backend", "count"), [("llguidance", 150), ("xgrammar", 150), ("outlines", 30)]
 )
 @pytest.mark.usefixtures("impatient")
+@pytest.mark.slow
 def test_random_logits_give_a_valid_value_or_a_typed_error(open_llm, backend, count):
     llm, values = open_llm(grammar_backend=backend, speculative_config={"adaptive": False}), 0
     for seed in range(count):

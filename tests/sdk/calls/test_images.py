@@ -154,6 +154,7 @@ def test_a_start_for_text_imports_nothing_for_pictures(folder):
     assert subprocess.check_output([sys.executable, "-c", code, folder], text=True) == "[]\n"
 
 
+@pytest.mark.slow
 def test_the_real_clients_send_a_picture(llm, folder, tmp_path):
     wanted = llm.generate("What?", images=[PNG], max_tokens=6)
     assert wanted != llm.generate("What?", images=[picture(2)], max_tokens=6)

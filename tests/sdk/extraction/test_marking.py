@@ -182,6 +182,7 @@ def test_an_adapter_of_version_2_still_answers_with_marks():
     assert llm.extract("To Rome", schema=Trip).value.city == "Rome"
 
 
+@pytest.mark.slow
 def test_learn_teaches_marks(model, tmp_path):
     cities, names = ("Rome", "Oslo", "Lima"), ("Ada", "Bo", "Cy")
     rows = [(f"{n} to {c}", Trip(city=c, people=[n])) for c in cities for n in names] * 4
